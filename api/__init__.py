@@ -1,0 +1,1 @@
+"""HTTP only: a request becomes a job, and its events become the reply."""

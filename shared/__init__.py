@@ -1,0 +1,1 @@
+"""What API pods and workers must agree on."""

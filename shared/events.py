@@ -1,0 +1,101 @@
+"""What a worker says about a job: started, deltas, then exactly one of usage or error.
+
+A stream shows these as they come and a whole reply is their fold, so the two cannot disagree.
+Readers ignore fields that they do not know.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from shared.errors import RelayError
+
+Finish = Literal["stop", "length", "tool_calls"]
+
+
+@dataclass(slots=True)
+class Started:
+    """The prompt was accepted. A worker that takes the job over says so again."""
+
+    worker: str
+    fingerprint: str
+    """Names the weights and the prompt's tokens. A worker that gets another must not resume."""
+    prompt_tokens: int
+    type: Literal["started"] = "started"
+
+
+@dataclass(slots=True)
+class Logprob:
+    piece: list[int]
+    """The token's bytes, which need not be whole characters."""
+    logprob: float
+    top: list["Logprob"] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class CallDelta:
+    """A piece of a tool call. Its first piece, and no other, has the id and the name."""
+
+    index: int
+    arguments: str = ""
+    id: str | None = None
+    name: str | None = None
+
+
+@dataclass(slots=True)
+class Delta:
+    """What one choice gained in one step. Reasoning comes before text, and text before calls."""
+
+    choice: int
+    tokens: list[int] = field(default_factory=list)
+    """Every token of the step, also those whose text is still held back: a takeover replays them."""
+    reasoning: str = ""
+    text: str = ""
+    calls: list[CallDelta] = field(default_factory=list)
+    logprobs: list[Logprob] = field(default_factory=list)
+    """They spell `text`."""
+    finish: Finish | None = None
+    stop: str | None = None
+    """The stop string that ended the choice, if one did."""
+    type: Literal["delta"] = "delta"
+
+
+@dataclass(slots=True)
+class Usage:
+    """The job succeeded. Nothing else says so."""
+
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    type: Literal["usage"] = "usage"
+
+
+@dataclass(slots=True)
+class Failure:
+    status: int
+    message: str
+    param: str | None = None
+    code: str | None = None
+    type: Literal["error"] = "error"
+
+    @classmethod
+    def of(cls, error: RelayError) -> "Failure":
+        return cls(error.status, error.message, error.param, error.code)
+
+    def error(self) -> RelayError:
+        return RelayError(self.status, self.message, param=self.param, code=self.code)
+
+
+Event = Started | Delta | Usage | Failure
+
+_EVENTS: TypeAdapter[list[Event]] = TypeAdapter(list[Annotated[Event, Field(discriminator="type")]])
+
+
+def encode_events(events: list[Event]) -> bytes:
+    return _EVENTS.dump_json(events, exclude_none=True)
+
+
+def decode_events(data: bytes) -> list[Event]:
+    return _EVENTS.validate_json(data)

@@ -1,0 +1,1 @@
+"""Continuous batching, with no knowledge of Redis or llama.cpp."""
