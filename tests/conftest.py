@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from shared.errors import StartupError
+from tests.support.needs import MODEL, missing
+
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+for name in [name for name in os.environ if name.startswith("LLAMARELAY_")]:
+    del os.environ[name]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of other people's templates and of the contract check, which lies beside the checkout."""
+    path = Path(__file__).parents[2] / "shared"
+    if not (path / "contract").is_dir():
+        missing("the reference folder ../shared is absent")
+    return path
+
+
+@pytest.fixture(scope="session")
+def model_path():
+    from worker.models import fetch
+
+    try:
+        return fetch(MODEL).path
+    except StartupError as error:
+        missing(f"{MODEL} could not be fetched: {error}")
