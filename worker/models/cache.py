@@ -1,0 +1,97 @@
+"""What llamarelay keeps under Hugging Face's cache home: conversions, and which file each name stands for."""
+
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import constants
+
+from shared.errors import StartupError
+from worker.models import gguf_file, listing
+
+FORMAT = 1  # Raise it when the converter's output or this layout changes.
+
+
+def root() -> Path:
+    return Path(constants.HF_HOME).absolute() / "llamarelay" / f"v{FORMAT}"
+
+
+def recall(name: str) -> Path | None:
+    """The file that `name` stood for when it was last fetched, if all of it is still there."""
+    try:
+        path = Path(os.path.normpath(root() / _record(name).read_text("utf-8")))
+    except FileNotFoundError:
+        return None
+    return path if all(path.with_name(part).is_file() for part in gguf_file.part_names(path.name)) else None
+
+
+def remember(name: str, path: Path) -> None:
+    # Relative, since a volume may be mounted at another place the next time.
+    with replacing(_record(name)) as partial:
+        partial.write_text(os.path.relpath(path, root()), "utf-8")
+
+
+def conversion_path(folder: Path) -> Path:
+    """A new name whenever one of the source's files changes."""
+    sources = [*folder.glob("*.safetensors"), *(folder / name for name in listing.SETTINGS_FILES)]
+    stats = sorted((path.name, path.stat()) for path in sources if path.is_file())
+    key = repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
+    in_hub_cache = folder.parent.name == "snapshots"
+    label = folder.parents[1].name.rpartition("--")[2] if in_hub_cache else folder.name
+    return root() / f"{label[:48]}-{_hash(f'{folder.resolve()}{key}')}-Q8_0.gguf"
+
+
+@contextmanager
+def locked(key: str) -> Iterator[None]:
+    """One process at a time. The system drops the lock of one that dies."""
+    from filelock import FileLock, Timeout
+
+    (root() / "locks").mkdir(parents=True, exist_ok=True)
+    lock = FileLock(root() / "locks" / _hash(key))
+    try:
+        lock.acquire(timeout=0.5)
+    except Timeout:
+        print(f"Waiting for another process that is fetching {key}", file=sys.stderr)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Under a lock, write to the path that this yields: `target` appears whole or not at all."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(target.name + ".partial")
+    try:
+        yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def require_space(folder: Path, needed: int, name: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise disk_full(f"{name} ({needed / 1e9:.2f} GB needed, {free / 1e9:.2f} GB free)")
+
+
+def disk_full(what: str) -> StartupError:
+    return StartupError(
+        f"Not enough disk space for {what}. Free some under {constants.HF_HOME}, or point HF_HOME elsewhere."
+    )
+
+
+def _record(name: str) -> Path:
+    return root() / "names" / _hash(name.lower())
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

@@ -1,0 +1,45 @@
+"""Safetensors to a Q8_0 GGUF. What is not known to convert exactly is refused."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gguf import GGUFWriter
+
+from shared.errors import StartupError
+from worker.models import cache
+from worker.models.convert import llama, weights
+from worker.models.convert.settings import Unsupported, read_json
+from worker.models.convert.write import Layout, write
+
+
+def check(folder: Path, name: str) -> list[str]:
+    """Refuse whatever shows without the weights, and list the weights' files."""
+    with _refusing(name):
+        _describe(folder)
+        return weights.file_names(folder)
+
+
+def to_gguf(folder: Path, target: Path, name: str) -> None:
+    with _refusing(name):
+        writer, layout = _describe(folder)
+        tensors = weights.index(folder)
+        with cache.replacing(target) as partial:
+            write(writer, layout, tensors, partial, name)
+
+
+def _describe(folder: Path) -> tuple[GGUFWriter, Layout]:
+    """An architecture is a module that fills in the GGUF's metadata and lays out its tensors."""
+    config = read_json(folder / "config.json")
+    if config.get("architectures") == ["LlamaForCausalLM"]:
+        return llama.describe(folder, config)
+    found = config.get("architectures") or config.get("model_type")
+    raise Unsupported(f"its architecture is {found}, and only LlamaForCausalLM converts")
+
+
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as error:
+        raise StartupError(f"Cannot convert {name}: {error}. Use a GGUF of this model.") from error

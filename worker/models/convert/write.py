@@ -1,0 +1,106 @@
+"""Quantize tensors into a GGUF, in pieces, so that memory does not grow with the model."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gguf import (
+    GGML_QUANT_SIZES,
+    GGML_QUANT_VERSION,
+    GGMLQuantizationType,
+    GGUFWriter,
+    LlamaFileType,
+    quantize,
+)
+from numpy.typing import NDArray
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
+
+from shared.errors import StartupError
+from worker.models import cache
+from worker.models.convert.settings import Unsupported
+from worker.models.convert.weights import Tensor
+
+_PIECE_WEIGHTS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One tensor that the GGUF needs."""
+
+    name: str
+    source: str
+    shape: tuple[int, ...]
+    row_order: tuple[int, ...] = (0,)  # Applied to each run of that many rows.
+
+    @property
+    def type(self) -> GGMLQuantizationType:
+        if len(self.shape) == 1:
+            return GGMLQuantizationType.F32
+        return GGMLQuantizationType.F16 if self.shape[-1] % 32 else GGMLQuantizationType.Q8_0
+
+    @property
+    def size(self) -> int:
+        block, block_bytes = GGML_QUANT_SIZES[self.type]
+        return prod(self.shape) // block * block_bytes
+
+
+@dataclass(frozen=True)
+class Layout:
+    slots: list[Slot]
+    unused: tuple[str, ...]  # Endings of the names of source tensors that may be left behind.
+
+
+def write(writer: GGUFWriter, layout: Layout, tensors: dict[str, Tensor], path: Path, name: str) -> None:
+    _check(layout, tensors)
+    total = sum(slot.size for slot in layout.slots)
+    cache.require_space(path.parent, total, name)
+    _write_header(writer, layout.slots, path)
+    with path.open("ab") as file, Progress(console=Console(file=sys.stderr)) as progress:
+        task = progress.add_task(f"Converting {escape(name)} to Q8_0", total=total)
+        for slot in layout.slots:
+            writer.write_padding(file, file.tell())
+            for piece in _pieces(slot, tensors[slot.source]):
+                progress.advance(task, file.write(piece.tobytes()))
+        writer.write_padding(file, file.tell())
+
+
+def _check(layout: Layout, tensors: dict[str, Tensor]) -> None:
+    for slot in layout.slots:
+        if slot.source not in tensors:
+            raise Unsupported(f"its weights lack {slot.source}")
+        if (shape := tensors[slot.source].shape) != slot.shape:
+            raise Unsupported(f"{slot.source} has the shape {shape}, where config.json implies {slot.shape}")
+    for name in sorted(tensors.keys() - {slot.source for slot in layout.slots}):
+        if not name.endswith(layout.unused):
+            raise Unsupported(f"its tensor {name} has no place in the model that config.json describes")
+
+
+def _write_header(writer: GGUFWriter, slots: list[Slot], path: Path) -> None:
+    writer.add_file_type(LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(GGML_QUANT_VERSION)
+    for slot in slots:
+        writer.add_tensor_info(slot.name, slot.shape, np.dtype(np.float32), slot.size, slot.type)
+    try:
+        writer.write_header_to_file(path)
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+    finally:
+        writer.close()
+
+
+def _pieces(slot: Slot, tensor: Tensor) -> Iterator[NDArray[Any]]:
+    run = len(slot.row_order)
+    step = run * max(1, _PIECE_WEIGHTS // (run * prod(slot.shape[1:])))
+    for start in range(0, slot.shape[0], step):
+        rows = tensor.rows(start, min(start + step, slot.shape[0]))
+        if not np.isfinite(rows).all():
+            raise StartupError(f"{tensor.path} is damaged: {slot.source} holds NaN or infinity.")
+        if run > 1:
+            rows = rows.reshape(-1, run, *slot.shape[1:])[:, slot.row_order].reshape(rows.shape)
+        yield quantize(rows, slot.type)

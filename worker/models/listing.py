@@ -1,0 +1,117 @@
+"""Choose a model's files, by their names alone, from a folder or a repo."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from shared.errors import StartupError
+from worker.models import gguf_file
+
+SETTINGS_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "model.safetensors.index.json",
+)
+# Q4_K_M is the usual trade of size for quality. After it: its neighbours, then larger before smaller.
+_PREFERRED = (
+    "Q4_K_M Q4_K Q4_K_S Q4_K_XL MXFP4 IQ4_XS Q4_0 Q5_K_M Q5_K_S Q5_0 Q6_K Q8_0 F16 FP16 BF16 F32 Q3_K_M"
+)
+_QUANT = re.compile(
+    r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![A-Z0-9])"
+)
+# Vision projectors, importance matrices and draft heads are GGUF files too, but no models.
+_COMPANION = re.compile(r"mmproj|(^|[._-])imatrix(_\w+)?\.gguf$|^mtp-", re.IGNORECASE)
+
+
+def is_gguf(file: str) -> bool:
+    return file.lower().endswith(".gguf")
+
+
+def walk(folder: Path) -> list[str]:
+    """A folder's files and those one level down, where repos keep the parts of a split quant."""
+    paths = [*folder.iterdir(), *folder.glob("*/*")]
+    files = (path.relative_to(folder).as_posix() for path in paths if os.path.isfile(path))
+    return sorted(file for file in files if not file.startswith(".") and "/." not in file)
+
+
+def choose(files: list[str], quant: str | None, place: str) -> list[str]:
+    """All the parts of one GGUF, or else the settings and weights of a safetensors model."""
+    ggufs = [file for file in files if is_gguf(file) and not _COMPANION.search(PurePosixPath(file).name)]
+    if ggufs:
+        first = _pick(sorted({gguf_file.part_names(file)[0] for file in ggufs}), quant, place)
+        parts = gguf_file.part_names(first)
+        if missing := [part for part in parts if part not in files]:
+            raise StartupError(f"{place} lacks {missing[0]}, one of the model's {len(parts)} parts.")
+        return parts
+    weights = [file for file in files if file.endswith(".safetensors") and "/" not in file]
+    if not weights:
+        raise StartupError(f"{place} holds neither a GGUF model nor safetensors weights.")
+    if quant and quant.upper() != "Q8_0":
+        raise StartupError(f"{place} has no {quant}: it holds safetensors, which convert to Q8_0 only.")
+    return [file for file in SETTINGS_FILES if file in files] + weights
+
+
+def _pick(models: list[str], quant: str | None, place: str) -> str:
+    matches = _named(models, quant) if quant else _default(models)
+    if len(matches) == 1:
+        return matches[0]
+    if quant and not matches:
+        raise StartupError(f"{place} has no {quant}. It has: {_labels(models)}.")
+    raise StartupError(f"{place} holds several models. Add a colon and one of: {_labels(matches or models)}.")
+
+
+def _named(models: list[str], wanted: str) -> list[str]:
+    """By path, name or quant, and last by quant without the prefix of Unsloth's dynamic ones."""
+    wanted = wanted.upper()
+    for spellings in (
+        lambda model: (model, PurePosixPath(model).name, gguf_file.stem(model)),
+        lambda model: (_quant(model),),
+        lambda model: (_quant(model).removeprefix("UD-"),),
+    ):
+        if matches := [model for model in models if wanted in map(str.upper, spellings(model))]:
+            return _without_split_copies(matches)
+    return []
+
+
+def _default(models: list[str]) -> list[str]:
+    if len({_family(model) for model in models}) > 1:
+        return models
+    for quant in _PREFERRED.split():
+        if matches := _named(models, quant):
+            return matches
+    return _without_split_copies(models)
+
+
+def _without_split_copies(models: list[str]) -> list[str]:
+    """Some repos offer one model both whole and in parts."""
+    whole = [model for model in models if len(gguf_file.part_names(model)) == 1]
+    stems = {gguf_file.stem(model) for model in whole}
+    return [model for model in models if model in whole or gguf_file.stem(model) not in stems]
+
+
+def _quant(model: str) -> str:
+    found = _QUANT.findall(gguf_file.stem(model).upper()) or _QUANT.findall(model.upper())
+    return str(found[-1]) if found else ""
+
+
+def _family(model: str) -> str:
+    """What is left of a name without its quant: the same for all quants of one model."""
+    return re.sub(r"[\W_]", "", _QUANT.sub("", gguf_file.stem(model).upper()))
+
+
+def _labels(models: list[str]) -> str:
+    """The shortest text that picks each model."""
+    models = _without_split_copies(models)
+    return ", ".join(
+        next(
+            label
+            for label in (_quant(m), gguf_file.stem(m), m)
+            if label == m or (label and _named(models, label) == [m])
+        )
+        for m in models
+    )
