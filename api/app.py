@@ -1,0 +1,50 @@
+"""The routes and the middleware, put together."""
+
+from functools import partial
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from api import health, models
+from api.access import Access
+from api.body import hoist_definitions
+from api.chat import routes as chat
+from api.errors import ErrorBody, error_response
+from api.relay import Relay
+from api.visit import Visits
+from shared.settings import ApiSettings
+from shared.shutdown import Shutdown
+
+
+def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastAPI:
+    app = FastAPI(
+        title="llamarelay",
+        version=version("llamarelay"),
+        redoc_url=None,
+        responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
+        exception_handlers={HTTPException: _handle, RequestValidationError: _handle},
+    )
+    app.state.relay, app.state.shutdown = relay, shutdown
+    for router in (chat.router, models.router, health.router):
+        app.include_router(router)
+    app.openapi = partial(hoist_definitions, app.openapi)  # type: ignore[method-assign]
+
+    # The last one added is the outermost. CORS is outside Access, as a preflight carries no key.
+    app.add_middleware(Access, settings)
+    if settings.cors_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origin,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["x-request-id", "retry-after"],
+        )
+    app.add_middleware(Visits)
+    return app
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    return error_response(request.scope, error)

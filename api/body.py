@@ -1,0 +1,110 @@
+"""Reads a JSON body, however it is labelled, within stated limits."""
+
+import asyncio
+import codecs
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect, Request
+
+from api.errors import invalid_request
+from shared.errors import RelayError
+
+MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000
+
+# Above this, work on a body leaves the event loop, so that other streams go on meanwhile.
+_LARGE_BYTES = 64 * 1024
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Fields(BaseModel):
+    """Part of a request: unknown fields are accepted, and null means absent."""
+
+    model_config = ConfigDict(extra="ignore", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("should be a JSON object")
+        return {name: value for name, value in data.items() if value is not None}
+
+
+async def read_body(request: Request, model: type[M]) -> M:
+    data = await _read_bytes(request)
+    return await asyncio.to_thread(_parse, data, model) if len(data) > _LARGE_BYTES else _parse(data, model)
+
+
+def documents(model: type[BaseModel]) -> dict[str, Any]:
+    """A route's `openapi_extra`. FastAPI does not see the body, as it would trust its label and size."""
+    schema = model.model_json_schema(ref_template=f"#/components/schemas/{model.__name__}.{{model}}")
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def hoist_definitions(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Move the bodies' definitions to where `documents` has pointed their references."""
+    spec = generate()
+    components = spec.setdefault("components", {}).setdefault("schemas", {})
+    for operation in (operation for path in spec["paths"].values() for operation in path.values()):
+        schema = (
+            operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
+        )
+        for name, definition in schema.pop("$defs", {}).items():
+            components[f"{schema['title']}.{name}"] = definition
+    return spec
+
+
+async def _read_bytes(request: Request) -> bytes:
+    too_large = RelayError(413, f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.", code="body_too_large")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    data = bytearray()
+    try:
+        async for chunk in request.stream():
+            data += chunk
+            if len(data) > MAX_BODY_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise RelayError(400, "The connection closed before the body was complete.") from None
+    return bytes(data)
+
+
+def _parse(data: bytes, model: type[M]) -> M:
+    try:
+        value = from_json(data.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise _too_deep() from None
+        raise RelayError(400, f"The body is not valid JSON in UTF-8: {error}.", code="invalid_json") from None
+    _check_size(value)
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise invalid_request(error.errors(include_input=False, include_url=False)) from None
+
+
+def _check_size(value: Any) -> None:
+    level, count = [value], 0
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, dict | list):
+                below += item.values() if isinstance(item, dict) else item
+            elif isinstance(item, float) and not math.isfinite(item):
+                raise RelayError(400, "The body has a number that is too large.", code="invalid_json")
+        level, count = below, count + len(below)
+        if count > MAX_VALUES:
+            raise RelayError(400, f"The body has more than {MAX_VALUES} JSON values.", code="invalid_json")
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> RelayError:
+    return RelayError(400, f"The body is nested more than {MAX_DEPTH} levels deep.", code="invalid_json")

@@ -1,0 +1,213 @@
+"""The shape of a Chat Completions request."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from api.body import Fields
+from api.jobs import MAX_MESSAGES, MAX_TOOLS, Integer, ModelName, SamplingFields, TokenCount, ToolName
+from shared.job import JsonObject, ReasoningEffort
+
+
+class Part(Fields):
+    type: Literal["text", "refusal"]
+    text: str = ""
+    refusal: str = ""
+
+    @field_validator("type", mode="before")
+    @classmethod
+    def _only_text(cls, kind: Any) -> Any:
+        if kind in ("image_url", "input_audio", "file", "video_url"):
+            raise ValueError(f"{kind} parts are not supported, as this server reads text only")
+        return kind
+
+    @model_validator(mode="after")
+    def _has_its_text(self) -> "Part":
+        if self.type not in self.model_fields_set:
+            raise ValueError(f"a part of type {self.type} needs the field {self.type}")
+        return self
+
+
+def _as_parts(content: Any) -> Any:
+    if not isinstance(content, str | list):
+        raise ValueError("should be a string or a list of parts")
+    parts = content if isinstance(content, list) else [content]
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+
+
+def _as_json_text(arguments: Any) -> Any:
+    return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments
+
+
+class FunctionCall(Fields):
+    name: str
+    arguments: Annotated[str, BeforeValidator(_as_json_text)] = ""
+
+
+class MessageCall(Fields):
+    id: str = ""
+    function: FunctionCall
+
+
+class ChatMessage(Fields):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Annotated[list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])] = []
+    name: str | None = None
+    refusal: str = ""
+    reasoning_content: str = ""
+    reasoning: str = ""
+    tool_calls: list[MessageCall] = []
+    function_call: FunctionCall | None = None
+    tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _has_content(self) -> "ChatMessage":
+        if self.role in ("system", "developer", "user") and "content" not in self.model_fields_set:
+            raise ValueError(f"a {self.role} message needs content")
+        if self.role != "assistant" and (self.tool_calls or self.function_call):
+            raise ValueError("only an assistant message can hold calls")
+        return self
+
+
+class Function(Fields):
+    name: ToolName
+    description: str = ""
+    parameters: JsonObject = {}
+    strict: bool = False
+
+
+class FunctionTool(Fields):
+    type: Literal["function"] = "function"
+    function: Function
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_function(cls, tool: Any) -> Any:
+        """Some clients put the name, or all of the function's fields, beside `function`."""
+        if not isinstance(tool, dict) or not isinstance(inner := tool.get("function") or {}, dict):
+            return tool
+        return {
+            **tool,
+            "function": tool | {name: value for name, value in inner.items() if value is not None},
+        }
+
+
+class Named(Fields):
+    name: str
+
+
+class NamedTool(Fields):
+    function: Named
+
+
+class AllowedTools(Fields):
+    mode: Literal["auto", "required"]
+    tools: list[NamedTool] = Field(min_length=1)
+
+
+class ToolChoice(Fields):
+    type: Literal["auto", "none", "required", "function", "allowed_tools"]
+    function: Named | None = None
+    allowed_tools: AllowedTools | None = None
+
+    @model_validator(mode="after")
+    def _has_its_detail(self) -> "ToolChoice":
+        if self.type in ("function", "allowed_tools") and self.type not in self.model_fields_set:
+            raise ValueError(f"a choice of type {self.type} needs the field {self.type}")
+        return self
+
+
+def _as_choice(choice: Any) -> Any:
+    if isinstance(choice, dict) and "name" in choice and "function" not in choice:
+        return {"type": "function", "function": choice}
+    return {"type": choice} if isinstance(choice, str) else choice
+
+
+Choice = Annotated[
+    ToolChoice,
+    BeforeValidator(
+        _as_choice, json_schema_input_type=Literal["auto", "none", "required"] | ToolChoice | Named
+    ),
+]
+
+
+class JsonSchemaFormat(Fields):
+    description: str = ""
+    schema_: JsonObject = Field({"type": "object"}, alias="schema")
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchemaFormat | None = None
+    schema_: JsonObject | None = Field(None, alias="schema", description="Where llama-server takes it.")
+
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> "ResponseFormat":
+        if self.type == "json_schema" and self.json_schema is None and self.schema_ is None:
+            raise ValueError("a format of type json_schema needs the field json_schema")
+        return self
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False
+
+
+# Fields that change the answer on other servers, with the values at which they do nothing.
+REFUSED: dict[str, tuple[object, ...]] = {
+    "audio": (),
+    "modalities": (["text"], []),
+    "web_search_options": (),
+    "best_of": (1,),
+    "echo": (False,),
+    "use_beam_search": (False,),
+    "add_generation_prompt": (True,),
+    "chat_template": (),
+    "stop_token_ids": ([],),
+    "bad_words": ([],),
+    "allowed_token_ids": (),
+    "prompt_logprobs": (),
+    "truncate_prompt_tokens": (),
+    "include_stop_str_in_output": (False,),
+    "grammar": ("",),
+    "json_schema": (),
+    "guided_json": (),
+    "guided_regex": (),
+    "guided_choice": (),
+    "guided_grammar": (),
+    "structured_outputs": (),
+    "typical_p": (1,),
+    "mirostat": (0,),
+    "dry_multiplier": (0,),
+    "xtc_probability": (0,),
+    "dynatemp_range": (0,),
+}
+
+_EXAMPLE: JsonObject = {
+    "model": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "messages": [{"role": "user", "content": "Hello"}],
+}
+
+
+class ChatRequest(SamplingFields):
+    model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_EXAMPLE]})
+
+    model: ModelName
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    max_completion_tokens: TokenCount | None = Field(None, ge=1)
+    max_tokens: TokenCount | None = Field(None, ge=1)
+    logprobs: bool = False
+    top_logprobs: Integer = Field(0, ge=0, le=20)
+    response_format: ResponseFormat | None = None
+    tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS)
+    tool_choice: Choice | None = None
+    parallel_tool_calls: bool = True
+    functions: list[Function] = Field([], max_length=MAX_TOOLS)
+    function_call: Choice | None = None
+    reasoning_effort: ReasoningEffort | None = None
+    thinking_token_budget: TokenCount | None = None
+    chat_template_kwargs: JsonObject = {}
+    continue_final_message: bool = False
+    prompt_cache_key: str | None = None

@@ -1,0 +1,179 @@
+"""A pod's side of the queue: it submits jobs, watches over them, and clears them away."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import secrets
+import time
+from collections.abc import AsyncIterator
+
+from redis.asyncio import Redis
+from redis.exceptions import OutOfMemoryError, RedisError
+
+from api.affinity import affinity_of
+from api.feed import Feed
+from shared import keys
+from shared.connection import describe
+from shared.envelope import seal
+from shared.errors import RelayError
+from shared.fleet import read_fleet
+from shared.job import Job
+from shared.pubsub import Subscriber
+from shared.scripts import Argument, Scripts
+from shared.settings import ApiSettings
+from shared.shutdown import running
+
+logger = logging.getLogger(__name__)
+
+TICK_S = 1.0
+SILENCE_S = 3.0
+OUTAGE_S = 30.0
+_PROBE_PAGE = 500
+_MINUTE_MS = 60_000
+
+
+class Relay:
+    def __init__(self, redis: Redis, settings: ApiSettings) -> None:
+        self.scripts = Scripts(redis)
+        self._settings = settings
+        self._pod = secrets.token_hex(8)
+        self._subscriber = Subscriber(redis)
+        self._feeds: set[Feed] = set()
+        self._releases: asyncio.Queue[tuple[Argument, ...]] = asyncio.Queue()
+        self._closed_with: RelayError | None = None
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self._announce()
+        async with running(self._subscriber.run(), self._keep_watch(), self._release()):
+            yield
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._releases.join(), TICK_S)
+
+    @contextlib.asynccontextmanager
+    async def submit(self, job: Job, cache_key: str | None = None) -> AsyncIterator[Feed]:
+        """Leaving the block cancels the job if it still runs, with no await that a cancellation could skip."""
+        feed = Feed(self.scripts, job.id, job.model)
+        channel = keys.EVENTS + job.id
+        if not await self._subscribe(channel, feed):
+            raise redis_unavailable()
+        try:
+            await self._enqueue(job, cache_key)
+            self._feeds.add(feed)
+            if self._closed_with:
+                raise self._closed_with
+            yield feed
+        finally:
+            self._feeds.discard(feed)
+            self._subscriber.unsubscribe(channel)
+            limit = self._settings.tokens_per_minute
+            self._releases.put_nowait((job.id, job.tenant, feed.tokens * _MINUTE_MS / limit if limit else 0))
+
+    def close(self, error: RelayError) -> None:
+        """End every request, also one that is just being submitted."""
+        self._closed_with = error
+        for feed in self._feeds:
+            feed.fail(error)
+
+    async def _subscribe(self, channel: str, feed: Feed) -> bool:
+        confirmed = False
+        try:
+            confirmed = await self._subscriber.subscribe(channel, feed.deliver)
+        finally:
+            if not confirmed:
+                self._subscriber.unsubscribe(channel)
+        return confirmed
+
+    async def _enqueue(self, job: Job, cache_key: str | None) -> None:
+        settings, affinity = self._settings, affinity_of(job, cache_key)
+        verdict, wait_ms = await self.scripts.run(
+            "enqueue",
+            *(job.id, seal(job), job.model, job.tenant, self._pod, job.sampling.n),
+            *(affinity.wants, affinity.leaves),
+            settings.max_queue,
+            math.ceil(settings.max_queue / max(len(settings.api_key), 1)),
+            _MINUTE_MS // settings.requests_per_minute if settings.requests_per_minute else 0,
+            int(settings.tokens_per_minute is not None),
+        )
+        if verdict == b"unknown_model":
+            raise unknown_model(job.model, [model.name for model in await read_fleet(self.scripts)])
+        if verdict != b"ok":
+            raise _too_many(verdict.decode(), wait_ms, settings)
+
+    async def _release(self) -> None:
+        while True:
+            args = await self._releases.get()
+            while True:
+                with contextlib.suppress(RedisError):
+                    await self.scripts.run("release", *args)
+                    break
+                await asyncio.sleep(TICK_S / 4)
+            self._releases.task_done()
+
+    async def _announce(self) -> None:
+        await self.scripts.run("announce", self._pod, *self._settings.declare_model)
+
+    async def _keep_watch(self) -> None:
+        down_since: float | None = None
+        while True:
+            await asyncio.sleep(TICK_S)
+            try:
+                await self._announce()
+                await self._probe_silent_jobs()
+                down_since = None
+            except RedisError as error:
+                if down_since is None:
+                    down_since = time.monotonic()
+                    logger.warning("cannot reach Redis, and will keep trying: %s", describe(error))
+                if time.monotonic() - down_since > OUTAGE_S:
+                    for feed in self._feeds:
+                        feed.fail(redis_unavailable())
+
+    async def _probe_silent_jobs(self) -> None:
+        now, timeout = time.monotonic(), self._settings.queue_timeout
+        silent = [
+            feed
+            for feed in self._feeds
+            if now - max(feed.alive_at, feed.probed_at) > SILENCE_S or now - feed.alive_at > timeout
+        ]
+        for start in range(0, len(silent), _PROBE_PAGE):
+            page = silent[start : start + _PROBE_PAGE]
+            answers = await self.scripts.run("probe", *(feed.job_id for feed in page))
+            for feed, (phase, log_length) in zip(page, answers, strict=True):
+                feed.probed_at = now
+                feed.observe(phase, log_length)
+        if overdue := [feed for feed in silent if now - feed.alive_at > timeout]:
+            staffed = {model.name for model in await read_fleet(self.scripts) if model.workers}
+            for feed in overdue:
+                feed.fail(_waited_in_vain(feed.model, feed.model in staffed, timeout))
+
+
+def redis_unavailable(cause: Exception | None = None) -> RelayError:
+    trouble = "is out of memory" if isinstance(cause, OutOfMemoryError) else "cannot be reached"
+    return RelayError(503, f"The server's Redis {trouble}.", code="redis_unavailable", retry_after_s=1)
+
+
+def unknown_model(name: str, known: list[str]) -> RelayError:
+    offer = f"The known models are: {', '.join(known)}." if known else "No worker has registered a model."
+    return RelayError(
+        404, f"The model {name!r} does not exist. {offer}", param="model", code="model_not_found"
+    )
+
+
+def _too_many(verdict: str, wait_ms: int, settings: ApiSettings) -> RelayError:
+    retry_after_s = math.ceil(wait_ms / 1000)
+    if verdict == "queue_full":
+        message = f"The queue is full, with {settings.max_queue} requests waiting."
+        return RelayError(429, message, code="queue_full", retry_after_s=retry_after_s)
+    limit = settings.tokens_per_minute if verdict == "tokens" else settings.requests_per_minute
+    message = f"This key has used its {limit} {verdict} per minute."
+    return RelayError(429, message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
+
+
+def _waited_in_vain(model: str, has_workers: bool, timeout_s: float) -> RelayError:
+    why = f"All workers for {model!r} were busy" if has_workers else f"No worker for {model!r} was alive"
+    code = "queue_timeout" if has_workers else "no_worker"
+    return RelayError(
+        503, f"{why} during the {timeout_s:g} s that a request may wait.", code=code, retry_after_s=5
+    )

@@ -1,0 +1,92 @@
+"""The commands. Each imports its side only when it runs: an API pod has no llama.cpp."""
+
+import asyncio
+import contextlib
+import resource
+import sys
+from collections.abc import Coroutine
+from importlib import metadata
+from typing import Annotated, Any
+
+import typer
+import uvloop
+
+from cli.options import variable, with_settings
+from shared.errors import StartupError
+from shared.logs import configure_logging
+from shared.settings import ApiSettings, ServeSettings, Settings, WorkerSettings
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_MODEL = typer.Argument(
+    envvar=variable("model"),
+    metavar="MODEL",
+    help="A GGUF file, a folder, or a Hugging Face repo, with :QUANT to pick a file.",
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("llamarelay"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """An OpenAI-compatible server for llama.cpp models. Every option is also a LLAMARELAY_* variable."""
+
+
+@app.command()
+@with_settings
+def serve(model: Annotated[str, _MODEL], settings: ServeSettings) -> None:
+    """Run everything: the API, a worker and, without --redis-url, a private Redis."""
+    from cli.serve import serve
+
+    _run(settings, serve(model, settings))
+
+
+@app.command()
+@with_settings
+def api(settings: ApiSettings) -> None:
+    """Run one API pod."""
+    from cli.api import api
+
+    _run(settings, api(settings))
+
+
+@app.command()
+@with_settings
+def worker(model: Annotated[str, _MODEL], settings: WorkerSettings) -> None:
+    """Run one worker for a model."""
+    from cli.worker import worker
+
+    _run(settings, worker(model, settings))
+
+
+@app.command()
+def pull(model: Annotated[str, _MODEL]) -> None:
+    """Fetch a model, convert it if need be, and print the path of its GGUF."""
+    from worker.models import fetch
+
+    print(fetch(model).path)
+
+
+def _run(settings: Settings, service: Coroutine[Any, Any, None]) -> None:
+    configure_logging(settings)
+    # Every open stream is a file, and the usual soft limit is 1024 or less.
+    with contextlib.suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65536 if hard < 0 else hard), hard))
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.run(service)
+
+
+def main() -> None:
+    try:
+        app(prog_name="llamarelay")
+    except StartupError as error:
+        sys.exit(f"llamarelay: {error}")

@@ -1,0 +1,79 @@
+"""From a Redis URL to a client."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from arq.connections import ArqRedis
+from redis.asyncio import ConnectionPool, Sentinel
+from redis.asyncio.connection import parse_url
+from redis.asyncio.sentinel import SentinelConnectionPool
+from redis.exceptions import RedisError
+
+from shared.errors import StartupError
+
+TIMEOUT_S = 3
+
+_SENTINEL_PORT = 26379
+_TIMEOUTS: dict[str, Any] = {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": TIMEOUT_S}
+
+
+@asynccontextmanager
+async def connected(url: str | None) -> AsyncIterator[ArqRedis]:
+    """Yields a client that has reached its server. No error repeats the URL, which may hold a password."""
+    if url is None:
+        raise StartupError("--redis-url (or LLAMARELAY_REDIS_URL) is required")
+    try:
+        pool = _sentinel_pool(url) if "+sentinel://" in url else ConnectionPool(**_options(url))
+        pool.make_connection()
+    except (ValueError, TypeError, RedisError):
+        raise StartupError(
+            "the Redis URL is not valid: use redis://, rediss://, unix:// or redis+sentinel://, "
+            "with special characters in the password percent-encoded"
+        ) from None
+    redis = ArqRedis(pool)
+    try:
+        try:
+            await redis.ping()
+        except (RedisError, OSError) as error:
+            raise StartupError(f"cannot reach Redis: {describe(error)}") from None
+        yield redis
+    finally:
+        sentinels = pool.sentinel_manager.sentinels if isinstance(pool, SentinelConnectionPool) else []
+        for client in (redis, *sentinels):
+            with suppress(RedisError):
+                await client.connection_pool.disconnect()
+
+
+def describe(error: Exception) -> str:
+    """One line for a log. The rest of a pipeline's or Sentinel's error can quote commands and settings."""
+    return str(error).partition("\n")[0].partition(" : ")[0].rpartition("caused error: ")[2][:200]
+
+
+def _options(url: str) -> dict[str, Any]:
+    # redis-py 5 checks a certificate's chain but, unless asked, not whom it was issued to.
+    tls = {"ssl_check_hostname": True} if url.startswith("rediss://") else {}
+    return {**_TIMEOUTS, **tls, **parse_url(url)}
+
+
+def _sentinel_pool(url: str) -> SentinelConnectionPool:
+    """redis[s]+sentinel://[user:password@]host[:port][,host...]/service[/db][?sentinel_password=...]"""
+    parts = urlsplit(url)
+    credentials, at, hosts = parts.netloc.rpartition("@")
+    service, _, db = parts.path.strip("/").partition("/")
+    addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    if not service or not all(address.hostname for address in addresses):
+        raise ValueError("no service or no host")
+    scheme = parts.scheme.removesuffix("+sentinel")
+    options = _options(f"{scheme}://{credentials}{at}/{db}?{parts.query}")
+    tls = options.pop("connection_class", None) is not None
+    sentinel_options = {
+        **_TIMEOUTS,
+        **{name: value for name, value in options.items() if name.startswith("ssl_")},
+        "ssl": tls,
+        "password": options.pop("sentinel_password", None),
+    }
+    sentinels = [(address.hostname, address.port or _SENTINEL_PORT) for address in addresses]
+    manager = Sentinel(sentinels, sentinel_kwargs=sentinel_options)
+    return SentinelConnectionPool(unquote(service), manager, ssl=tls, **options)

@@ -1,0 +1,53 @@
+"""Which models are known, and how their workers and queues stand."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from shared.scripts import Scripts
+
+
+class WorkerStats(BaseModel):
+    """What a worker reports with each heartbeat. The totals count from its start."""
+
+    kv_tokens: int = 0
+    kv_used_tokens: int = 0
+    generated_tokens_total: int = 0
+    preemptions_total: int = 0
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    id: str
+    slots: int
+    busy: int
+    draining: bool
+    stats: WorkerStats
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    name: str
+    created: int
+    context: int | None
+    """Unknown until a worker has loaded the model."""
+    waiting: int
+    running: int
+    workers: list[WorkerStatus]
+
+
+async def read_fleet(scripts: Scripts) -> list[ModelStatus]:
+    models = [
+        ModelStatus(name.decode(), int(created), int(context) or None, waiting, running, _workers(workers))
+        for name, created, context, waiting, running, workers in await scripts.run("fleet")
+    ]
+    return sorted(models, key=lambda model: model.name)
+
+
+def _workers(rows: list[list[bytes]]) -> list[WorkerStatus]:
+    return [
+        WorkerStatus(
+            id_.decode(), int(slots), int(busy), open_ != b"1", WorkerStats.model_validate_json(stats)
+        )
+        for id_, slots, busy, open_, stats in sorted(rows)
+    ]

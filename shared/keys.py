@@ -1,0 +1,28 @@
+"""Every name that llamarelay uses in Redis. Each key has a time to live.
+
+The Lua scripts get these as variables of the same names. No client chooses any part of a key: job ids are
+random, tenants and affinities are digests, and a model's name is used only once it is known.
+"""
+
+from arq.constants import job_key_prefix, retry_key_prefix
+
+_V1 = "llamarelay:1:"
+
+JOB = job_key_prefix  # + job id: the job, in arq's envelope
+TRIES = retry_key_prefix  # + job id: how many workers have started it and not handed it back
+STATE = _V1 + "state:"  # + job id: hash of its place and its lease, while it is unfinished
+LOG = _V1 + "log:"  # + job id: stream of its entries
+EVENTS = _V1 + "events:"  # + job id: channel for the same entries
+
+QUEUE = _V1 + "queue:"  # + model: waiting job ids by turn
+SHARE = _V1 + "share:"  # + tenant:model: that tenant's part of the queue
+RUNNING = _V1 + "running:"  # + model: claimed job ids by the end of their lease
+DOORBELL = _V1 + "doorbell:"  # + model: channel that wakes its workers
+AFFINITY = _V1 + "affinity:"  # + digest of a conversation: the worker that has it cached
+
+MODELS = _V1 + "models"  # model names by when they are forgotten
+MODEL = _V1 + "model:"  # + model: hash of what its workers say about it
+WORKERS = _V1 + "workers:"  # + model: worker ids by when they count as dead
+WORKER = _V1 + "worker:"  # + worker id: hash of its load
+POD = _V1 + "pod:"  # + pod id: exists while the pod lives
+RATE = _V1 + "rate:"  # + requests:tenant or tokens:tenant: when its allowance is whole again

@@ -1,0 +1,9 @@
+-- Keep a pod alive, if one is given, and the models that follow known, though they may have no worker.
+local pod = ARGV[1]
+
+write_even_if_full()
+if pod ~= '' then redis.call('SET', POD .. pod, '', 'PX', POD_TTL_MS) end
+for i = 2, #ARGV do
+  keep_model_known(ARGV[i], POD_TTL_MS)
+end
+redis.call('ZREMRANGEBYSCORE', MODELS, '-inf', whole(now))

@@ -1,0 +1,37 @@
+-- Admit a job. Returns {'ok'}, or why not and after how many milliseconds to try again.
+local id, envelope, model, tenant, pod, weight, wants, leaves = unpack(ARGV, 1, 8)
+local max_queue, fair_share = tonumber(ARGV[9]), tonumber(ARGV[10])
+local request_cost_ms, limits_tokens = tonumber(ARGV[11]), ARGV[12] == '1'
+
+if (tonumber(redis.call('ZSCORE', MODELS, model)) or 0) < now then
+  return {'unknown_model', 0}
+end
+
+-- A full queue still admits a tenant that has less than its share, or one flood would shut out all others.
+local share = SHARE .. tenant .. ':' .. model
+if redis.call('ZCARD', QUEUE .. model) >= max_queue and redis.call('ZCARD', share) >= fair_share then
+  return {'queue_full', 1000}
+end
+
+if limits_tokens then
+  local wait_ms = debt_ms(RATE .. 'tokens:' .. tenant) - 60000
+  if wait_ms > 0 then return {'tokens', wait_ms} end
+end
+if request_cost_ms > 0 then
+  local wait_ms = debt_ms(RATE .. 'requests:' .. tenant) + request_cost_ms - 60000
+  if wait_ms > 0 then return {'requests', wait_ms} end
+  charge(RATE .. 'requests:' .. tenant, request_cost_ms)
+end
+
+-- Tenants take turns: a job stands behind the head of the queue and its own tenant's jobs, not behind a flood.
+local head = tonumber(redis.call('ZRANGE', QUEUE .. model, 0, 0, 'WITHSCORES')[2]) or now
+local own_last = tonumber(redis.call('ZRANGE', share, -1, -1, 'WITHSCORES')[2]) or 0
+local turn = math.max(head, own_last) + 1
+
+redis.call('SET', JOB .. id, envelope, 'PX', JOB_TTL_MS)
+redis.call('HSET', STATE .. id, 'model', model, 'tenant', tenant, 'pod', pod, 'turn', whole(turn),
+  'since', whole(now), 'weight', weight, 'wants', wants, 'leaves', leaves)
+redis.call('PEXPIRE', STATE .. id, JOB_TTL_MS)
+redis.call('SET', POD .. pod, '', 'PX', POD_TTL_MS)
+put_in_queue(id)
+return {'ok', 0}

@@ -1,0 +1,85 @@
+-- Stands before every script, after the names from keys.py and the times from scripts.py.
+
+-- Redis's clock is the only one, so that skew between machines cannot end a lease.
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+-- Lua would write a large number with an exponent.
+local function whole(number)
+  return string.format('%.0f', number)
+end
+
+-- Out of memory, Redis refuses a script only at its first write. A script that answers in flight depend
+-- on starts with this harmless one, so that they finish, and free their memory, while new jobs are refused.
+local function write_even_if_full()
+  redis.call('PEXPIRE', MODELS, JOB_TTL_MS)
+end
+
+local function add_expiring(key, score, member, ttl_ms)
+  redis.call('ZADD', key, whole(score), member)
+  redis.call('PEXPIRE', key, ttl_ms)
+end
+
+local function holds(id, token)
+  return redis.call('HGET', STATE .. id, 'lease') == token
+end
+
+local function put_in_queue(id)
+  local model, tenant, turn = unpack(redis.call('HMGET', STATE .. id, 'model', 'tenant', 'turn'))
+  redis.call('HDEL', STATE .. id, 'lease')
+  redis.call('ZREM', RUNNING .. model, id)
+  add_expiring(QUEUE .. model, tonumber(turn), id, JOB_TTL_MS)
+  add_expiring(SHARE .. tenant .. ':' .. model, tonumber(turn), id, JOB_TTL_MS)
+  redis.call('PUBLISH', DOORBELL .. model, '')
+end
+
+local function take_from_queue(id, model, tenant)
+  redis.call('ZREM', QUEUE .. model, id)
+  redis.call('ZREM', SHARE .. tenant .. ':' .. model, id)
+end
+
+-- Without its state a job has no lease, so this also stops the worker that runs it.
+local function forget_job(id)
+  local model, tenant = unpack(redis.call('HMGET', STATE .. id, 'model', 'tenant'))
+  if model then
+    take_from_queue(id, model, tenant)
+    redis.call('ZREM', RUNNING .. model, id)
+  end
+  redis.call('DEL', JOB .. id, TRIES .. id, STATE .. id)
+end
+
+local function is_orphan(id)
+  local pod = redis.call('HGET', STATE .. id, 'pod')
+  return pod and redis.call('EXISTS', POD .. pod) == 0
+end
+
+local function keep_model_known(model, ttl_ms)
+  local known_until = tonumber(redis.call('ZSCORE', MODELS, model)) or 0
+  if now + ttl_ms > known_until then
+    add_expiring(MODELS, now + ttl_ms, model, JOB_TTL_MS)
+    redis.call('HSETNX', MODEL .. model, 'created', clock[1])
+    redis.call('PEXPIRE', MODEL .. model, ttl_ms)
+  end
+end
+
+-- The other workers of a model that take jobs, by id.
+local function peers_of(model, worker)
+  local peers = {}
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', WORKERS .. model, whole(now), '+inf')) do
+    local slots, busy, digest, open = unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'digest', 'open'))
+    if id ~= worker and open == '1' then
+      peers[id] = {slots = tonumber(slots), busy = tonumber(busy), digest = digest}
+    end
+  end
+  return peers
+end
+
+-- Rate limits keep one time per tenant: when its allowance for a minute is whole again.
+local function debt_ms(key)
+  return math.max((tonumber(redis.call('GET', key)) or 0) - now, 0)
+end
+
+local function charge(key, cost_ms)
+  local debt = math.ceil(debt_ms(key) + cost_ms)
+  redis.call('SET', key, whole(now + debt), 'PX', whole(debt + 1))
+end

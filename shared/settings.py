@@ -1,0 +1,75 @@
+"""Every setting. Each is a command-line option and a LLAMARELAY_* variable, both made from these classes."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, FilePath
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+ENV_PREFIX = "LLAMARELAY_"
+
+
+def _split(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+# In a variable, the items are separated by commas.
+Strings = Annotated[list[Annotated[str, Field(min_length=1)]], NoDecode, BeforeValidator(_split)]
+
+
+class RedisSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True)
+
+    redis_url: str | None = Field(
+        None, repr=False, description="A redis://, rediss://, unix:// or redis+sentinel:// URL."
+    )
+
+
+class Settings(RedisSettings):
+    grace: float = Field(30, ge=0, description="Seconds that running answers get to finish after SIGTERM.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least to log.")
+    log_format: Literal["text", "json"] = Field("text", description="How log lines are written.")
+
+
+class ApiSettings(Settings):
+    host: str = Field("127.0.0.1", description="The address to bind.")
+    port: int = Field(8000, ge=0, le=65535, description="The port to bind.")
+    api_key: Strings = Field([], repr=False, description="A key that clients must send. Repeatable.")
+    max_queue: int = Field(1024, ge=1, description="Waiting requests per model, past which the reply is 429.")
+    queue_timeout: float = Field(
+        300, gt=0, le=3600, description="Seconds that a request may wait for a worker before a 503."
+    )
+    requests_per_minute: int | None = Field(None, ge=1, description="A limit for each key, across all pods.")
+    tokens_per_minute: int | None = Field(
+        None, ge=1, description="A limit on prompt and completion tokens for each key, across all pods."
+    )
+    cors_origin: Strings = Field([], description="A browser origin that may call the API, or *. Repeatable.")
+    declare_model: Strings = Field(
+        [], description="A model whose requests wait even before it has a worker. Repeatable."
+    )
+
+
+class WorkerSettings(Settings):
+    name: str | None = Field(None, description="The model's id for clients. Default: from MODEL.")
+    slots: int = Field(16, ge=1, le=256, description="How many choices run at once.")
+    context: int | None = Field(
+        None,
+        ge=16,
+        description="The most tokens in one request. Default: the model's, up to 32768, if it fits.",
+    )
+    kv_tokens: int | None = Field(
+        None,
+        ge=16,
+        description="The size of the KV pool that slots and cache share. Default: by free memory.",
+    )
+    threads: int | None = Field(None, ge=1, description="CPU threads. Default: the cores or the CPU quota.")
+    gpu_layers: int | None = Field(
+        None, ge=0, description="Layers on the GPU, if there is one. Default: all."
+    )
+    chat_template: FilePath | None = Field(
+        None, description="A Jinja file to use instead of the model's own."
+    )
+    family: str | None = Field(None, description="The format of calls and reasoning. Default: detected.")
+
+
+class ServeSettings(WorkerSettings, ApiSettings):
+    pass

@@ -1,0 +1,113 @@
+"""Which tokens lie in which lane of the KV pool, and how a new sequence reuses them."""
+
+from dataclasses import dataclass, field
+
+from worker.engine.backend import Backend
+
+_CHUNK = 64
+
+
+@dataclass(eq=False, slots=True)
+class Lane:
+    id: int
+    tenant: str
+    tokens: list[int] = field(default_factory=list)
+    """Those that have been decoded."""
+    began_with: int = 0
+    """How many tokens its sequence had when it got the lane."""
+
+
+def common_prefix(a: list[int], b: list[int]) -> int:
+    limit, length = min(len(a), len(b)), 0
+    while length + _CHUNK <= limit and a[length : length + _CHUNK] == b[length : length + _CHUNK]:
+        length += _CHUNK
+    while length < limit and a[length] == b[length]:
+        length += 1
+    return length
+
+
+class PrefixCache:
+    """Lanes are shared within a tenant only: latency and cached_tokens would tell what others have asked."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._free = list(reversed(range(backend.capacity.lanes)))
+        self._busy: list[Lane] = []
+        self._idle: list[Lane] = []  # Least recently used first.
+
+    def longest_match(self, tenant: str, tokens: list[int]) -> tuple[Lane | None, int]:
+        """The last token never counts: it must be decoded for its logits."""
+        lanes = self._idle + self._busy if self._backend.capacity.can_share else self._idle
+        best, length = None, 0
+        # The newest wins a tie, so that a repeated request meets the very same cells each time.
+        for lane in reversed(lanes):
+            could_be_longer = lane.tokens[length : length + 1] == tokens[length : length + 1]
+            if lane.tenant == tenant and could_be_longer:
+                common = min(common_prefix(lane.tokens, tokens), len(tokens) - 1)
+                if common > length:
+                    best, length = lane, common
+        return best, length
+
+    def acquire(self, tenant: str, tokens: list[int], source: Lane | None, length: int) -> Lane:
+        """A lane for `tokens`, which starts with `length` of them from `source` if the model allows."""
+        lane = None
+        if source and self._should_share(source, length, len(tokens)):
+            lane = self._share(source, length)
+        elif source and (length * 2 >= len(source.tokens) or source.began_with == len(tokens)):
+            lane = self._take_over(source, length)  # This uses it up, which a common greeting is not worth.
+        lane = lane or Lane(self._free_id(), tenant)
+        lane.began_with = len(tokens)
+        self._busy.append(lane)
+        return lane
+
+    def keep(self, lane: Lane) -> None:
+        """Hold a finished sequence's tokens for a follow-up, in place of lanes that it merely extends."""
+        self._busy.remove(lane)
+        for other in list(self._idle):
+            length = len(other.tokens)
+            ends_alike = other.tokens[-1:] == lane.tokens[length - 1 : length]
+            if ends_alike and other.tenant == lane.tenant and other.tokens == lane.tokens[:length]:
+                self.discard(other)
+        self._idle.append(lane)
+
+    def discard(self, lane: Lane) -> None:
+        (self._busy if lane in self._busy else self._idle).remove(lane)
+        self._backend.truncate(lane.id, 0)
+        self._free.append(lane.id)
+
+    def evict(self) -> bool:
+        if not self._idle:
+            return False
+        self.discard(self._idle[0])
+        return True
+
+    def _should_share(self, source: Lane, length: int, wanted: int) -> bool:
+        if not self._backend.capacity.can_share:
+            return False
+        if source in self._busy:
+            return True
+        # A repeated request takes the cells of its last answer. Attention sums in the order of the cells,
+        # so only then does it do the same arithmetic each time.
+        is_repeat = source.began_with == wanted == length + 1
+        return not is_repeat and bool(self._free or len(self._idle) > 1)
+
+    def _share(self, source: Lane, length: int) -> Lane:
+        if source in self._idle:
+            self._idle.remove(source)
+            self._idle.append(source)
+        lane = Lane(self._free_id(), source.tenant, source.tokens[:length])
+        self._backend.share(source.id, lane.id, length)
+        return lane
+
+    def _take_over(self, source: Lane, length: int) -> Lane | None:
+        if not self._backend.truncate(source.id, length):
+            self.discard(source)
+            return None
+        self._idle.remove(source)
+        del source.tokens[length:]
+        return source
+
+    def _free_id(self) -> int:
+        if not self._free:
+            self.evict()
+        return self._free.pop()

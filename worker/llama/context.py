@@ -1,0 +1,129 @@
+"""One llama.cpp context, as the engine's backend."""
+
+import ctypes
+from typing import Any
+
+import llama_cpp
+import numpy as np
+
+from shared.errors import StartupError
+from shared.settings import WorkerSettings
+from worker.engine.backend import Capacity, Logits, Span
+from worker.llama.model import Model
+from worker.llama.sizing import Shape, plan_capacity
+from worker.machine import usable_cores, usable_memory
+
+_NO_ROOM = 1
+_MAX_MICRO_BATCH = 512
+
+
+class Context:
+    def __init__(self, model: Model, settings: WorkerSettings) -> None:
+        self._model = model
+        self.threads = settings.threads or usable_cores()
+        self._pointer, self.capacity = _allocate(model, settings, self.threads)
+        self._memory = llama_cpp.llama_get_memory(self._pointer)
+        self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model.pointer))
+        self._row_type = ctypes.POINTER(ctypes.c_float * self._vocabulary_size)
+        self._batch = _Batch(self.capacity.batch_tokens)
+
+    def close(self) -> None:
+        llama_cpp.llama_free(self._pointer)
+
+    def decode(self, spans: list[Span]) -> list[Logits] | None:
+        outputs = self._batch.fill(spans, self._vocabulary_size)
+        status = llama_cpp.llama_decode(self._pointer, self._batch.struct)
+        if status == _NO_ROOM:
+            return None
+        if status != 0:
+            raise RuntimeError(f"llama_decode returned {status}: {self._model.take_error()}")
+        return [self._logits(index) for index in outputs]
+
+    def share(self, source: int, target: int, length: int) -> None:
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
+
+    def truncate(self, lane: int, length: int) -> bool:
+        # A recurrent state cannot be wound back, and says so here.
+        if not llama_cpp.llama_memory_seq_rm(self._memory, lane, length, -1):
+            return False
+        if length == 0 or not self._model.window:
+            return True
+        # A window that has slid on has dropped tokens which the earlier position looks at.
+        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, lane)
+        return 0 <= oldest <= max(length - self._model.window, 0)
+
+    def _logits(self, index: int) -> Logits:
+        row = llama_cpp.llama_get_logits_ith(self._pointer, index)
+        return np.frombuffer(ctypes.cast(row, self._row_type).contents, np.float32)
+
+
+class _Batch:
+    """A llama_batch over numpy's memory, so that a span is written in one go and not token by token."""
+
+    def __init__(self, size: int) -> None:
+        self._tokens, self._positions, self._lanes = (np.zeros(size, np.int32) for _ in range(3))
+        self._lane_counts = np.ones(size, np.int32)
+        self._lane_pointers = (self._lanes.ctypes.data + self._lanes.itemsize * np.arange(size)).astype(
+            np.uintp
+        )
+        self._outputs = np.zeros(size, np.int8)
+        int32s = ctypes.POINTER(ctypes.c_int32)
+        self.struct = llama_cpp.llama_batch(
+            token=self._tokens.ctypes.data_as(int32s),
+            pos=self._positions.ctypes.data_as(int32s),
+            n_seq_id=self._lane_counts.ctypes.data_as(int32s),
+            seq_id=self._lane_pointers.ctypes.data_as(ctypes.POINTER(int32s)),
+            logits=self._outputs.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)),
+        )
+
+    def fill(self, spans: list[Span], vocabulary_size: int) -> list[int]:
+        """Returns the indexes that will have logits."""
+        tokens = [token for span in spans for token in span.tokens]
+        # llama.cpp answers either mistake by aborting the process.
+        if not 0 < len(tokens) <= len(self._tokens) or min(tokens) < 0 or max(tokens) >= vocabulary_size:
+            raise ValueError("the batch is empty or too large, or has a token outside the vocabulary")
+        self.struct.n_tokens = len(tokens)
+        self._tokens[: len(tokens)] = tokens
+        self._outputs[:] = 0
+        outputs, start = [], 0
+        for span in spans:
+            end = start + len(span.tokens)
+            self._positions[start:end] = range(span.position, span.position + len(span.tokens))
+            self._lanes[start:end] = span.lane
+            if span.wants_logits:
+                self._outputs[end - 1] = 1
+                outputs.append(end - 1)
+            start = end
+        return outputs
+
+
+def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any, Capacity]:
+    """The bindings cannot tell how much of a GPU is free, so a default size is halved until it fits."""
+    can_share = not model.has_recurrent_state and not model.window
+    shape = Shape(model.trained_context, model.kv_bytes_per_token, can_share, model.on_gpu)
+    budget = (usable_memory() - (0 if model.on_gpu else model.weight_bytes)) // 3
+    capacity = plan_capacity(settings, shape, budget)
+    while not (pointer := llama_cpp.llama_init_from_model(model.pointer, _params(capacity, threads))):
+        reason = model.take_error()
+        smaller = plan_capacity(settings, shape, capacity.kv_tokens * shape.kv_bytes_per_token // 2)
+        if smaller == capacity:
+            raise StartupError(
+                f"llama.cpp cannot hold {capacity.kv_tokens} tokens in {capacity.slots} slots ({reason}): "
+                "lower --context, --kv-tokens or --slots"
+            )
+        capacity = smaller
+    return pointer, capacity
+
+
+def _params(capacity: Capacity, threads: int) -> llama_cpp.llama_context_params:
+    params = llama_cpp.llama_context_default_params()
+    params.n_ctx = max(capacity.kv_tokens, capacity.batch_tokens)  # llama.cpp cuts n_batch to n_ctx.
+    params.n_batch = capacity.batch_tokens
+    params.n_ubatch = min(capacity.batch_tokens, _MAX_MICRO_BATCH)
+    params.n_seq_max = params.n_outputs_max = capacity.lanes
+    params.n_threads = params.n_threads_batch = threads
+    params.kv_unified = True
+    params.swa_full = False
+    params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
+    params.no_perf = True
+    return params

@@ -1,0 +1,87 @@
+"""A model's weights and what its file says about it."""
+
+import ctypes
+import logging
+from pathlib import Path
+
+import llama_cpp
+
+from shared.errors import StartupError
+
+logger = logging.getLogger(__name__)
+
+_GGML_LOG_LEVEL_ERROR = 4
+_ALL_LAYERS = -1
+
+
+class Model:
+    def __init__(self, path: Path, gpu_layers: int | None) -> None:
+        self._errors: list[str] = []
+        # llama.cpp holds only the callback's address.
+        self._log_callback = llama_cpp.llama_log_callback(self._log)
+        llama_cpp.llama_log_set(self._log_callback, ctypes.c_void_p())
+        llama_cpp.llama_backend_init()
+        self.on_gpu = bool(llama_cpp.llama_supports_gpu_offload()) and gpu_layers != 0
+        params = llama_cpp.llama_model_default_params()
+        params.n_gpu_layers = _ALL_LAYERS if gpu_layers is None else gpu_layers
+        pointer = llama_cpp.llama_model_load_from_file(bytes(path), params)
+        if not pointer:
+            hint = " (if the GPU is too small, lower --gpu-layers)" if self.on_gpu else ""
+            raise StartupError(f"llama.cpp cannot load {path}: {self.take_error()}{hint}")
+        self.pointer = pointer
+
+    def close(self) -> None:
+        llama_cpp.llama_model_free(self.pointer)
+        llama_cpp.llama_log_set(llama_cpp.llama_log_callback(), ctypes.c_void_p())
+
+    def take_error(self) -> str:
+        """The first error that llama.cpp has logged since the last call. Later ones only echo it."""
+        errors, self._errors = self._errors, []
+        return errors[0] if errors else "it gave no reason"
+
+    @property
+    def chat_template(self) -> str | None:
+        template = llama_cpp.llama_model_chat_template(self.pointer, None)
+        return template.decode() if template else None
+
+    @property
+    def trained_context(self) -> int:
+        return llama_cpp.llama_model_n_ctx_train(self.pointer)
+
+    @property
+    def weight_bytes(self) -> int:
+        return llama_cpp.llama_model_size(self.pointer)
+
+    @property
+    def window(self) -> int:
+        """How far back sliding-window layers look, or 0 if there are none."""
+        return llama_cpp.llama_model_n_swa(self.pointer)
+
+    @property
+    def has_recurrent_state(self) -> bool:
+        return llama_cpp.llama_model_is_recurrent(self.pointer) or llama_cpp.llama_model_is_hybrid(
+            self.pointer
+        )
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        """As if every layer attended to everything, which is an upper bound."""
+        prefix = f"{self._metadata('general.architecture')}.attention."
+        head = llama_cpp.llama_model_n_embd(self.pointer) // max(
+            llama_cpp.llama_model_n_head(self.pointer), 1
+        )
+        widths = sum(int(self._metadata(prefix + name) or head) for name in ("key_length", "value_length"))
+        heads = max(llama_cpp.llama_model_n_head_kv(self.pointer), 1)
+        return llama_cpp.llama_model_n_layer(self.pointer) * heads * widths * 2
+
+    def _metadata(self, key: str) -> str:
+        buffer = ctypes.create_string_buffer(256)
+        llama_cpp.llama_model_meta_val_str(self.pointer, key.encode(), buffer, len(buffer))
+        return buffer.value.decode(errors="replace")
+
+    def _log(self, level: int, text: bytes, _: object) -> None:
+        line = text.decode(errors="replace").strip()
+        if level == _GGML_LOG_LEVEL_ERROR and len(self._errors) < 8:
+            self._errors.append(" ".join(line.split()))
+        if len(line) > 1:  # Not a progress dot.
+            logger.debug("llama.cpp: %s", line)

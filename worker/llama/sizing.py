@@ -1,0 +1,48 @@
+"""How large a context and KV pool to ask for."""
+
+from dataclasses import dataclass
+
+from shared.errors import StartupError
+from shared.settings import WorkerSettings
+from worker.engine.backend import Capacity
+
+_MAX_DEFAULT_CONTEXT = 32768
+_LEAST_DEFAULT_CONTEXT = 2048
+_MAX_LANES = 256  # llama.cpp's limit.
+_CACHE_LANES = 80
+# Beyond one context, the pool is only a cache and headroom. llama.cpp fills all of it at the start.
+_SPARE_TOKENS_PER_SLOT = 1024
+_SPARE_BYTES = 2 << 30
+
+
+@dataclass(frozen=True)
+class Shape:
+    trained_context: int
+    kv_bytes_per_token: int
+    can_share: bool
+    on_gpu: bool
+
+
+def plan_capacity(settings: WorkerSettings, shape: Shape, kv_budget_bytes: int) -> Capacity:
+    if settings.context and settings.context > shape.trained_context:
+        raise StartupError(
+            f"--context {settings.context} is more than the {shape.trained_context} tokens of this model"
+        )
+    affordable = max(kv_budget_bytes // shape.kv_bytes_per_token, _LEAST_DEFAULT_CONTEXT)
+    context = settings.context or min(
+        shape.trained_context, _MAX_DEFAULT_CONTEXT, settings.kv_tokens or affordable // 256 * 256
+    )
+    spare = min(settings.slots * _SPARE_TOKENS_PER_SLOT, _SPARE_BYTES // shape.kv_bytes_per_token, affordable)
+    kv_tokens = settings.kv_tokens or max(context, spare // 256 * 256)
+    if kv_tokens < context:
+        raise StartupError(f"--kv-tokens {kv_tokens} must hold one --context of {context} tokens")
+    return Capacity(
+        slots=settings.slots,
+        context=context,
+        kv_tokens=kv_tokens,
+        # Where nothing is shared, every lane has a state or window of its own to pay for.
+        lanes=min(settings.slots + _CACHE_LANES, _MAX_LANES) if shape.can_share else settings.slots,
+        # A CPU is no faster on more, and a step cannot be interrupted.
+        batch_tokens=2048 if shape.on_gpu else 256,
+        can_share=shape.can_share,
+    )

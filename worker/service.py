@@ -1,0 +1,72 @@
+"""A worker's life: start its parts, serve until told to stop, and leave without losing an answer."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+
+from arq.connections import ArqRedis
+
+from shared.scripts import Scripts
+from shared.shutdown import Shutdown, running
+from worker.consumer import Consumer
+from worker.engine.engine import Engine
+from worker.membership import Membership
+from worker.publisher import Publisher
+from worker.runner import Runner
+from worker.served import ServedModel
+
+logger = logging.getLogger(__name__)
+
+_STUCK_STEP_S = 300
+_DRAIN_POLL_S = 0.1
+
+
+async def run_worker(redis: ArqRedis, model: ServedModel, shutdown: Shutdown) -> None:
+    scripts = Scripts(redis)
+    engine = Engine(model.backend)
+    publisher = Publisher(scripts)
+    membership = Membership(scripts, model, engine)
+    consumer = Consumer(redis, membership, Runner(membership.id, model, engine, scripts, publisher))
+    await membership.beat()
+    thread = engine.start(on_crash=_crash)
+    try:
+        async with running(publisher.run(), membership.run(), consumer.main(), _watch(engine)):
+            logger.info("taking jobs", extra={"fields": {"worker": membership.id, "model": model.name}})
+            await shutdown.asked.wait()
+            await _drain(membership, shutdown)
+    finally:
+        engine.stop()
+        thread.join()  # Not awaited, as no cancellation may let the model be freed under a step.
+    logger.info("stopped", extra={"fields": {"worker": membership.id}})
+
+
+async def _drain(membership: Membership, shutdown: Shutdown) -> None:
+    """Hand over what peers have room for, and go on with the rest until the grace period ends."""
+    membership.open = False
+    while True:
+        room = await membership.beat()
+        for lease in list(membership.leases):
+            if not lease.ended.is_set() and (room > 0 or shutdown.overdue.is_set()):
+                room -= lease.weight
+                await membership.hand_back(lease)
+        if all(lease.ended.is_set() for lease in membership.leases):
+            return
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(shutdown.overdue.wait(), _DRAIN_POLL_S)
+
+
+async def _watch(engine: Engine) -> None:
+    """The event loop would renew a hung engine's leases for ever."""
+    while True:
+        await asyncio.sleep(1)
+        began = engine.step_began
+        if began is not None and time.monotonic() - began > _STUCK_STEP_S:
+            _crash(TimeoutError(f"one step has lasted {_STUCK_STEP_S} s"))
+
+
+def _crash(error: Exception) -> None:
+    """Exit with no hand-back: if a job caused this, the try must count against it."""
+    logger.critical("the engine failed: %s", error, exc_info=error)
+    os._exit(1)
