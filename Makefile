@@ -1,0 +1,29 @@
+MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
+LOCK = --universal --python-version 3.11 --no-header --no-annotate --quiet
+UV ?= uv
+
+.PHONY: run test check lock install install-dev
+
+# `exec` hands Ctrl-C and SIGTERM straight to the server.
+run: install
+	exec .venv/bin/llamarelay serve "$(MODEL)"
+
+test: install-dev
+	.venv/bin/pytest
+
+check: install-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+lock:
+	@$(UV) --version >/dev/null 2>&1 || { echo "make lock needs uv: pip install uv" >&2; exit 1; }
+	$(UV) pip compile $(LOCK) pyproject.toml -o requirements.txt
+	$(UV) pip compile $(LOCK) --group dev -c requirements.txt -o requirements-dev.txt
+
+install:
+	@scripts/install requirements.txt
+
+install-dev: install
+	@scripts/install requirements-dev.txt
