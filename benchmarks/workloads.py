@@ -1,0 +1,131 @@
+"""The four workloads. A seed fixes every request, so that all servers get the same ones."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+Body = dict[str, Any]
+
+# All stated, because each server has defaults of its own.
+SAMPLING = {
+    "temperature": 0.7,
+    "top_k": 40,
+    "top_p": 0.95,
+    "min_p": 0.05,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+}
+TICKET = {
+    "category": {"type": "string", "enum": ["billing", "delivery", "damage", "account", "other"]},
+    "priority": {"type": "string", "enum": ["low", "medium", "high"]},
+    "sentiment": {"type": "string", "enum": ["positive", "neutral", "negative"]},
+    "wants_refund": {"type": "boolean"},
+    "repeat_customer": {"type": "boolean"},
+    "quantity": {"type": "integer", "minimum": 1, "maximum": 20},
+    "days_waiting": {"type": "integer", "minimum": 0, "maximum": 90},
+}
+
+_PEOPLE = ("baker", "pilot", "nurse", "farmer", "teacher", "sailor", "painter", "miner", "doctor", "tailor")
+_PLACES = ("harbor", "desert", "library", "forest", "market", "island", "factory", "village", "museum")
+_THINGS = ("lamp", "clock", "camera", "bicycle", "radio", "chair", "printer", "jacket", "mirror", "guitar")
+_FORMS = ("Write a long story", "Tell a detailed tale", "Compose a long essay", "Draft a full report")
+_TROUBLES = ("arrived broken", "never arrived", "was billed twice", "is the wrong color", "stopped working")
+_ACTIONS = ("offer a refund", "send a spare", "call the depot", "ask for a photo", "open a ticket")
+_WISHES = ("I want my money back.", "Please send another.", "No hurry, thank you.", "This is urgent!")
+_RULES = 45  # About 1,100 tokens for SmolLM2.
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    clients: int
+    requests: int
+    make: Callable[[random.Random, int, float], list[Body]]
+
+    def bodies(self, seed: str, size: float) -> list[Body]:
+        """`size` scales the number of requests, down to one a client, and every length that is fixed."""
+        rng = random.Random(f"{self.name} {seed}")
+        bodies = self.make(rng, max(self.clients, round(self.requests * size)), size)
+        return [SAMPLING | body | {"seed": rng.randrange(2**31)} for body in bodies]
+
+
+def warm_up() -> list[Body]:
+    """Pays for what a server sets up on first use, and leaves nothing in its cache that a workload asks."""
+    messages = [{"role": "user", "content": "Is water wet?"}]
+    return [
+        SAMPLING | {"messages": messages, "max_tokens": 8, "ignore_eos": True},
+        SAMPLING | {"messages": messages, **_schema({"wet": {"type": "boolean"}})},
+    ]
+
+
+def _stories(tokens: int) -> Callable[[random.Random, int, float], list[Body]]:
+    def make(rng: random.Random, count: int, size: float) -> list[Body]:
+        prompts = _distinct(
+            count,
+            lambda: (
+                f"{rng.choice(_FORMS)} about a {rng.choice(_PEOPLE)} who finds a {rng.choice(_THINGS)} "
+                f"in the {rng.choice(_PLACES)} in {rng.randrange(1800, 2100)}."
+            ),
+        )
+        return [{"messages": [_user(prompt)], **_exactly(tokens, size)} for prompt in prompts]
+
+    return make
+
+
+def _agents(rng: random.Random, count: int, size: float) -> list[Body]:
+    rules = "\n".join(
+        f"If the {rng.choice(_THINGS)} of a {rng.choice(_PEOPLE)} from the {rng.choice(_PLACES)} "
+        f"{rng.choice(_TROUBLES)}, first {rng.choice(_ACTIONS)} and then {rng.choice(_ACTIONS)}."
+        for _ in range(max(1, round(_RULES * size)))
+    )
+    # The number comes first, so that no earlier round has left a prefix of this prompt in a cache.
+    system = {
+        "role": "system",
+        "content": f"{rng.randrange(10**8)} is your shop's number. Its rules:\n{rules}",
+    }
+    questions = _distinct(count, lambda: f"{_complaint(rng)} Explain each step that you will take.")
+    return [{"messages": [system, _user(question)], **_exactly(24, size)} for question in questions]
+
+
+def _extract(rng: random.Random, count: int, size: float) -> list[Body]:
+    notes = _distinct(
+        count, lambda: f"{_complaint(rng)} I bought {rng.randint(1, 20)}. {rng.choice(_WISHES)}"
+    )
+    return [{"messages": [_user(f"File this ticket as JSON: {note}")], **_schema(TICKET)} for note in notes]
+
+
+def _complaint(rng: random.Random) -> str:
+    return f"My {rng.choice(_THINGS)} from {rng.randint(2, 90)} days ago {rng.choice(_TROUBLES)}."
+
+
+def _distinct(count: int, draw: Callable[[], str]) -> list[str]:
+    texts: dict[str, None] = {}
+    while len(texts) < count:
+        texts[draw()] = None
+    return list(texts)
+
+
+def _user(text: str) -> Body:
+    return {"role": "user", "content": text}
+
+
+def _exactly(tokens: int, size: float) -> Body:
+    return {"max_tokens": max(2, round(tokens * size)), "ignore_eos": True}
+
+
+def _schema(fields: Body) -> Body:
+    schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    json_schema = {"name": "record", "strict": True, "schema": schema}
+    return {"max_tokens": 400, "response_format": {"type": "json_schema", "json_schema": json_schema}}
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("solo", clients=1, requests=4, make=_stories(128)),
+        Workload("crowd", clients=16, requests=32, make=_stories(64)),
+        Workload("agents", clients=16, requests=16, make=_agents),
+        Workload("extract", clients=8, requests=16, make=_extract),
+    )
+}
