@@ -1,0 +1,109 @@
+"""`pattern` and `format`, as pydantic and zod write them."""
+
+from functools import lru_cache
+
+import regex
+
+from shared.schemas.compiler import compile_error
+
+MATCH_TIMEOUT_S = 0.5
+
+COMPILED_FORMATS = frozenset(
+    {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"}
+)
+"""llguidance has grammars for these."""
+
+ANY_TEXT_FORMATS = frozenset({"binary", "password", "path", "file-path", "directory-path", "textarea"})
+"""These say how a string is used, not what it holds."""
+
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
+_IPV6 = r"[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}|(([0-9a-f]{1,4}:){1,3}|:)((:[0-9a-f]{1,4}){1,4}|:)"
+_WORD = r"[A-Za-z0-9]+(-[A-Za-z0-9]+)*"
+_EMAIL = rf"[A-Za-z0-9_+-]+(\.[A-Za-z0-9_+-]+)*@({_WORD}\.)+[A-Za-z]{{2,24}}"
+_URL_CHARS = r"([A-Za-z0-9._~:/?#@!$&'()*+,;=-]|%[0-9A-Fa-f]{2})"
+_LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?"
+_CLOCK = r"T(\d+H(\d+M)?(\d+S)?|\d+M(\d+S)?|\d+S)"
+
+
+def _uuid(version: str) -> str:
+    return rf"[0-9a-f]{{8}}-[0-9a-f]{{4}}-{version}[0-9a-f]{{3}}-[89ab][0-9a-f]{{3}}-[0-9a-f]{{12}}"
+
+
+def _base64(symbols: str) -> str:
+    return f"([{symbols}]{{4}})*([{symbols}][AQgw]==|[{symbols}]{{2}}[AEIMQUYcgkosw048]=)?"
+
+
+_FORMATS = {
+    **{f"uuid{version}": _uuid(version) for version in "1345678"},
+    "uuid": _uuid("[1-8]"),
+    "email": _EMAIL,
+    "idn-email": _EMAIL,
+    "name-email": rf"[A-Za-z]+( [A-Za-z]+)* <{_EMAIL}>|{_EMAIL}",
+    "hostname": rf"{_LABEL}(\.{_LABEL}){{0,6}}",
+    "duration": rf"P(\d+W|(\d+Y(\d+M)?(\d+D)?|\d+M(\d+D)?|\d+D)({_CLOCK})?|{_CLOCK})",
+    "base64": _base64("A-Za-z0-9+/"),
+    "byte": _base64("A-Za-z0-9+/"),
+    "base64url": _base64("A-Za-z0-9_-"),
+    "ipvanyaddress": f"{_IPV4}|{_IPV6}",
+    "ipvanyinterface": rf"{_IPV4}/(3[0-2]|[12]?\d)|({_IPV6})/(12[0-8]|1[01]\d|[1-9]?\d)",
+    "ipv4interface": rf"{_IPV4}/(3[0-2]|[12]?\d)",
+    "ipv6interface": rf"({_IPV6})/(12[0-8]|1[01]\d|[1-9]?\d)",
+    "uri-reference": f"{_URL_CHARS}*",
+    "url": rf"https?://{_WORD}(\.{_WORD})*(:[1-9]\d{{0,3}})?([/?#]{_URL_CHARS}*)?",
+    "json-pointer": r"(/([^~/]|~[01])*)*",
+}
+FORMAT_PATTERNS = {name: f"^({pattern})$" for name, pattern in _FORMATS.items()}
+"""Each matches only values of its format, though not always all of them."""
+
+# zod spells these formats out with lookaheads. A pattern that sorts the samples as the format does is
+# taken for such a spelling: values that fit, then values that do not.
+_SAMPLES = {
+    "email": (["a@b.co", "Jo.Ann_9+x-y@mail-1.Example.org"], ["a..b@c.de", "ab"]),
+    "hostname": (["a", "Mail-1.example.org", "9.b.c.d.e.f.g"], ["a b", "-a"]),
+    "duration": (["P2W", "P1Y2M3DT4H5M6S", "PT90M", "P10D"], ["P", "1H"]),
+}
+
+
+@lru_cache(maxsize=1024)
+def pattern_error(pattern: str) -> str:
+    """Why the pattern cannot be both generated and checked, or nothing."""
+    if error := compile_error({"type": "string", "pattern": pattern}):
+        return error
+    # `regex` unrolls counted repeats when it compiles, so nested ones could take all memory.
+    if _unrolled_size(pattern) > 200_000:
+        return "its repeats are over the limit on compile time"
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError) as error:
+        return str(error)
+    return ""
+
+
+def _unrolled_size(pattern: str) -> int:
+    sizes, last = [0], 0
+    for part in regex.finditer(r"\\.|\[(?:\\.|[^\]\\])*\]|\{(\d{1,18})(?:,\d*)?\}|.", pattern, regex.DOTALL):
+        if part[0] == "(":
+            sizes.append(0)
+            continue
+        if part[1]:
+            last *= max(int(part[1]), 1)
+        else:
+            last = sizes.pop() if part[0] == ")" and len(sizes) > 1 else 1
+        sizes[-1] += last
+    return sum(sizes)
+
+
+def matches(pattern: str, text: str) -> bool:
+    """JSON Schema's `\\w` and `\\d` are ASCII, but its `\\s` is not, so either reading counts."""
+    return any(regex.search(pattern, text, flag, timeout=MATCH_TIMEOUT_S) for flag in (regex.A, regex.U))
+
+
+def spells_format(pattern: str, name: str) -> bool:
+    if name not in _SAMPLES or _unrolled_size(pattern) > 200_000:
+        return False
+    good, bad = _SAMPLES[name]
+    try:
+        return all(matches(pattern, text) for text in good) and not any(matches(pattern, t) for t in bad)
+    except (regex.error, RecursionError, TimeoutError):
+        return False

@@ -1,0 +1,36 @@
+"""A vocabulary and a template that need no model."""
+
+import re
+
+from worker.formats.vocabulary import Vocabulary
+
+CHATML = (
+    "{% for message in messages %}"
+    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+CHATML_MARKERS = ["<|im_start|>", "<|im_end|>"]
+ENDS = [
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|return|>", "<|call|>", "</s>"),
+    *("<turn|>", "<|tool_response>", "<｜end▁of▁sentence｜>", "<|endoftext|>"),
+]
+
+
+def byte_vocabulary(markers=CHATML_MARKERS, *, words=(), bos=None):
+    """Tokens 0 to 255 are the bytes. Then come the markers, then `words`, which are ordinary tokens."""
+    longer = [text.encode() for text in [*markers, *words]]
+    pieces = [bytes([byte]) for byte in range(256)] + longer
+    ids = {piece: token for token, piece in enumerate(pieces)}
+    longest_first = [re.escape(piece) for piece in sorted(longer, key=len, reverse=True)]
+    any_piece = re.compile(b"|".join([*longest_first, b"."]), re.DOTALL)
+    ends = [ids[marker.encode()] for marker in markers if marker in ENDS]
+    return Vocabulary(
+        pieces,
+        markers=range(256, 256 + len(markers)),
+        end_tokens=ends,
+        encode=lambda text: [ids[piece] for piece in any_piece.findall(text.encode(errors="replace"))],
+        bos=ids[bos.encode()] if bos else None,
+        eos=ends[0] if ends else None,
+        adds_bos=bos is not None,
+    )

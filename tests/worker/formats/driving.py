@@ -1,0 +1,185 @@
+"""Builds jobs, and drives a reader as the engine does."""
+
+import json
+import random
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from shared.events import Delta, Logprob
+from shared.job import Chat, Job, Message, Sampling, Tool
+from tests.support.vocabulary import CHATML, CHATML_MARKERS, byte_vocabulary
+from worker.formats.chat import ChatFormat
+from worker.formats.families import FAMILIES, find_family
+from worker.formats.plan import markers_of
+
+NAMES = sorted({family.name for family in FAMILIES})
+# Tokens that straddle the borders which grammar and parser care about.
+WORDS = [
+    *(
+        '{"',
+        '":',
+        '": ',
+        '",',
+        '"}',
+        '"}}',
+        "}}",
+        '":"',
+        '":{"',
+        ">\n",
+        ">[",
+        ">{",
+        ">x",
+        "><",
+        ".<",
+        " <",
+        "</",
+    ),
+    *("\n\n", " the", "tool", "_call", "think", "name", "]{", "[]", "]x", "é", "東京", ", ", "true", "call>"),
+]
+
+
+def tool(name, properties=None, required=None, *, strict=False, **more):
+    properties = properties or {}
+    required = list(properties) if required is None else required
+    parameters = {"type": "object", "properties": properties, "required": required, **more}
+    return Tool(name=name, description=f"Does {name}.", parameters=parameters, strict=strict)
+
+
+def make_job(messages="Hi", **fields):
+    if isinstance(messages, str):
+        messages = [Message(role="user", content=messages)]
+    sampling = {name: fields.pop(name) for name in list(fields) if name in Sampling.model_fields}
+    return Job(
+        version=1,
+        id=fields.pop("id", "job"),
+        request_id="request",
+        model="model",
+        tenant="tenant",
+        created=1_750_000_000,
+        task=Chat(kind="chat", messages=messages, **fields),
+        sampling=Sampling(seed=0, **sampling),
+    )
+
+
+@cache
+def own_format(name, *, spelled=False):
+    """A family on our own template. With `spelled`, the vocabulary has no tokens for its markers."""
+    family = find_family("", name)
+    markers = CHATML_MARKERS + ([] if spelled else markers_of(family))
+    template = CHATML
+    if family.channels:
+        template = template.replace("<|im_start|>assistant\n", family.channels.start)
+    return ChatFormat(byte_vocabulary(markers, words=WORDS), template, name)
+
+
+@dataclass
+class Reply:
+    tokens: list = field(default_factory=list)
+    deltas: list = field(default_factory=list)
+    reasoning_tokens: int = 0
+
+    @property
+    def text(self):
+        return "".join(delta.text for delta in self.deltas)
+
+    @property
+    def reasoning(self):
+        return "".join(delta.reasoning for delta in self.deltas)
+
+    @property
+    def finish(self):
+        return self.deltas[-1].finish if self.deltas else None
+
+    @property
+    def pieces(self):
+        return [piece for delta in self.deltas for piece in delta.calls]
+
+    @property
+    def raw_calls(self):
+        heads = [piece for piece in self.pieces if piece.name]
+        return [(h.name, "".join(p.arguments for p in self.pieces if p.index == h.index)) for h in heads]
+
+    @property
+    def calls(self):
+        return [(name, json.loads(arguments)) for name, arguments in self.raw_calls]
+
+    @property
+    def logprobs(self):
+        return [entry for delta in self.deltas for entry in delta.logprobs]
+
+
+class Barred(Exception):
+    """The mask does not allow what the test wanted to write."""
+
+
+class Run:
+    def __init__(self, chat_format, job, choice=0):
+        self.prepared = chat_format.prepare(job)
+        self.reader = self.prepared.reader(choice)
+        self.lexicon = self.prepared.rules.lexicon
+        self.reply = Reply()
+        self.scored = job.sampling.logprobs is not None
+
+    def accept(self, token):
+        delta = Delta(0, [token])
+        score = Logprob(list(self.lexicon.pieces[token]), -len(self.reply.tokens)) if self.scored else None
+        self.reader.accept(token, score, delta)
+        self.reply.tokens.append(token)
+        self.reply.deltas.append(delta)
+        self.reply.reasoning_tokens = self.reader.reasoning_tokens
+
+    def write(self, text):
+        """Write `text` as a model would that wants to: with the longest allowed token each time."""
+        data = text if isinstance(text, bytes) else text.encode()
+        pieces = self.lexicon.pieces
+        while data and not self.reply.finish:
+            fitting = [
+                t for t in np.flatnonzero(self.reader.allowed()).tolist() if data.startswith(pieces[t])
+            ]
+            if not fitting:
+                raise Barred(data)
+            token = max(fitting, key=lambda token: len(pieces[token]))
+            self.accept(token)
+            data = data[len(pieces[token]) :]
+        return self
+
+    def may_end(self):
+        return bool(self.reader.allowed()[self.lexicon.end_token])
+
+    def end(self):
+        if not self.reply.finish:
+            if not self.may_end():
+                raise Barred("the end")
+            self.accept(self.lexicon.end_token)
+        return self.reply
+
+    def cut(self):
+        if not self.reply.finish:
+            self.reply.deltas.append(Delta(0))
+            self.reader.cut(self.reply.deltas[-1])
+        return self.reply
+
+    def babble(self, seed, limit, *, jump=False):
+        """A model that knows nothing but likes markers and closing things. Its draws follow the position."""
+        pieces = self.lexicon.pieces
+        weights = np.array([_appeal(piece) for piece in pieces], dtype=float)
+        while not self.reply.finish and len(self.reply.tokens) < limit:
+            if jump and (forced := self.reader.forced()):
+                for token in forced[: limit - len(self.reply.tokens)]:
+                    self.accept(token)
+                continue
+            totals = np.cumsum(weights * self.reader.allowed())
+            assert totals[-1] > 0, "no token is allowed"
+            draw = random.Random(f"{seed}/{len(self.reply.tokens)}").random()
+            self.accept(int(np.searchsorted(totals, draw * totals[-1], side="right")))
+        return self.cut()
+
+
+def _appeal(piece):
+    if len(piece) > 4:
+        return 30
+    if len(piece) > 1 or piece in b'"}]<>,\n ':
+        return 8
+    return 1 if piece.isascii() else 0.2

@@ -1,0 +1,76 @@
+"""Arguments in JSON, or in Gemma's dialect of it: where they end, and how they read as JSON."""
+
+import json
+import re
+
+_MUST_ESCAPE = re.compile(rb'["\\\x00-\x1f]')
+_IN_STRING = re.compile(rb'(?:[^"\\]+|\\.)*', re.DOTALL)
+_NO_STRUCTURE = re.compile(rb'[^"{}\[\],:<\s]+')
+
+
+def escape(raw: bytes) -> bytes:
+    return _MUST_ESCAPE.sub(lambda found: json.dumps(found[0].decode())[1:-1].encode(), raw)
+
+
+def before_marker(data: bytes, marker: bytes) -> tuple[bytes, bytes | None]:
+    """What surely comes before `marker`, and what follows it if it is there."""
+    before, found, after = data.partition(marker)
+    if found:
+        return before, after
+    sizes = range(min(len(marker) - 1, len(data)), 0, -1)
+    return data[: len(data) - next((size for size in sizes if data.endswith(marker[:size])), 0)], None
+
+
+class JsonScanner:
+    """Reads one object. With a `quote`, keys may be bare, and strings may stand raw between two of it."""
+
+    def __init__(self, quote: str = "") -> None:
+        self.done = False
+        self.closer = b""
+        """What ends the string that is being read, if one is."""
+        self._quote = quote.encode()
+        self._open: list[bytes] = []
+        self._at_key = False
+
+    def step(self, data: bytes) -> tuple[bytes, bytes]:
+        """The next JSON that `data` settles, and the rest of `data`."""
+        return self._string(data) if self.closer else self._structure(data)
+
+    def _string(self, data: bytes) -> tuple[bytes, bytes]:
+        if self.closer == b'"':
+            body = _IN_STRING.match(data)
+            size = body.end() if body else 0
+            if data[size : size + 1] == b'"':
+                self.closer, size = b"", size + 1
+            return data[:size], data[size:]
+        text, after = before_marker(data, self.closer)
+        if after is None:
+            return escape(text), data[len(text) :]
+        end = b'": ' if self.closer == b":" else b'"'
+        self.closer = b""
+        return escape(text) + end, after
+
+    def _structure(self, data: bytes) -> tuple[bytes, bytes]:
+        first, rest = data[:1], data[1:]
+        if first.isspace():
+            return b"", rest
+        at_key, self._at_key = self._at_key, False
+        if at_key and self._quote and first not in b'"}':
+            self.closer = b":"
+            return b'"', data
+        if self._quote and data.startswith(self._quote):
+            self.closer = self._quote
+            return b'"', data[len(self._quote) :]
+        if self._quote.startswith(data):
+            return b"", data
+        if word := _NO_STRUCTURE.match(data):
+            return word[0], data[word.end() :]
+        if first == b'"':
+            self.closer = first
+        elif first in b"{[":
+            self._open.append(first)
+        elif first in b"}]":
+            self._open = self._open[:-1]
+            self.done = not self._open
+        self._at_key = first in b"{," and self._open[-1:] == [b"{"]
+        return first + (b" " if first in b",:" else b""), rest

@@ -1,0 +1,96 @@
+"""A model's tokens, and tokenizing in which only trusted text can yield a marker.
+
+Untrusted text is *guarded*: it gets a GUARD wherever a marker could form. It can then be joined with
+trusted text in any way, by a template for one. `encode` takes the guards out again.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, groupby, pairwise
+
+GUARD = "\udfff"
+"""A lone surrogate, which valid text cannot hold."""
+
+# Merges with nothing, so the tokens after it are those of text in the middle of a line.
+_ANCHOR = "\x02"
+_BRACKETS = (("<", ">"), ("</", ">"), ("<|", "|>"), ("[", "]"))
+
+
+class Vocabulary:
+    def __init__(
+        self,
+        pieces: Sequence[bytes],
+        markers: Iterable[int],
+        end_tokens: Iterable[int],
+        encode: Callable[[str], list[int]],
+        *,
+        bos: int | None = None,
+        eos: int | None = None,
+        adds_bos: bool = False,
+    ) -> None:
+        """`encode` is the model's tokenizer: it reads every marker as its token, and adds no BOS."""
+        self.pieces = pieces
+        self.size = len(pieces)
+        self.end_tokens = frozenset(end_tokens)
+        self.marker_tokens = frozenset(markers) | self.end_tokens
+        self.markers = {self.spell(token): token for token in self.marker_tokens if pieces[token]}
+        self.bos = bos
+        self.eos = eos
+        self.adds_bos = adds_bos
+        self._encode = encode
+        self._marker = re.compile(f"(?=({_any_of(self.markers)}))")
+        unusual = [marker for marker in self.markers if marker[0] not in "<["]
+        self._marker_start = re.compile(rf"[<\[]|(?={_any_of(unusual)}).")
+        anchor = encode(_ANCHOR)
+        adds_space = b"".join(pieces[token] for token in anchor).startswith(b" ")
+        self._anchor_length = len(anchor) if adds_space else 0
+
+    def spell(self, token: int | None) -> str:
+        return "" if token is None else self.pieces[token].decode(errors="replace")
+
+    def tokenize(self, text: str) -> list[int]:
+        """Plain text, in which markers stay text."""
+        return self.encode(self.guard(text))
+
+    def guard(self, text: str) -> str:
+        # Some templates put a key or a name between brackets of their own.
+        head = text[:64]
+        fits = head and any(self._marker.match(left + head + right) for left, right in _BRACKETS)
+        return (GUARD if fits else "") + self._marker_start.sub(rf"\g<0>{GUARD}", text)
+
+    def encode(self, text: str, *, continues: bool = False) -> list[int]:
+        """Text whose unguarded markers are meant. If it `continues` other text, it gains no space."""
+        tokens: list[int] = []
+        for chunk in self._cut_guarded_markers(text):
+            if continues and self._anchor_length:
+                tokens += self._encode(_ANCHOR + chunk)[self._anchor_length :]
+            else:
+                tokens += self._encode(chunk)
+            continues = True
+        return tokens
+
+    def _cut_guarded_markers(self, text: str) -> list[str]:
+        """Every other guard just goes, so text without such a marker is tokenized in one call."""
+        parts = text.split(GUARD)
+        if len(parts) == 1:
+            return parts
+        plain = "".join(parts)
+        guards = list(accumulate(map(len, parts)))
+        cuts = {0, len(plain)}
+        for marker in self._marker.finditer(plain):
+            guard = guards[bisect_right(guards, marker.start())]
+            if guard < marker.end(1):
+                cuts.add(guard)
+        return [plain[start:end] for start, end in pairwise(sorted(cuts))]
+
+
+def _any_of(words: Iterable[str]) -> str:
+    """A pattern shaped as a trie: Gemma has thousands of markers, too many to try in turn."""
+    branches = [
+        re.escape(first) + _any_of(word[1:] for word in group) if first else ""
+        for first, group in groupby(sorted(words, reverse=True), key=lambda word: word[:1])
+    ]
+    if len(branches) == 1:
+        return branches[0]
+    return f"(?:{'|'.join(branches)})" if branches else "(?!)"

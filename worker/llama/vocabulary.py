@@ -1,0 +1,65 @@
+"""Reads a loaded model's vocabulary out of llama.cpp."""
+
+import ctypes
+import re
+from functools import partial
+
+import llama_cpp
+
+from shared.errors import StartupError
+from worker.formats.vocabulary import Vocabulary
+
+_CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+_BRACKETED = re.compile(rb"<.+>|\[.+\]")
+# Gemma has user-defined tokens for these, as it has for runs of spaces. They are ordinary text.
+_HTML_TAG = re.compile(
+    rb"</?(?:[abisu]|h[1-6]|t[dhr]|table|thead|tbody|tfoot|caption|blockquote|strong|em|su[bp]|code"
+    rb"|html|body|img|span|ul|li|div|iframe|footer)>"
+)
+
+
+def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
+    """The result tokenizes through `model`, which must outlive it."""
+    vocab = llama_cpp.llama_model_get_vocab(model)
+    size = llama_cpp.llama_vocab_n_tokens(vocab) if vocab else 0
+    if not vocab or llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
+        raise StartupError("The model file holds no tokenizer.")
+    pieces = _read_pieces(vocab, size)
+    bos, eos = llama_cpp.llama_vocab_bos(vocab), llama_cpp.llama_vocab_eos(vocab)
+    return Vocabulary(
+        pieces,
+        markers=[token for token, piece in enumerate(pieces) if _is_marker(vocab, token, piece)],
+        end_tokens=[token for token in range(size) if llama_cpp.llama_vocab_is_eog(vocab, token)],
+        encode=partial(_encode, vocab),
+        bos=bos if 0 <= bos < size else None,
+        eos=eos if 0 <= eos < size else None,
+        adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
+    )
+
+
+def _read_pieces(vocab: llama_cpp.llama_vocab_p, size: int) -> list[bytes]:
+    buffer = ctypes.create_string_buffer(64)
+    pieces = []
+    for token in range(size):
+        while (length := llama_cpp.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, True)) < 0:
+            buffer = ctypes.create_string_buffer(-length)
+        pieces.append(buffer.raw[:length])
+    return pieces
+
+
+def _is_marker(vocab: llama_cpp.llama_vocab_p, token: int, piece: bytes) -> bool:
+    attributes = llama_cpp.llama_vocab_get_attr(vocab, token)
+    if attributes & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED:
+        return bool(_BRACKETED.fullmatch(piece)) and not _HTML_TAG.fullmatch(piece)
+    return bool(attributes & _CONTROL)
+
+
+def _encode(vocab: llama_cpp.llama_vocab_p, text: str) -> list[int]:
+    data = text.encode(errors="replace")
+    room = len(data) + 8
+    while True:
+        tokens = (llama_cpp.llama_token * room)()
+        count = llama_cpp.llama_tokenize(vocab, data, len(data), tokens, room, False, True)
+        if count >= 0:
+            return list(tokens[:count])
+        room = -count
