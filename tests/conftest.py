@@ -6,6 +6,8 @@ from hypothesis import settings
 
 from shared.errors import StartupError
 from tests.support.needs import MODEL, missing
+from tests.support.processes import Cluster
+from tests.support.stack import Stack
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
 for name in [name for name in os.environ if name.startswith("LLAMARELAY_")]:
@@ -32,3 +34,18 @@ def model_path():
         return fetch(MODEL).path
     except StartupError as error:
         missing(f"{MODEL} could not be fetched: {error}")
+
+
+@pytest.fixture
+async def stack():
+    stack = Stack()
+    yield stack
+    await stack.close()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        yield cluster
+        for process in cluster.processes:
+            print(f"--- {process.command}\n{process.log[-3000:]}")  # pytest shows it after a failure.

@@ -1,0 +1,125 @@
+"""Real processes on loopback: Redis, pods and workers. All of them end with their Cluster."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import redis
+
+from tests.support.needs import missing
+
+ROOT = Path(__file__).parents[2]
+LLAMARELAY = [sys.executable, "-m", "cli"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def as_flags(options):
+    return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+class Process:
+    def __init__(self, command, log_path, env=None, cwd=ROOT):
+        self.command, self.log_path, self.cwd = command, log_path, cwd
+        self.env = {**os.environ, **(env or {})}
+        self.start()
+
+    def start(self):
+        with self.log_path.open("ab") as log:
+            self._log_start = log.tell()
+            self.popen = subprocess.Popen(
+                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.env, cwd=self.cwd
+            )
+
+    @property
+    def log(self):
+        return self.log_path.read_bytes()[self._log_start :].decode(errors="replace")
+
+    @property
+    def alive(self):
+        return self.popen.poll() is None
+
+    def wait_for(self, text, timeout_s=90):
+        deadline = time.monotonic() + timeout_s
+        while text not in self.log:
+            assert self.alive and time.monotonic() < deadline, f"no {text!r} in:\n{self.log}"
+            time.sleep(0.02)
+        return self
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder = folder
+        self.processes = []
+        self.redis_url = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in reversed(self.processes):
+            process.kill()
+
+    def spawn(self, command, **options):
+        self.processes.append(Process(command, self.folder / f"{len(self.processes)}.log", **options))
+        return self.processes[-1]
+
+    def redis(self, *arguments, ready="Ready to accept", **options):
+        """The first one started is the one that pods and workers use."""
+        if not shutil.which("redis-server"):
+            missing("redis-server is not on the PATH")
+        port, folder = free_port(), self.folder / f"redis{len(self.processes)}"
+        folder.mkdir()
+        flags = as_flags({"port": port, "bind": "127.0.0.1", "dir": folder, **options})
+        process = self.spawn(["redis-server", *arguments, *flags]).wait_for(ready)
+        process.port, process.url = port, f"redis://127.0.0.1:{port}"
+        self.redis_url = self.redis_url or process.url
+        return process
+
+    def command(self, *words):
+        with redis.Redis.from_url(self.redis_url) as client:
+            return client.execute_command(*words)
+
+    def api(self, **options):
+        options = {"redis_url": self.redis_url, "port": free_port(), **options}
+        process = self.spawn([*LLAMARELAY, "api", *as_flags(options)])
+        process.url = f"http://127.0.0.1:{options['port']}"
+        return process.wait_for("listening on http")
+
+    def worker(self, model=None, *, step_s=0.01, digest="scripted", **options):
+        """A scripted one, unless a model is given."""
+        options = {"redis_url": self.redis_url, **options}
+        env = {f"LLAMARELAY_{name.upper()}": str(value) for name, value in options.items()}
+        env |= {"SCRIPTED_STEP_S": str(step_s), "SCRIPTED_DIGEST": digest}
+        scripted = [sys.executable, "-m", "tests.support.scripted"]
+        process = self.spawn([*LLAMARELAY, "worker", str(model)] if model else scripted, env=env)
+        return process.wait_for("taking jobs")
+
+    def serve(self, model, *, program=LLAMARELAY, env=None, cwd=ROOT, **options):
+        port = free_port()
+        process = self.spawn([*program, "serve", str(model), *as_flags({"port": port, **options})], env=env, cwd=cwd)
+        process.url = f"http://127.0.0.1:{port}"
+        return process.wait_for("  curl ")
+
+    def worker_named(self, worker_id):
+        return next(process for process in self.processes if f'worker="{worker_id}" model=' in process.log)
+
+
+def stop(process):
+    process.signal(signal.SIGTERM)
+    return process.popen.wait(60)

@@ -1,0 +1,76 @@
+"""Pods and scripted workers inside the test's own event loop, on fakeredis."""
+
+import asyncio
+
+import httpx
+from arq.connections import ArqRedis
+from fakeredis import FakeAsyncRedis, FakeServer
+
+from api.service import bind, run_api
+from shared.fleet import read_fleet
+from shared.scripts import Scripts
+from shared.settings import ApiSettings
+from shared.shutdown import Shutdown
+from tests.support.chat import until
+from tests.support.scripted import scripted_model
+from worker.service import run_worker
+
+
+class Stack:
+    def __init__(self):
+        self._server = FakeServer()
+        self._clients = []
+        self._services = []
+        self._connections = []
+        self.redis = self._connect()
+        self.scripts = Scripts(self.redis)
+
+    async def api(self, **options):
+        """Returns an httpx client for a new pod."""
+        settings = ApiSettings(port=0, **options)
+        listener = bind(settings)
+        shutdown = Shutdown()
+        self._start(run_api(self._connect(), settings, listener, shutdown), shutdown)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        client = httpx.AsyncClient(base_url=url, timeout=30, verify=False, limits=httpx.Limits())
+        self._clients.append(client)
+        await client.get("/ready")
+        return client
+
+    async def worker(self, **options):
+        """Returns the new worker's Shutdown. The options are those of `scripted_model`."""
+        known = await self.workers()
+        shutdown = Shutdown()
+        self._start(run_worker(self._connect(), scripted_model(**options), shutdown), shutdown)
+
+        async def has_registered():
+            return (await self.workers()).keys() - known.keys()
+
+        await until(has_registered)
+        return shutdown
+
+    async def workers(self):
+        return {worker.id: worker for model in await read_fleet(self.scripts) for worker in model.workers}
+
+    async def until_jobs(self, *, waiting, running):
+        async def matches():
+            fleet = await read_fleet(self.scripts)
+            return (sum(m.waiting for m in fleet), sum(m.running for m in fleet)) == (waiting, running)
+
+        await until(matches)
+
+    async def close(self):
+        for client in self._clients:
+            await client.aclose()
+        for _, shutdown in self._services:
+            shutdown.ask(0)
+        await asyncio.gather(*(task for task, _ in self._services))
+        for redis in self._connections:
+            await redis.connection_pool.disconnect()
+
+    def _connect(self):
+        self._connections.append(ArqRedis(FakeAsyncRedis(server=self._server).connection_pool))
+        return self._connections[-1]
+
+    def _start(self, service, shutdown):
+        self._services.append((asyncio.create_task(service), shutdown))
