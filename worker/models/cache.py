@@ -11,7 +11,7 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from shared.errors import StartupError
-from worker.models import gguf_file, listing
+from worker.models import listing
 
 FORMAT = 1  # Raise it when the converter's output or this layout changes.
 
@@ -21,12 +21,10 @@ def root() -> Path:
 
 
 def recall(name: str) -> Path | None:
-    """The file that `name` stood for when it was last fetched, if all of it is still there."""
     try:
-        path = Path(os.path.normpath(root() / _record(name).read_text("utf-8")))
+        return Path(os.path.normpath(root() / _record(name).read_text("utf-8")))
     except FileNotFoundError:
         return None
-    return path if all(path.with_name(part).is_file() for part in gguf_file.part_names(path.name)) else None
 
 
 def remember(name: str, path: Path) -> None:

@@ -3,11 +3,16 @@
 import errno
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shared.errors import StartupError
 from worker.models import cache, gguf_file, listing
+
+if TYPE_CHECKING:
+    from worker.models.hub import Snapshot
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FORMS = "MODEL is a GGUF file, a folder, or a Hugging Face repo such as Qwen/Qwen3-4B-GGUF:Q4_K_M"
@@ -43,8 +48,12 @@ def fetch(model: str, *, refresh: bool = False) -> ModelFile:
     """Download and convert what is missing. A cached repo is checked for updates only on `refresh`."""
     source = _parse(model)
     try:
-        path = gguf_file.first_part(_locate(source, refresh))
-        return ModelFile(path, source.name, gguf_file.digest(path))
+        if isinstance(source.place, str):
+            return _from_repo(source.place, source.quant, source.name, refresh)
+        if not source.place.is_dir():
+            return _checked(source.place, source.name)
+        files = listing.choose(listing.walk(source.place), source.quant, str(source.place))
+        return _from_files(source.place, files, source.name)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise cache.disk_full(model) from error
@@ -72,55 +81,71 @@ def _existing(text: str) -> Path | None:
     return Path(path) if text and os.path.exists(path) else None
 
 
-def _locate(source: _Source, refresh: bool) -> Path:
-    if isinstance(source.place, Path):
-        return (
-            _from_folder(source.place, source.quant, source.name) if source.place.is_dir() else source.place
-        )
-    if not refresh and (path := cache.recall(source.name)):
-        return path
-    with cache.locked(source.place):
-        if not refresh and (path := cache.recall(source.name)):
-            return path
-        path = _from_hub(source.place, source.quant, source.name)
-        gguf_file.digest(path)  # Never remember a broken file: the repo may be mended.
-        cache.remember(source.name, path)
-        return path
+def _checked(path: Path, name: str) -> ModelFile:
+    path = gguf_file.first_part(path)
+    return ModelFile(path, name, gguf_file.digest(path))
 
 
-def _from_folder(folder: Path, quant: str | None, name: str) -> Path:
-    return _as_gguf(folder, listing.choose(listing.walk(folder), quant, str(folder)), name)
+def _if_whole(path: Path | None, name: str) -> ModelFile | None:
+    """A cached file that has been deleted or damaged counts as not cached."""
+    try:
+        return _checked(path, name) if path else None
+    except StartupError:
+        return None
 
 
-def _from_hub(repo: str, quant: str | None, name: str) -> Path:
+def _from_repo(repo: str, quant: str | None, name: str, refresh: bool) -> ModelFile:
+    if not refresh and (found := _if_whole(cache.recall(name), name)):
+        return found
     from worker.models import hub  # Imported late, like the converter, to keep a warm start quick.
 
-    try:
-        snapshot = hub.look_up(repo)
-    except hub.Unreachable:
-        if path := cache.recall(name):
-            return path
-        snapshot = hub.cached(repo)
-        if snapshot is None:
-            raise
-    files = listing.choose(list(snapshot.sizes), quant, repo)
+    with cache.locked(repo):
+        if not refresh and (found := _if_whole(cache.recall(name), name)):
+            return found
+        try:
+            found = _from_snapshot(hub.look_up(repo), quant, name)
+        except hub.Unreachable:
+            found = _if_whole(cache.recall(name), name) or _from_leftovers(hub.cached(repo), quant, name)
+            if not found:
+                raise
+            print(f"Using the cached {name}, since Hugging Face is out of reach.", file=sys.stderr)
+            return found
+        cache.remember(name, found.path)
+        return found
+
+
+def _from_snapshot(snapshot: "Snapshot", quant: str | None, name: str) -> ModelFile:
+    files = listing.choose(list(snapshot.sizes), quant, snapshot.repo)
     if not listing.is_gguf(files[0]):
         from worker.models import convert
 
         # Refuse what cannot be converted before gigabytes of weights are fetched.
-        folder = hub.download(snapshot, [file for file in files if not file.endswith(".safetensors")])
-        files = convert.check(folder, name)
-    return _as_gguf(hub.download(snapshot, files), files, name)
+        snapshot.download([file for file in files if not file.endswith(".safetensors")])
+        files = convert.check(snapshot.folder, name)
+    snapshot.download(files)
+    return _from_files(snapshot.folder, files, name)
 
 
-def _as_gguf(folder: Path, files: list[str], name: str) -> Path:
+def _from_leftovers(snapshot: "Snapshot | None", quant: str | None, name: str) -> ModelFile | None:
+    """What was downloaded under another name or by another tool. It may be only part of the repo."""
+    if snapshot is None:
+        return None
+    try:
+        listing.choose(list(snapshot.sizes), quant, snapshot.repo)
+    except StartupError:
+        return None
+    return _from_snapshot(snapshot, quant, name)
+
+
+def _from_files(folder: Path, files: list[str], name: str) -> ModelFile:
     if listing.is_gguf(files[0]):
-        return folder / files[0]
+        return _checked(folder / files[0], name)
     target = cache.conversion_path(folder)
-    if not target.exists():
-        from worker.models import convert
+    if found := _if_whole(target, name):
+        return found
+    from worker.models import convert
 
-        with cache.locked(target.name):
-            if not target.exists():
-                convert.to_gguf(folder, target, name)
-    return target
+    with cache.locked(target.name):
+        if not _if_whole(target, name):
+            convert.to_gguf(folder, target, name)
+    return _checked(target, name)

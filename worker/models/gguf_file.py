@@ -94,6 +94,8 @@ def _check_whole(path: Path, header: _Header, size: int, parts: int) -> None:
             f"{path} says that its model has {count} part(s), but its name says {parts}. "
             "Parts must keep names like model-00001-of-00003.gguf."
         )
+    if parts == 1 and not header.tensors:
+        raise StartupError(f"{path} holds no weights.")
     if header.values.get(b"general.architecture") == b"clip":
         raise StartupError(f"{path} is a vision projector (mmproj), not a language model.")
     if (kind := header.values.get(b"general.type")) in (b"adapter", b"imatrix"):

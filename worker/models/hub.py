@@ -1,5 +1,6 @@
 """List and download a Hugging Face repo, and put each way that fails in one line."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,6 +30,22 @@ class Snapshot:
     def folder(self) -> Path:
         return _storage(self.repo) / "snapshots" / self.commit
 
+    def download(self, files: list[str]) -> None:
+        wanted = [file for file in files if not self._has(file)]
+        if not wanted:
+            return
+        cache.require_space(_storage(self.repo), sum(self.sizes.get(file, 0) for file in wanted), self.repo)
+        # The library draws its bars on a terminal only, and a log should show why start-up is slow.
+        print(f"Downloading from {self.repo}: {', '.join(wanted)}", file=sys.stderr)
+        for file in wanted:
+            with _explained(self.repo):
+                damaged = (self.folder / file).exists()
+                hf_hub_download(self.repo, file, revision=self.commit, force_download=damaged)
+
+    def _has(self, file: str) -> bool:
+        path = self.folder / file
+        return path.exists() and self.sizes.get(file, 0) in (0, path.stat().st_size)
+
 
 def look_up(repo: str) -> Snapshot:
     with _explained(repo):
@@ -39,26 +56,9 @@ def look_up(repo: str) -> Snapshot:
 
 
 def cached(repo: str) -> Snapshot | None:
-    """What another tool, such as `hf download`, has left in the cache."""
-    ref = _storage(repo) / "refs" / "main"
-    if not ref.is_file():
-        return None
-    snapshot = Snapshot(repo, ref.read_text().strip(), {})
-    if not snapshot.folder.is_dir():
-        return None
-    return Snapshot(repo, snapshot.commit, dict.fromkeys(listing.walk(snapshot.folder), 0))
-
-
-def download(snapshot: Snapshot, files: list[str]) -> Path:
-    """Fetch those of the files that are not cached, and give the folder that holds them."""
-    wanted = [file for file in files if not (snapshot.folder / file).exists()]
-    cache.require_space(
-        _storage(snapshot.repo), sum(snapshot.sizes.get(file, 0) for file in wanted), snapshot.repo
-    )
-    for file in wanted:
-        with _explained(snapshot.repo):
-            hf_hub_download(snapshot.repo, file, revision=snapshot.commit)
-    return snapshot.folder
+    """The files of the version that was downloaded to last."""
+    folder = max(_storage(repo).glob("snapshots/*/"), key=lambda path: path.stat().st_mtime, default=None)
+    return Snapshot(repo, folder.name, dict.fromkeys(listing.walk(folder), 0)) if folder else None
 
 
 def _storage(repo: str) -> Path:
@@ -69,24 +69,30 @@ def _storage(repo: str) -> Path:
 def _explained(repo: str) -> Iterator[None]:
     try:
         yield
-    except errors.GatedRepoError as error:
-        raise StartupError(
-            f"{repo} is gated. Accept its terms at {constants.ENDPOINT}/{repo}, then set HF_TOKEN."
-        ) from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise StartupError(
+    except errors.LocalEntryNotFoundError as error:  # Only says that the cache did not help either.
+        raise _explain(repo, error.__cause__ or error) from error
+    except (httpx2.HTTPError, OSError, ValueError, RuntimeError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise  # The disk's fault, not the hub's.
+        raise _explain(repo, error) from error
+
+
+def _explain(repo: str, error: BaseException) -> StartupError:
+    hub = constants.ENDPOINT
+    if isinstance(error, errors.GatedRepoError):
+        return StartupError(f"{repo} is gated. Accept its terms at {hub}/{repo}, then set HF_TOKEN.")
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return StartupError(
             f"{repo} is not a file or folder here, and Hugging Face has no such repo. "
             "Check the name; a private repo needs HF_TOKEN."
-        ) from error
-    except errors.HfHubHTTPError as error:
+        )
+    if isinstance(error, errors.HfHubHTTPError):
         status = error.response.status_code
-        kind = Unreachable if status == 429 or status >= 500 else StartupError
-        hint = " Check the name and HF_TOKEN." if status in (401, 403, 404) else ""
-        raise kind(f"Cannot get {repo}: {constants.ENDPOINT} answered with HTTP {status}.{hint}") from error
-    except errors.OfflineModeIsEnabled as error:
-        raise Unreachable(f"{repo} is not in the cache, and HF_HUB_OFFLINE forbids a download.") from error
-    except (httpx2.HTTPError, errors.LocalEntryNotFoundError, ValueError, RuntimeError) as error:
-        cause = str(error.__cause__ or error).partition("\n")[0] or type(error).__name__
-        raise Unreachable(
-            f"{repo} is not in the cache, and the download from {constants.ENDPOINT} failed: {cause}"
-        ) from error
+        answer = f"Cannot get {repo}: {hub} answered with HTTP {status}."
+        if status == 429 or status >= 500:
+            return Unreachable(answer)
+        return StartupError(f"{answer} Check the name and HF_TOKEN.")
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return Unreachable(f"{repo} is not in the cache, and HF_HUB_OFFLINE forbids a download.")
+    cause = str(error).partition("\n")[0] or type(error).__name__
+    return Unreachable(f"{repo} is not in the cache, and the download from {hub} failed: {cause}")

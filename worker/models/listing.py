@@ -19,7 +19,9 @@ SETTINGS_FILES = (
 )
 # Q4_K_M is the usual trade of size for quality. After it: its neighbours, then larger before smaller.
 _PREFERRED = (
-    "Q4_K_M Q4_K Q4_K_S Q4_K_XL MXFP4 IQ4_XS Q4_0 Q5_K_M Q5_K_S Q5_0 Q6_K Q8_0 F16 FP16 BF16 F32 Q3_K_M"
+    *("Q4_K_M", "Q4_K", "Q4_K_S", "Q4_K_XL", "MXFP4", "MXFP4_MOE", "IQ4_XS", "Q4_0", "Q4"),
+    *("Q5_K_M", "Q5_K_S", "Q5_0", "Q6_K", "Q8_0", "F16", "FP16", "BF16", "F32"),
+    *("Q3_K_M", "IQ3_M", "Q2_K", "IQ2_M"),
 )
 _QUANT = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![A-Z0-9])"
@@ -81,7 +83,7 @@ def _named(models: list[str], wanted: str) -> list[str]:
 def _default(models: list[str]) -> list[str]:
     if len({_family(model) for model in models}) > 1:
         return models
-    for quant in _PREFERRED.split():
+    for quant in _PREFERRED:
         if matches := _named(models, quant):
             return matches
     return _without_split_copies(models)

@@ -9,8 +9,8 @@ from gguf import GGUFWriter
 from shared.errors import StartupError
 from worker.models import cache
 from worker.models.convert import llama, weights
+from worker.models.convert.output import Layout, write
 from worker.models.convert.settings import Unsupported, read_json
-from worker.models.convert.write import Layout, write
 
 
 def check(folder: Path, name: str) -> list[str]:

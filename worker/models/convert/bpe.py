@@ -9,7 +9,7 @@ from pydantic import BaseModel, NonNegativeInt
 from shared.errors import StartupError
 from worker.models.convert.settings import Unsupported, parse, read_json
 
-_LLAMA3_WORDS = (
+LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -17,7 +17,7 @@ _LLAMA3_WORDS = (
 _PRE_TOKENIZERS = {
     (("digits", "words and bytes"), False): "smollm",
     (("words and bytes",), False): "gpt-2",
-    ((_LLAMA3_WORDS, "bytes"), True): "llama-bpe",
+    ((LLAMA3_WORDS, "bytes"), True): "llama-bpe",
 }
 
 
@@ -94,7 +94,7 @@ class _Ids(BaseModel):
 
 def add_tokenizer(writer: GGUFWriter, folder: Path, config: dict[str, Any], size: int) -> None:
     tokenizer = parse(_Tokenizer, read_json(folder / "tokenizer.json"), "tokenizer.json")
-    named = {}
+    named: dict[str, Any] = {}
     for file in ("special_tokens_map.json", "tokenizer_config.json", "chat_template.json"):
         named |= {key: value for key, value in read_json(folder / file, optional=True).items() if value}
     names = parse(_Names, named, "tokenizer_config.json")

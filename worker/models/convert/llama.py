@@ -7,8 +7,8 @@ from gguf import GGUFWriter
 from pydantic import BaseModel, Field
 
 from worker.models.convert import bpe
+from worker.models.convert.output import Layout, Slot
 from worker.models.convert.settings import Unsupported, parse
-from worker.models.convert.write import Layout, Slot
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Positive = Annotated[float, Field(gt=0, lt=1e38)]

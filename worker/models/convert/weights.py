@@ -29,7 +29,7 @@ class Tensor:
             -1, *self.shape[1:]
         )
         if self.dtype == "BF16":  # The upper half of a float32.
-            return np.left_shift(raw, 16, dtype=np.uint32).view(np.float32)
+            raw = (raw.astype(np.uint32) << 16).view(np.float32)
         return raw.astype(np.float32, copy=False)
 
 

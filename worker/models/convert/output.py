@@ -18,7 +18,6 @@ from gguf import (
 )
 from numpy.typing import NDArray
 from rich.console import Console
-from rich.markup import escape
 from rich.progress import Progress
 
 from shared.errors import StartupError
@@ -61,8 +60,10 @@ def write(writer: GGUFWriter, layout: Layout, tensors: dict[str, Tensor], path: 
     total = sum(slot.size for slot in layout.slots)
     cache.require_space(path.parent, total, name)
     _write_header(writer, layout.slots, path)
-    with path.open("ab") as file, Progress(console=Console(file=sys.stderr)) as progress:
-        task = progress.add_task(f"Converting {escape(name)} to Q8_0", total=total)
+    print(f"Converting {name} to Q8_0 ({total / 1e9:.2f} GB)", file=sys.stderr)
+    console = Console(file=sys.stderr)
+    with path.open("ab") as file, Progress(console=console, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=total)
         for slot in layout.slots:
             writer.write_padding(file, file.tell())
             for piece in _pieces(slot, tensors[slot.source]):
