@@ -76,7 +76,7 @@ def summarize(runs: list[Run], subject: str) -> list[Row]:
 
 def best_peers(rows: list[Row]) -> list[Row]:
     """The fastest peer on each workload. One whose replies fell short did less work, and comes last."""
-    best = {}
+    best: dict[str, Row] = {}
     for row in rows:
         if row.subject_ratio:
             best[row.workload] = max(best.get(row.workload, row), row, key=_rank)
