@@ -235,7 +235,9 @@ def _close(node: JsonObject) -> None:
         "patternProperties",
         "minProperties",
     }:
-        unlisted = {name: {} for name in node.get("required", []) if name not in node["properties"]}
+        unlisted: JsonObject = {
+            name: {} for name in node.get("required", []) if name not in node["properties"]
+        }
         node["properties"] |= unlisted
         node["additionalProperties"] = False
 

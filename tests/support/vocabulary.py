@@ -19,18 +19,29 @@ ENDS = [
 
 def byte_vocabulary(markers=CHATML_MARKERS, *, words=(), bos=None):
     """Tokens 0 to 255 are the bytes. Then come the markers, then `words`, which are ordinary tokens."""
-    longer = [text.encode() for text in [*markers, *words]]
-    pieces = [bytes([byte]) for byte in range(256)] + longer
+    pieces = [bytes([byte]) for byte in range(256)] + [text.encode() for text in [*markers, *words]]
     ids = {piece: token for token, piece in enumerate(pieces)}
-    longest_first = [re.escape(piece) for piece in sorted(longer, key=len, reverse=True)]
-    any_piece = re.compile(b"|".join([*longest_first, b"."]), re.DOTALL)
+    marker = re.compile(f"({_longest_first(markers)})")
+    word = re.compile(f"{_longest_first(words)}|.".encode(), re.DOTALL)
+
+    def encode(text):
+        tokens = []
+        for index, part in enumerate(marker.split(text)):
+            data = part.encode(errors="replace")
+            tokens += [ids[piece] for piece in ([data] if index % 2 else word.findall(data))]
+        return tokens
+
     ends = [ids[marker.encode()] for marker in markers if marker in ENDS]
     return Vocabulary(
         pieces,
         markers=range(256, 256 + len(markers)),
         end_tokens=ends,
-        encode=lambda text: [ids[piece] for piece in any_piece.findall(text.encode(errors="replace"))],
+        encode=encode,
         bos=ids[bos.encode()] if bos else None,
         eos=ends[0] if ends else None,
         adds_bos=bos is not None,
     )
+
+
+def _longest_first(texts):
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"

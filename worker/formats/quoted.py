@@ -64,7 +64,7 @@ class QuotedGrammar:
         item = self.value(array["items"] if isinstance(array.get("items"), dict) else {})
         count = f"{{{max(least - 1, 0)},{'' if most is None else most - 1}}}"
         more = "" if most == 1 else f"({self._lark.text(',')} {item}){count}"
-        return f"({item} {more})" + "?" * (least == 0)
+        return f"({item} {more})" + ("" if least else "?")
 
     def _members(self, members: Members) -> str:
         """Built from the last key back: `first` has no comma before it, and `later` has."""
@@ -75,7 +75,7 @@ class QuotedGrammar:
             pair = f"{other} {self.value(members.others)}"
             later = lark.rule(f"({comma} {pair})*")
             first = lark.rule(f"{pair} {later}", "")
-        for key in reversed(sorted(members.properties, key=str.lower)):
+        for key in sorted(members.properties, key=str.lower, reverse=True):
             optional = key not in members.required
             if optional and members.properties[key] == {"allOf": [False]}:
                 continue
