@@ -20,7 +20,7 @@ check: install-dev
 lock:
 	@$(UV) --version >/dev/null 2>&1 || { echo "make lock needs uv: pip install uv" >&2; exit 1; }
 	$(UV) pip compile $(LOCK) pyproject.toml -o requirements.txt
-	$(UV) pip compile $(LOCK) --group dev -c requirements.txt -o requirements-dev.txt
+	$(UV) pip compile $(LOCK) pyproject.toml --group dev -c requirements.txt -o requirements-dev.txt
 
 install:
 	@scripts/install requirements.txt
