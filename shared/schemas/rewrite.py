@@ -3,7 +3,7 @@
 Where the two differ the result is narrower: an object that lists its properties gets no others.
 """
 
-from itertools import combinations, permutations
+from itertools import permutations
 from math import perm
 from typing import Any
 from urllib.parse import unquote
@@ -16,6 +16,8 @@ from shared.schemas.keywords import BOUNDS, COUNTS, SHAPES, UNSUPPORTED, moderni
 MAX_DEPTH = 64
 _LARGEST_EXACT = 2**53 - 1
 _MAX_SPELLED_ARRAYS = 400
+_DESCRIBERS = ({"$ref"}, {"anyOf"}, {"properties", "patternProperties"})
+_LARGEST_COUNT = 2**31 - 1
 _NOTHING: JsonObject = {"allOf": [False]}
 
 
@@ -52,16 +54,17 @@ class _Rewriter:
             if self.strict and not isinstance(schema, bool):
                 raise Unenforceable(f"the value at {path} is not a schema")
             return _NOTHING if schema is False else {}
+        if schema.get("not") in ({}, True):  # zod's way to write "never"
+            return _NOTHING
         node = self.known_keywords(modernize(schema), path)
         self.strings(node, path)
         self.numbers(node, path)
         self.unions(node, path)
         self.arrays(node, path)
         self.maps(node, path)
-        describers = len(node.get("allOf", [])) + sum(
-            k in node for k in ("$ref", "anyOf", "oneOf", "properties")
-        )
-        alone_here = alone and describers <= 1
+        describers = len(node.get("allOf", [])) + sum(bool(node.keys() & keys) for keys in _DESCRIBERS)
+        # llguidance must prove that a oneOf's branches are apart as the user wrote them, not once closed.
+        alone_here = alone and describers <= 1 and "oneOf" not in node
         self.descend(node, path, depth + 1, alone=alone_here)
         if alone_here:
             _close(node)
@@ -77,7 +80,7 @@ class _Rewriter:
             self.drop(node, "$ref", path, "does not point into the schema")
         if "type" not in node and ("properties" in node or "items" in node):
             node["type"] = "object" if "properties" in node else "array"
-        return node | {key: int(node[key]) for key in COUNTS if key in node}
+        return node | {key: min(int(node[key]), _LARGEST_COUNT) for key in COUNTS if key in node}
 
     def descend(self, node: JsonObject, path: str, depth: int, *, alone: bool) -> None:
         for key in ("items", "additionalProperties"):
@@ -154,11 +157,13 @@ class _Rewriter:
         if "oneOf" not in node or "anyOf" in node:
             return
         branches = [self.peek(branch) for branch in node["oneOf"]]
-        if tag := self.tag_of(branches):
+        tag = self.tag_of(branches)
+        if tag and any(tag not in branch.get("required", []) for branch in branches):
             # A tag with a default is optional, and a value without it would fit several branches.
-            node["required"] = [*node.get("required", []), tag]
-            node["anyOf"] = node.pop("oneOf")
-        elif not self.strict:
+            node["required"] = list(dict.fromkeys([*node.get("required", []), tag]))
+        types = [name for branch in branches for name in types_of(branch)]
+        apart = len(set(types)) == len(types)
+        if tag or apart or not self.strict:
             node["anyOf"] = node.pop("oneOf")
 
     def without_decimal_text(self, branches: list[Any]) -> list[Any]:
@@ -173,7 +178,12 @@ class _Rewriter:
         """The property whose value tells the objects of a discriminated union apart."""
         for name in branches[0].get("properties", {}):
             tags = [self.values_of(branch.get("properties", {}).get(name)) for branch in branches]
-            if all(tags) and not any(a == b for x, y in combinations(tags, 2) for a in x for b in y):
+            values = [value for tag in tags for value in tag]
+            if (
+                all(tags)
+                and not any(isinstance(v, dict | list) for v in values)
+                and len(set(values)) == len(values)
+            ):
                 return str(name)
         return None
 
@@ -230,15 +240,11 @@ def _name_pattern(names: JsonObject) -> str | None:
 
 def _close(node: JsonObject) -> None:
     """A weak model that may invent keys never stops doing so."""
-    if "properties" in node and not node.keys() & {
-        "additionalProperties",
-        "patternProperties",
-        "minProperties",
-    }:
-        unlisted: JsonObject = {
-            name: {} for name in node.get("required", []) if name not in node["properties"]
-        }
-        node["properties"] |= unlisted
+    if node.keys() & {"additionalProperties", "minProperties"}:
+        return
+    if "properties" in node or "patternProperties" in node:
+        listed = node.get("properties", {})
+        node["properties"] = listed | {name: {} for name in node.get("required", []) if name not in listed}
         node["additionalProperties"] = False
 
 

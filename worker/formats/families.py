@@ -90,10 +90,13 @@ class Family:
     """Who describes the tools and writes earlier calls: the template, or one of our prompts."""
     alternates: bool = False
     """The template wants user and assistant to take turns."""
+    user_first: bool = False
     text_apart: bool = False
     """The template drops or misplaces text beside a call."""
     system_in_user: bool = False
+    """The template keeps a system message only while a user's is the last."""
     short_ids: bool = False
+    """The template takes only call ids of nine letters and digits."""
     sketches_tools: bool = False
     """The template shows only the simplest schemas in full."""
     repairs: tuple[tuple[str, str], ...] = ()
@@ -162,6 +165,7 @@ FAMILIES = (
         ),
         markers=("<|python_tag|>",),
         ends=("<|eot_id|>", "<|eom_id|>"),
+        user_first=True,
         text_apart=True,
     ),
     Family(
@@ -199,7 +203,9 @@ FAMILIES = (
         thinking=_THINK,
         ends=("<|user|>", "<|observation|>"),
     ),
-    Family("qwen3.5", ("<tool_call>", "<function=", "<think>"), _QWEN_XML, _TOOL_CALL, _THINK),
+    Family(
+        "qwen3.5", ("<tool_call>", "<function=", "<think>"), _QWEN_XML, _TOOL_CALL, _THINK, user_first=True
+    ),
     Family("qwen3-coder", ("<tool_call>", "<function="), _QWEN_XML, _TOOL_CALL),
     Family("qwen3", ("<tool_call>", "<tools>", "</think>"), _HERMES, _TOOL_CALL, _THINK),
     Family("qwen2.5", ("<tool_call>", "<tools>"), _HERMES, _TOOL_CALL),
@@ -264,8 +270,7 @@ FAMILIES = (
         markers=_TOOL_CALL,
         tools_prompt="smollm2",
     ),
-    replace(_GENERIC, name="generic-thinking", signs=("</think>",), thinking=_THINK),
-    replace(_GENERIC, name="generic-thinking", signs=("<think>",), thinking=_THINK),
+    replace(_GENERIC, name="generic-thinking", signs=("think>",), thinking=_THINK),
     _GENERIC,
 )
 
@@ -274,5 +279,5 @@ def find_family(template: str, name: str | None = None) -> Family:
     for family in FAMILIES:
         if family.name == name or (name is None and all(sign in template for sign in family.signs)):
             return family
-    known = ", ".join(sorted({family.name for family in FAMILIES}))
+    known = ", ".join(sorted(family.name for family in FAMILIES))
     raise StartupError(f"There is no model family {name!r}. The families are {known}.")

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
+from shared.errors import RelayError
 from shared.job import JsonObject, Message, ToolCall
 from worker.formats.families import Family
-from worker.formats.instructions import write_calls, write_result
+from worker.formats.instructions import write_calls, write_results
 from worker.formats.template import Template, Verbatim
 from worker.formats.vocabulary import GUARD
 
 Guard = Callable[[str], str]
 _BLANK = GUARD  # Not empty to a template, and nothing in the prompt.
-_MAX_ARGUMENT_DEPTH = 64
+_MAX_DEPTH = 256
 
 
 @dataclass
@@ -35,8 +36,8 @@ class _Turn:
 
 
 def guard_json(value: Any, guard: Guard, depth: int = 0) -> Any:
-    if depth > 4 * _MAX_ARGUMENT_DEPTH:
-        raise RecursionError
+    if depth > _MAX_DEPTH:
+        raise RelayError(400, f"The request holds JSON that nests deeper than {_MAX_DEPTH} levels.")
     if isinstance(value, dict):
         return {guard(key): guard_json(item, guard, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
@@ -48,10 +49,10 @@ def shape_history(
     messages: list[Message], notes: list[str], family: Family, template: Template, guard: Guard
 ) -> list[JsonObject]:
     """The template's `messages`. Our `notes` go to the end of the system message."""
-    turns = _read_turns(messages, guard)
+    turns = _read_turns(messages, family, guard)
     system, turns = _take_system(turns, late_too=not template.shows_late_system)
     if notes:
-        system = _join(system or template.default_system, *notes)
+        system = _join(template.default_system if system is None else system, *notes)
     if not shows_tools(family, template):
         turns = [part for turn in turns for part in _as_text(turn, family)]
     if family.alternates:
@@ -59,11 +60,13 @@ def shape_history(
     turns = [part for turn in turns for part in _split(turn, family)]
     if family.alternates:
         turns = _alternate(turns)
-    if not turns or turns[0].role != "user":
+    folds = family.system_in_user or not template.shows_system
+    needs_user = family.user_first or family.alternates or folds or (system is None and not turns)
+    if needs_user and (not turns or turns[0].role != "user"):
         turns.insert(0, _Turn("user", _BLANK))
-    if system and (family.system_in_user or not template.shows_system):
-        turns[0].content = _join(system, turns[0].content)
-    elif system:
+    if folds:
+        turns[0].content = _join(system or "", turns[0].content)
+    elif system is not None:
         turns.insert(0, _Turn("system", system))
     if family.system_in_user:
         # Mistral lists the tools before each user message that equals the last one.
@@ -79,7 +82,7 @@ def _join(*texts: str) -> str:
     return "\n\n".join(text for text in texts if text)
 
 
-def _read_turns(messages: list[Message], guard: Guard) -> list[_Turn]:
+def _read_turns(messages: list[Message], family: Family, guard: Guard) -> list[_Turn]:
     """Results move into the turn of their call. One whose call is not just before it becomes text."""
     # A lone assistant is the model itself, which would copy a name in front of its own words.
     assistants = {message.name for message in messages if message.role == "assistant" and message.name}
@@ -98,7 +101,7 @@ def _read_turns(messages: list[Message], guard: Guard) -> list[_Turn]:
             caller = next(turn for turn in reversed(turns) if turn.calls)
             caller.results.append((call, content))
         else:
-            turns.append(_Turn("user", write_result(guard(message.name or ""), content)))
+            turns.append(_Turn("user", write_results(family, [(guard(message.name or "a tool"), content)])))
     for turn in turns:
         # Most templates show no ids, so only the order tells which call a result belongs to.
         order = {id(call): index for index, call in enumerate(turn.calls)}
@@ -116,14 +119,14 @@ def _answered_call(result: Message, calls: list[_Call], guard: Guard) -> _Call |
 def _read_call(call: ToolCall, guard: Guard) -> _Call:
     try:
         arguments = guard_json(json.loads(call.arguments.strip() or "{}"), guard)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, RelayError):
         arguments = None
     if not isinstance(arguments, dict):
         arguments = {"unparsed_arguments": guard(call.arguments)}
     return _Call(guard(call.id), guard(call.name), arguments)
 
 
-def _take_system(turns: list[_Turn], *, late_too: bool) -> tuple[str, list[_Turn]]:
+def _take_system(turns: list[_Turn], *, late_too: bool) -> tuple[str | None, list[_Turn]]:
     texts: list[str] = []
     rest: list[_Turn] = []
     for turn in turns:
@@ -131,7 +134,7 @@ def _take_system(turns: list[_Turn], *, late_too: bool) -> tuple[str, list[_Turn
             texts.append(turn.content)
         else:
             rest.append(turn)
-    return _join(*texts), rest
+    return _join(*texts) if texts else None, rest
 
 
 def _as_text(turn: _Turn, family: Family) -> list[_Turn]:
@@ -139,8 +142,8 @@ def _as_text(turn: _Turn, family: Family) -> list[_Turn]:
         return [turn]
     calls = write_calls(family.calls, [(call.name, call.arguments) for call in turn.calls])
     said = _Turn(turn.role, f"{turn.content}\n{calls}" if turn.content else calls, turn.reasoning)
-    results = "\n".join(write_result(call.name, content) for call, content in turn.results)
-    return [said, _Turn("user", results)] if results else [said]
+    results = [(call.name, content) for call, content in turn.results]
+    return [said, _Turn("user", write_results(family, results))] if results else [said]
 
 
 def _merge_neighbours(turns: list[_Turn]) -> list[_Turn]:

@@ -21,8 +21,9 @@ def describe_tools(family: Family, tools: list[JsonObject]) -> str:
             "You are an expert in composing functions. You get a question and some functions that you "
             "may call to answer it.\n\n"
             f"You have access to the following tools:\n<tools>{dump(tools)}</tools>\n\n"
-            f"Write calls in this format, with no other text:\n{example}\n"
-            "If no tool is needed, answer in plain text."
+            "When a tool can answer the question, your output MUST be a call in this format, "
+            f"with NO other text:\n{example}\n"
+            "When the user only greets you or chats, reply in a friendly sentence instead."
         )
     listing = "\n".join(dump(tool["function"]) for tool in tools)
     example = write_calls(family.calls, [("tool_name", {"parameter": "value"})])
@@ -77,8 +78,15 @@ def write_calls(syntax: Calls, calls: list[tuple[str, JsonObject]]) -> str:
     return syntax.open + ("\n" if syntax.between is None else syntax.between).join(written) + syntax.close
 
 
-def write_result(name: str | None, content: str) -> str:
-    return f"Result of {name or 'the tool call'}:\n<tool_response>\n{content}\n</tool_response>"
+def write_results(family: Family, results: list[tuple[str, str]]) -> str:
+    """Tools' names and results, as the text of a user's turn."""
+    if family.tools_prompt == "smollm2":
+        # It was trained on no results, and copies any tags around one instead of answering.
+        lines = [f"{name} returned: {content}" for name, content in results]
+        return "\n".join([*lines, "Use this to answer me in plain text."])
+    return "\n".join(
+        f"Result of {name}:\n<tool_response>\n{text}\n</tool_response>" for name, text in results
+    )
 
 
 def _write_arguments(syntax: Tags | Quotes | None, arguments: JsonObject) -> str:

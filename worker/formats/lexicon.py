@@ -1,5 +1,6 @@
 """A vocabulary as one family uses it: its end tokens, its markers, and llguidance's view of them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -50,8 +51,10 @@ class Lexicon:
             p[0]: token for token, p in enumerate(pieces) if len(p) == 1 and self._text[token]
         }
         self.text_mask = lru_cache(maxsize=128)(self._text_mask)
-        self.tokens_with = lru_cache(maxsize=64)(self._tokens_with)
-        self.holding_markers = sorted({t for m in self._markers for t in self.tokens_with(m.encode())})
+        # A call's head, where it opens one with no marker, ends in a colon.
+        self.ending_markers = self._tokens_with([b":", *(marker.encode()[-1:] for marker in self._markers)])
+        """The tokens that could complete a marker or a head which has begun."""
+        self.holding_markers = self._tokens_with([marker.encode() for marker in self._markers])
         tokens = [piece or b"<unused>" for piece in pieces]
         wrapped = _Tokens(tokens, sorted(foreign), self.end_token, lru_cache(maxsize=4096)(self._encode))
         self.tokenizer = LLTokenizer(TokenizerWrapper(wrapped), eos_token=sorted(self.end_tokens))
@@ -69,8 +72,9 @@ class Lexicon:
     def spell_out(self, data: bytes) -> list[int]:
         return [self.byte_tokens[byte] for byte in data if byte in self.byte_tokens]
 
-    def _tokens_with(self, part: bytes) -> list[int]:
-        return [token for token, piece in enumerate(self.pieces) if part in piece and self._text[token]]
+    def _tokens_with(self, parts: list[bytes]) -> list[int]:
+        search = re.compile(b"|".join(map(re.escape, parts))).search
+        return [token for token, piece in enumerate(self.pieces) if search(piece) and self._text[token]]
 
     def _text_mask(self, banned: tuple[int, ...], may_end: bool) -> Mask:
         mask = self._text.copy()

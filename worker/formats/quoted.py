@@ -6,7 +6,7 @@ from shared.job import JsonObject
 from worker.formats.instructions import write_quoted
 from worker.formats.lark import Lark, other_key, raw_string
 from worker.formats.plan import literal
-from worker.formats.values import Members, branches, is_plain_string
+from worker.formats.values import Members, branches, is_impossible, is_plain_string
 
 _BARRED_IN_KEYS = ':",<{}[] \t\r\n\f\v'
 _MAX_COUNTED_ITEMS = 1000
@@ -77,7 +77,7 @@ class QuotedGrammar:
             first = lark.rule(f"{pair} {later}", "")
         for key in sorted(members.properties, key=str.lower, reverse=True):
             optional = key not in members.required
-            if optional and members.properties[key] == {"allOf": [False]}:
+            if optional and is_impossible(members.properties[key]):
                 continue
             pair = f"{lark.text(key + ':')} {self.value(members.properties[key])} {later}"
             first = lark.rule(pair, *[first] * optional)

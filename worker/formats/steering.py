@@ -10,7 +10,7 @@ from shared.schemas.compiler import explain, limits
 from worker.formats.grammar import grammars
 from worker.formats.lexicon import Lexicon, Mask
 from worker.formats.parser import Kind, Parser
-from worker.formats.plan import Phase, Plan, markers_of
+from worker.formats.plan import Phase, Plan
 from worker.formats.unique import has_unique_items
 
 
@@ -25,7 +25,8 @@ class Rules:
         self.free_mask = lru_cache(maxsize=64)(self._free_mask)
 
     def _compile(self, way: Phase, source: str) -> LLMatcher:
-        parts = 2 * len(self.plan.tools) + 2
+        # Each schema has compiled alone as JSON, and no other syntax may fail for want of fuel.
+        parts = 2 * len(self.plan.tools) + 32
         matcher = LLMatcher(self.lexicon.tokenizer, source, log_level=0, limits=limits(parts))
         if matcher.is_error():
             param = "tools" if way is Phase.CALLS else "response_format"
@@ -41,15 +42,10 @@ class Rules:
 
     def _free_mask(self, phase: Phase, may_think: bool, may_call: bool, held: bytes, may_end: bool) -> Mask:
         """Bars each token that completes a marker out of place, or runs from one into what cannot follow."""
-        suspects = set(self.lexicon.holding_markers)
-        if held:
-            # A bare head ends in a colon.
-            for last in {b":", *(marker.encode()[-1:] for marker in markers_of(self.plan.family))}:
-                suspects.update(self.lexicon.tokens_with(last))
         plan, pieces = self.plan, self.lexicon.pieces
         entries: dict[Phase, LLMatcher] = {}
         banned = []
-        for token in sorted(suspects):
+        for token in self.lexicon.ending_markers if held else self.lexicon.holding_markers:
             data = held + pieces[token]
             if not (plan.text_markers.search(data) or (plan.family.calls.bare and plan.any_head.match(data))):
                 continue

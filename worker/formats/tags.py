@@ -15,7 +15,7 @@ from worker.formats.jsontext import JsonScanner, before_marker, escape
 from worker.formats.lark import Lark, other_key, raw_string
 from worker.formats.plan import literal
 from worker.formats.validation import fits
-from worker.formats.values import Members, branches, is_plain_string, whole
+from worker.formats.values import Members, branches, is_impossible, is_plain_string, whole
 
 _BARRED_IN_KEYS = "<>\n"
 # Qwen's templates print earlier calls with Python's `str`, so its models write these too.
@@ -72,7 +72,7 @@ def tags_rule(lark: Lark, syntax: Tags, schema: JsonObject) -> str:
         f"({lark.text(syntax.key_open + key + syntax.key_close)} {value(part)})"
         + "?" * (key not in members.required)
         for key, part in members.properties.items()
-        if key in members.required or part != {"allOf": [False]}
+        if key in members.required or not is_impossible(part)
     ]
     if members.others is not None:
         name = other_key(_BARRED_IN_KEYS, members.properties)

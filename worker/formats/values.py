@@ -4,11 +4,12 @@ Such a syntax has natural forms for plain strings and fixed values. What a form 
 schema, such as a string with a pattern, is written as JSON, so that nothing goes unenforced.
 """
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 from shared.job import JsonObject
-from shared.schemas.compiler import OWN_KEYWORD
+from shared.schemas.compiler import OWN_KEYWORD, compile_error
 from shared.schemas.keywords import TYPES
 from worker.formats.validation import fits
 
@@ -21,6 +22,7 @@ _KEYWORDS_OF = {
 }
 _KEYWORDS_OF["integer"] = _KEYWORDS_OF["number"]
 _MAX_BRANCHES = 2000
+_MAX_COUNTED_LENGTH = 2048  # For a raw string, compile time grows with the bound.
 
 
 def branches(schema: JsonObject, definitions: JsonObject) -> list[JsonObject] | None:
@@ -62,8 +64,14 @@ def whole(schema: JsonObject, definitions: JsonObject) -> JsonObject:
     return schema | {"$defs": definitions} if definitions else schema
 
 
+def is_impossible(schema: JsonObject) -> bool:
+    """An optional property may allow no value at all. It is then never written."""
+    return '"$ref"' not in json.dumps(schema) and bool(compile_error(schema))
+
+
 def is_plain_string(branch: JsonObject) -> bool:
-    return branch.get("type") == "string" and not branch.keys() & {"pattern", "format"}
+    countable = max(branch.get("minLength", 0), branch.get("maxLength", 0)) <= _MAX_COUNTED_LENGTH
+    return branch.get("type") == "string" and countable and not branch.keys() & {"pattern", "format"}
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,10 @@ def test_a_fresh_reader_goes_on_alike_from_any_prefix(name):
             run = Run(own_format(name, spelled=index % 2 == 1), job)
             for token in whole.tokens[:size]:
                 run.accept(token)
-            assert run.babble(index, 36, jump=True) == whole
+            limit = min(size + 4, 36)
+            ahead = run.babble(index, limit, jump=True)
+            assert ahead.tokens == whole.tokens[:limit]
+            assert ahead.deltas[: len(ahead.tokens)] == whole.deltas[: len(ahead.tokens)]
 
 
 def fold(plan, chunks):

@@ -1,0 +1,66 @@
+"""Tokenizing through llama.cpp, on a tiny SentencePiece vocabulary, which adds a space to each call."""
+
+import gguf
+import llama_cpp
+import pytest
+from gguf import TokenType
+from hypothesis import given
+from hypothesis import strategies as st
+
+from worker.llama.vocabulary import load_vocabulary
+
+TOKENS = {
+    "<unk>": TokenType.UNKNOWN,
+    **dict.fromkeys(["<s>", "</s>", "[INST]", "~odd~"], TokenType.CONTROL),
+    **dict.fromkeys(["<|start|>", "<b>", "\n\n"], TokenType.USER_DEFINED),
+    **{f"<0x{byte:02X}>": TokenType.BYTE for byte in range(256)},
+    **dict.fromkeys(["▁", "a", "<", "|", "▁a", "<|", "a<"], TokenType.NORMAL),
+}
+MARKERS = {"<unk>", "<s>", "</s>", "[INST]", "~odd~", "<|start|>"}
+TEXTS = st.lists(
+    st.sampled_from([*MARKERS, "<b>", "\n\n", " a", "a", "<", "|", "[", "s>", "é"]), min_size=1
+).map("".join)
+
+
+@pytest.fixture(scope="module")
+def vocabulary(tmp_path_factory):
+    path = tmp_path_factory.mktemp("vocabulary") / "vocabulary.gguf"
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(list(TOKENS))
+    writer.add_token_types(list(TOKENS.values()))
+    writer.add_token_scores([0.0] * len(TOKENS))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    params = llama_cpp.llama_model_default_params()
+    params.vocab_only = True
+    model = llama_cpp.llama_model_load_from_file(bytes(path), params)
+    yield load_vocabulary(model)
+    llama_cpp.llama_model_free(model)
+
+
+def test_markers_are_told_from_user_defined_text(vocabulary):
+    assert vocabulary.markers.keys() == MARKERS
+    assert [vocabulary.spell(token) for token in vocabulary.end_tokens] == ["</s>"]
+    assert (vocabulary.spell(vocabulary.bos), vocabulary.adds_bos) == ("<s>", True)
+
+
+@given(text=TEXTS)
+def test_text_stays_text_and_gains_no_spaces_inside(vocabulary, text):
+    tokens = vocabulary.tokenize(text.replace("<b>", "").replace("\n\n", ""))
+    assert not set(tokens) & vocabulary.marker_tokens
+    spelled = b"".join(vocabulary.pieces[token] for token in tokens).decode()
+    assert spelled.removeprefix(" ") == text.replace("<b>", "").replace("\n\n", "")
+
+
+@given(text=TEXTS)
+def test_a_prompt_has_the_templates_markers_only_and_is_otherwise_tokenized_as_in_one_call(vocabulary, text):
+    tokens = vocabulary.encode(f"<s>[INST]{vocabulary.guard(text)}<|start|>")
+    assert [vocabulary.spell(t) for t in tokens if t in vocabulary.marker_tokens] == [
+        "<s>",
+        "[INST]",
+        "<|start|>",
+    ]
+    if not any(marker in text for marker in MARKERS):
+        assert tokens == vocabulary.encode(f"<s>[INST]{text}<|start|>")
