@@ -23,11 +23,11 @@ class Access:
         self._tenants = {_digest(key.encode()): _tenant(key) for key in settings.api_key}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in _OPEN_PATHS:
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
         try:
             headers = Headers(scope=scope)
-            if self._tenants:
+            if self._tenants and scope["path"] not in _OPEN_PATHS:
                 visit_of(scope).tenant = self._authenticate(headers)
             if scope["method"] == "POST":
                 self._check_origin(headers)

@@ -8,12 +8,11 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from api import health, models
 from api.access import Access
 from api.body import hoist_definitions
-from api.chat import routes as chat
 from api.errors import ErrorBody, error_response
 from api.relay import Relay
+from api.routes import ROUTERS
 from api.visit import Visits
 from shared.settings import ApiSettings
 from shared.shutdown import Shutdown
@@ -28,7 +27,7 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
         exception_handlers={HTTPException: _handle, RequestValidationError: _handle},
     )
     app.state.relay, app.state.shutdown = relay, shutdown
-    for router in (chat.router, models.router, health.router):
+    for router in ROUTERS:
         app.include_router(router)
     app.openapi = partial(hoist_definitions, app.openapi)  # type: ignore[method-assign]
 

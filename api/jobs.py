@@ -34,8 +34,9 @@ def _token_ids(bias: dict[str, float]) -> dict[str, float]:
     return bias
 
 
-Integer = Annotated[int, Field(ge=-(2**63), le=2**64 - 1), BeforeValidator(_whole_number)]
-TokenCount = Annotated[int, Field(ge=0, le=2**31 - 1), BeforeValidator(_whole_number)]
+Integer = Annotated[int, BeforeValidator(_whole_number)]
+TokenCount = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]
+TokenLimit = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole_number)]
 Stops = Annotated[
     list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]],
     Field(max_length=MAX_STOPS),
@@ -48,7 +49,7 @@ class SamplingFields(Fields):
 
     temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
-    top_k: Integer = Field(0, ge=-1, description="0 and -1 keep all tokens.")
+    top_k: Integer = Field(0, ge=-1, lt=2**63, description="0 and -1 keep all tokens.")
     min_p: float = Field(0, ge=0, le=1)
     presence_penalty: float = Field(0, ge=-2, le=2)
     frequency_penalty: float = Field(0, ge=-2, le=2)
@@ -61,7 +62,7 @@ class SamplingFields(Fields):
         Field(max_length=4096),
         AfterValidator(_token_ids),
     ] = {}
-    seed: Integer | None = None
+    seed: Annotated[Integer, Field(ge=-(2**63), lt=2**64)] | None = None
     stop: Stops = []
     n: Integer = Field(1, ge=1, le=MAX_CHOICES)
     min_tokens: TokenCount = 1
@@ -98,6 +99,7 @@ def new_job(request: Request, model: str, task: Chat, sampling: Sampling) -> Job
         version=FORMAT_VERSION,
         id=secrets.token_hex(16),
         request_id=visit.request_id,
+        trace=visit.trace,
         model=model,
         tenant=visit.tenant,
         created=int(time.time()),

@@ -53,7 +53,7 @@ class Relay:
 
     @contextlib.asynccontextmanager
     async def submit(self, job: Job, cache_key: str | None = None) -> AsyncIterator[Feed]:
-        """Leaving the block cancels the job if it still runs, with no await that a cancellation could skip."""
+        """Leaving the block cancels an unfinished job, with no await that a cancellation could skip."""
         feed = Feed(self.scripts, job.id, job.model)
         channel = keys.EVENTS + job.id
         if not await self._subscribe(channel, feed):

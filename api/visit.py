@@ -22,6 +22,7 @@ _CLIENT_LEFT = 499
 class Visit:
     request_id: str
     tenant: str = "anonymous"
+    trace: str | None = None
     status: int = _CLIENT_LEFT
     error: RelayError | None = None
     """Also one that came inside a stream, under a status of 200."""

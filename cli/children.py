@@ -20,7 +20,9 @@ def child(*command: str, env: dict[str, str] | None = None) -> Iterator[subproce
     """In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order."""
     tethered = ["sh", "-c", _TETHER, "sh", *command]
     environment = {**os.environ, **(env or {})}
-    with subprocess.Popen(tethered, stdin=subprocess.PIPE, env=environment, start_new_session=True) as process:
+    with subprocess.Popen(
+        tethered, stdin=subprocess.PIPE, env=environment, start_new_session=True
+    ) as process:
         yield process
 
 

@@ -50,6 +50,8 @@ class Delta:
     choice: int
     tokens: list[int] = field(default_factory=list)
     """Every token of the step, also those whose text is still held back: a takeover replays them."""
+    token_logprobs: list[Logprob] | None = None
+    """One for each of `tokens`, if asked for. They too are for the replay; clients get `logprobs`."""
     reasoning: str = ""
     text: str = ""
     calls: list[CallDelta] = field(default_factory=list)

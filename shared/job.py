@@ -85,6 +85,8 @@ class Job(Stored):
     id: str
     request_id: str
     """Ties together the log lines of pod and worker. A client may choose it, so it is never a key."""
+    trace: str | None = None
+    """A W3C traceparent, if the pod is tracing."""
     model: str
     tenant: str
     """Stands for the API key. Caches are shared, and queues are fair, by tenant."""

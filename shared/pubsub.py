@@ -6,7 +6,6 @@ other subscribers. Here callers only queue commands, and one task owns the socke
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,6 +81,8 @@ class Subscriber:
         await connection.connect()
         await connection.send_command("PING")
         await connection.read_response()
+        # From here on `_ping` keeps the time. redis-py's own write timeout can swallow a cancellation.
+        connection.socket_timeout = None
         self._connected, self._heard_at = True, time.monotonic()
         self._commands = [("SUBSCRIBE", channel) for channel in self._subscriptions]
         self._has_commands.set()
@@ -100,7 +101,7 @@ class Subscriber:
 
     async def _read(self, connection: AbstractConnection) -> None:
         while True:
-            reply = await connection.read_response(timeout=math.inf, push_request=True)
+            reply = await connection.read_response(push_request=True)
             self._heard_at = time.monotonic()
             if isinstance(reply, list) and (subscription := self._subscriptions.get(reply[1].decode())):
                 if reply[0] == b"message":

@@ -46,18 +46,17 @@ def prepare(
         model.digest.encode() + array("i", prompt).tobytes(), digest_size=8
     ).hexdigest()
     generation = Generation(job.tenant, prompt, sampling, max_length, model.vocabulary.pieces, emit)
-    for choice, (tokens, finished) in enumerate(_progress(history, sampling.n, fingerprint)):
-        sequence = Sequence(generation, choice, prepared.reader(choice), tokens)
-        if sequence.replayed_to_end != finished:
+    for choice, deltas in enumerate(_progress(history, sampling.n, fingerprint)):
+        sequence = Sequence(generation, choice, prepared.reader(choice), deltas)
+        if sequence.replayed_to_end != any(delta.finish for delta in deltas):
             raise _cannot_resume("context limit")
         generation.sequences.append(sequence)
     return generation, fingerprint
 
 
-def _progress(history: list[Event], choices: int, fingerprint: str) -> list[tuple[list[int], bool]]:
-    """Each choice's tokens so far, and whether it has finished."""
-    tokens: list[list[int]] = [[] for _ in range(choices)]
-    finished = [False] * choices
+def _progress(history: list[Event], choices: int, fingerprint: str) -> list[list[Delta]]:
+    """Each choice's deltas so far."""
+    deltas: list[list[Delta]] = [[] for _ in range(choices)]
     written_under = fingerprint
     for event in history:
         if isinstance(event, Started):
@@ -65,9 +64,8 @@ def _progress(history: list[Event], choices: int, fingerprint: str) -> list[tupl
         elif isinstance(event, Delta):
             if written_under != fingerprint:
                 raise _cannot_resume("model file or chat template")
-            tokens[event.choice] += event.tokens
-            finished[event.choice] = event.finish is not None
-    return list(zip(tokens, finished, strict=True))
+            deltas[event.choice].append(event)
+    return deltas
 
 
 def _cannot_resume(difference: str) -> RelayError:

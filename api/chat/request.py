@@ -6,7 +6,16 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from api.body import Fields
-from api.jobs import MAX_MESSAGES, MAX_TOOLS, Integer, ModelName, SamplingFields, TokenCount, ToolName
+from api.jobs import (
+    MAX_MESSAGES,
+    MAX_TOOLS,
+    Integer,
+    ModelName,
+    SamplingFields,
+    TokenCount,
+    TokenLimit,
+    ToolName,
+)
 from shared.job import JsonObject, ReasoningEffort
 
 
@@ -196,8 +205,8 @@ class ChatRequest(SamplingFields):
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    max_completion_tokens: TokenCount | None = Field(None, ge=1)
-    max_tokens: TokenCount | None = Field(None, ge=1)
+    max_completion_tokens: TokenLimit | None = None
+    max_tokens: TokenLimit | None = None
     logprobs: bool = False
     top_logprobs: Integer = Field(0, ge=0, le=20)
     response_format: ResponseFormat | None = None

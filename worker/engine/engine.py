@@ -9,7 +9,7 @@ from threading import Thread
 
 from shared.errors import RelayError
 from shared.events import Event, Failure
-from shared.fleet import WorkerStats
+from shared.stats import WorkerStats
 from worker.engine.backend import Backend, Logits
 from worker.engine.scheduler import Scheduler
 from worker.engine.sequence import Generation, Sequence

@@ -3,6 +3,7 @@
 from collections import abc
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from shared.events import Delta, Event, Logprob, Usage
 from shared.job import Sampling
@@ -38,17 +39,17 @@ class Generation:
 
 
 class Sequence:
-    def __init__(self, generation: Generation, choice: int, reader: Reader, replay: list[int]) -> None:
+    def __init__(self, generation: Generation, choice: int, reader: Reader, replay: list[Delta]) -> None:
         self.generation = generation
         self.reader = reader
         self.tokens = list(generation.prompt)
         self.finished = False
         self._sampler = Sampler(generation.sampling, choice, generation.prompt)
         self._delta = Delta(choice)
-        for token in replay:
-            self._accept(token, None)
-            if self.finished:
-                break
+        for delta in replay:
+            for token, logprob in zip_longest(delta.tokens, delta.token_logprobs or []):
+                if not self.finished:
+                    self._accept(token, logprob)
         self.replayed_to_end = self.finished
         self.take_delta()  # The client has had these from the last worker.
         self._jump_forward()
@@ -78,6 +79,8 @@ class Sequence:
         """Sampled, forced and replayed tokens all pass through here, so none is treated differently."""
         self.tokens.append(token)
         self._delta.tokens.append(token)
+        if logprob:
+            self._delta.token_logprobs = [logprob]  # With logprobs, a step has one token.
         self._sampler.accept(token)
         self.reader.accept(token, logprob, self._delta)
         if self._delta.finish is None and len(self.tokens) >= self.generation.max_length:
