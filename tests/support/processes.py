@@ -112,7 +112,9 @@ class Cluster:
 
     def serve(self, model, *, program=LLAMARELAY, env=None, cwd=ROOT, **options):
         port = free_port()
-        process = self.spawn([*program, "serve", str(model), *as_flags({"port": port, **options})], env=env, cwd=cwd)
+        process = self.spawn(
+            [*program, "serve", str(model), *as_flags({"port": port, **options})], env=env, cwd=cwd
+        )
         process.url = f"http://127.0.0.1:{port}"
         return process.wait_for("  curl ")
 

@@ -32,7 +32,9 @@ class Proxy:
     async def _serve(self, reader, writer):
         upstream_reader, upstream_writer = await asyncio.open_connection("127.0.0.1", self._port)
         self._writers += [writer, upstream_writer]
-        await asyncio.gather(self._pump(reader, upstream_writer, writer), self._pump(upstream_reader, writer, writer))
+        await asyncio.gather(
+            self._pump(reader, upstream_writer, writer), self._pump(upstream_reader, writer, writer)
+        )
 
     async def _pump(self, source, target, client):
         with contextlib.suppress(OSError), contextlib.closing(target):

@@ -48,7 +48,9 @@ class Cell:
 
 class ScriptedBackend:
     def __init__(self, *, slots=4, context=4096, kv_tokens=None, lanes=None, can_share=True, step_s=0.0):
-        self.capacity = Capacity(slots, context, kv_tokens or context * slots, lanes or slots + 4, 256, can_share)
+        self.capacity = Capacity(
+            slots, context, kv_tokens or context * slots, lanes or slots + 4, 256, can_share
+        )
         self.step_s = step_s
         self.lanes = {lane: [] for lane in range(self.capacity.lanes)}
         self.batches = None  # Set it to a list to record them.

@@ -1,0 +1,66 @@
+from api.chat.request import ChatRequest
+from api.chat.translate import to_chat, to_sampling
+from shared.job import Message, Tool, ToolCall
+from tests.support.chat import as_tool, ask
+
+
+def chat(**fields):
+    return to_chat(ChatRequest.model_validate(ask(**fields)))
+
+
+def test_a_history_as_clients_echo_it_loses_nothing():
+    call = {"id": "c1", "type": "function", "index": 0, "function": {"name": "f", "arguments": '{"a": 1'}}
+    messages = [
+        {
+            "role": "developer",
+            "content": [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}],
+        },
+        {"role": "user", "content": "Go.", "name": "Ada"},
+        {"role": "assistant", "content": None, "reasoning": "Hm.", "tool_calls": [call], "parsed": None},
+        {"role": "tool", "tool_call_id": "c1", "content": "done"},
+        {"role": "assistant", "refusal": "No.", "reasoning_content": "Why?"},
+    ]
+    assert chat(messages=messages).messages == [
+        Message(role="system", content="One.\nTwo."),
+        Message(role="user", content="Go.", name="Ada"),
+        Message(role="assistant", reasoning="Hm.", calls=[ToolCall(id="c1", name="f", arguments='{"a": 1')]),
+        Message(role="tool", content="done", call_id="c1"),
+        Message(role="assistant", content="No.", reasoning="Why?"),
+    ]
+
+
+def test_an_old_function_result_is_tied_to_its_call():
+    messages = [
+        {"role": "assistant", "function_call": {"name": "f", "arguments": {"é": 1}}},
+        {"role": "function", "name": "f", "content": "done"},
+    ]
+    call, result = chat(messages=messages).messages
+    assert call.calls == [ToolCall(id=result.call_id, name="f", arguments='{"é": 1}')]
+    assert result.role == "tool"
+
+
+def test_a_name_beside_the_function_and_no_parameters():
+    tools = [{"type": "function", "name": "run", "function": {"description": "Runs.", "name": None}}]
+    parameters = {"type": "object", "properties": {}}
+    assert chat(tools=tools).tools == [Tool(name="run", description="Runs.", parameters=parameters)]
+
+
+def test_a_named_choice_is_exactly_one_call():
+    task = chat(tools=[as_tool({}, "a"), as_tool({}, "b")], tool_choice=as_tool(None, "b"))
+    assert (task.tool_choice, task.allowed_tools, task.parallel_calls) == ("required", ["b"], False)
+
+
+def test_allowed_tools_keep_their_mode():
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [as_tool(None, "a")]}}
+    task = chat(tools=[as_tool({}, "a"), as_tool({}, "b")], tool_choice=choice)
+    assert (task.tool_choice, task.allowed_tools, task.parallel_calls) == ("auto", ["a"], True)
+
+
+def test_every_sampling_field_reaches_the_job():
+    fields = {
+        "temperature": 0.5, "top_p": 0.9, "top_k": 7, "min_p": 0.1, "seed": -3, "n": 2,
+        "presence_penalty": 0.2, "frequency_penalty": -0.3, "repetition_penalty": 1.1,
+        "max_tokens": 9, "min_tokens": 4, "ignore_eos": True, "stop": ["x"],
+    }
+    request = ChatRequest.model_validate(ask(**fields, logit_bias={"5": -1}, logprobs=True, top_logprobs=3))
+    assert to_sampling(request).model_dump() == {**fields, "logit_bias": {5: -1}, "logprobs": 3}
