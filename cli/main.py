@@ -72,7 +72,7 @@ def pull(model: Annotated[str, _MODEL]) -> None:
     """Fetch a model, convert it if need be, and print the path of its GGUF."""
     from worker.models import fetch
 
-    print(fetch(model).path)
+    print(fetch(model, refresh=True).path)
 
 
 def _run(settings: Settings, service: Coroutine[Any, Any, None]) -> None:
