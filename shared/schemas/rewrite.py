@@ -3,6 +3,7 @@
 Where the two differ the result is narrower: an object that lists its properties gets no others.
 """
 
+import time
 from itertools import permutations
 from math import perm
 from typing import Any
@@ -14,6 +15,7 @@ from shared.schemas.compiler import OWN_KEYWORD, Unenforceable
 from shared.schemas.keywords import BOUNDS, COUNTS, SHAPES, UNSUPPORTED, modernize, types_of
 
 MAX_DEPTH = 64
+TIME_LIMIT_S = 5
 _LARGEST_EXACT = 2**53 - 1
 _MAX_SPELLED_ARRAYS = 400
 _DESCRIBERS = ({"$ref"}, {"anyOf"}, {"properties", "patternProperties"})
@@ -37,6 +39,7 @@ class _Rewriter:
     def __init__(self, root: Any, strict: bool) -> None:
         self.root = root
         self.strict = strict
+        self.deadline = time.thread_time() + TIME_LIMIT_S
         self.names: dict[tuple[str, bool], str] = {}
         self.waiting: list[tuple[str, str, bool]] = []
         self.definitions: JsonObject = {}
@@ -50,6 +53,8 @@ class _Rewriter:
         """`alone` says that no other schema describes the same value, and so none adds properties."""
         if depth > MAX_DEPTH:
             raise Unenforceable(f"it nests deeper than the limit of {MAX_DEPTH}")
+        if time.thread_time() > self.deadline:
+            raise Unenforceable(f"its patterns are over the limit on compile time of {TIME_LIMIT_S} s")
         if not isinstance(schema, dict):
             if self.strict and not isinstance(schema, bool):
                 raise Unenforceable(f"the value at {path} is not a schema")

@@ -100,7 +100,7 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def spells_format(pattern: str, name: str) -> bool:
-    if name not in _SAMPLES or _unrolled_size(pattern) > 200_000:
+    if name not in _SAMPLES or len(pattern) > 1000 or _unrolled_size(pattern) > 200_000:
         return False
     good, bad = _SAMPLES[name]
     try:

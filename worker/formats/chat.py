@@ -35,12 +35,17 @@ class ChatFormat:
         if not template or not template.strip():
             raise StartupError("The model has no chat template. Pass one with --chat-template FILE.")
         self._vocabulary = vocabulary
+        self._longest_piece = max(map(len, vocabulary.pieces))
         self._template = Template(template, vocabulary)
         self._lexicon = Lexicon(vocabulary, self.family)
         self._rules = lru_cache(maxsize=64)(self._compile)
 
-    def prepare(self, job: Job) -> Prepared:
+    def prepare(self, job: Job, context: int | None = None) -> Prepared:
+        """Given the `context`, megabytes that cannot fit are refused without being tokenized."""
         chat = job.task
+        if context and sum(len(message.content) for message in chat.messages) > context * self._longest_piece:
+            message = f"This model's maximum context length is {context} tokens, and the prompt has far more."
+            raise RelayError(400, message, param="messages", code="context_length_exceeded")
         tools = _callable_tools(chat)
         required = chat.tool_choice == "required"
         answer = None

@@ -55,6 +55,7 @@ class Lexicon:
         self.ending_markers = self._tokens_with([b":", *(marker.encode()[-1:] for marker in self._markers)])
         """The tokens that could complete a marker or a head which has begun."""
         self.holding_markers = self._tokens_with([marker.encode() for marker in self._markers])
+        self.blank_tokens = [token for token, piece in enumerate(pieces) if piece.isspace()]
         tokens = [piece or b"<unused>" for piece in pieces]
         wrapped = _Tokens(tokens, sorted(foreign), self.end_token, lru_cache(maxsize=4096)(self._encode))
         self.tokenizer = LLTokenizer(TokenizerWrapper(wrapped), eos_token=sorted(self.end_tokens))

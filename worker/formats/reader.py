@@ -18,6 +18,7 @@ from worker.formats.text import Text
 from worker.formats.unique import UniqueItems
 from worker.formats.validation import validate
 
+_MAX_OPENING_WHITESPACE = 24
 _Utf8 = codecs.getincrementaldecoder("utf-8")
 
 
@@ -67,7 +68,10 @@ class ChatReader:
             mask[closing] = True
             return mask
         held = parser.held.lstrip()
-        return self._rules.free_mask(parser.phase, parser.may_think, parser.may_call, held, self._may_end())
+        # A model that may not end yet would often go on with blank lines up to the token limit.
+        may_pause = self._text.visible or len(parser.held) - len(held) < _MAX_OPENING_WHITESPACE
+        state = (parser.phase, parser.may_think, parser.may_call, held)
+        return self._rules.free_mask(*state, self._may_end(), may_pause or parser.phase is Phase.REASONING)
 
     def forced(self) -> list[int]:
         return self._matchers.forced(self._closer()) if self._matchers else self._closing()

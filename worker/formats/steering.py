@@ -40,11 +40,13 @@ class Rules:
         matchers = {way: self._matchers[way].deep_copy() for way in ways}
         return {way: m for way, m in matchers.items() if m.try_consume_tokens(tokens) == len(entry)}
 
-    def _free_mask(self, phase: Phase, may_think: bool, may_call: bool, held: bytes, may_end: bool) -> Mask:
+    def _free_mask(
+        self, phase: Phase, may_think: bool, may_call: bool, held: bytes, may_end: bool, may_pause: bool
+    ) -> Mask:
         """Bars each token that completes a marker out of place, or runs from one into what cannot follow."""
         plan, pieces = self.plan, self.lexicon.pieces
         entries: dict[Phase, LLMatcher] = {}
-        banned = []
+        banned = [] if may_pause else list(self.lexicon.blank_tokens)
         for token in self.lexicon.ending_markers if held else self.lexicon.holding_markers:
             data = held + pieces[token]
             if not (plan.text_markers.search(data) or (plan.family.calls.bare and plan.any_head.match(data))):

@@ -1,12 +1,13 @@
 """Checks a finished value against its schema, so that a fault in a grammar is an error, not an answer."""
 
 import json
+import time
 from collections.abc import Iterator
+from contextvars import ContextVar
 from fractions import Fraction
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
-from jsonschema.exceptions import best_match
 
 from shared.errors import RelayError
 from shared.job import JsonObject
@@ -14,6 +15,23 @@ from shared.schemas.compiler import OWN_KEYWORD
 from shared.schemas.strings import matches
 
 Errors = Iterator[ValidationError]
+
+
+TIME_LIMIT_S = 2.0
+_deadline: ContextVar[float] = ContextVar("deadline")
+
+
+def _reference(validator: Any, reference: str, value: Any, schema: JsonObject) -> Errors:
+    """Only references can make the work grow exponentially, so this is where the clock is read."""
+    if time.thread_time() > _deadline.get():
+        raise TimeoutError
+    yield from Draft202012Validator.VALIDATORS["$ref"](validator, reference, value, schema)
+
+
+def _any_of(validator: Any, branches: list[JsonObject], value: Any, _schema: JsonObject) -> Errors:
+    """jsonschema's own lists every fault of each branch, which takes for ever in a recursive union."""
+    if all(next(validator.descend(value, branch), None) for branch in branches):
+        yield ValidationError("no branch fits")
 
 
 def _pattern(_validator: Any, pattern: str, value: Any, _schema: JsonObject) -> Errors:
@@ -45,6 +63,8 @@ def _own(validator: Any, keywords: JsonObject, value: Any, _schema: JsonObject) 
 _Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator,
     {
+        "$ref": _reference,
+        "anyOf": _any_of,
         "pattern": _pattern,
         "patternProperties": _other_properties,
         "additionalProperties": _other_properties,
@@ -54,9 +74,14 @@ _Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
 )
 
 
+def _first_error(value: Any, schema: JsonObject) -> ValidationError | None:
+    _deadline.set(time.thread_time() + TIME_LIMIT_S)
+    return next(_Validator(schema).iter_errors(value), None)
+
+
 def fits(value: Any, schema: JsonObject) -> bool:
     try:
-        return bool(_Validator(schema).is_valid(value))
+        return _first_error(value, schema) is None
     except (ValueError, RecursionError, TimeoutError):
         return False
 
@@ -64,7 +89,7 @@ def fits(value: Any, schema: JsonObject) -> bool:
 def validate(text: str, schema: JsonObject, what: str) -> None:
     """`schema` is a rewritten one, so it has no remote reference. The message quotes none of `text`."""
     try:
-        error = best_match(_Validator(schema).iter_errors(json.loads(text)))
+        error = _first_error(json.loads(text), schema)
     except (ValueError, RecursionError, TimeoutError) as failure:
         raise RelayError(500, f"{what} could not be checked against its schema.") from failure
     if error:

@@ -102,3 +102,11 @@ def test_a_call_that_we_write_into_history_is_what_the_model_would_write(name):
     assert Run(own_format(name), make_job(tools=TOOLS)).write(written).end().calls == [
         ("note", {"text": "rain"})
     ]
+
+
+def test_a_prompt_that_cannot_fit_is_refused_before_it_is_tokenized():
+    chat_format = ChatFormat(byte_vocabulary(), CHATML)
+    assert chat_format.prepare(make_job("<" * 1000), context=1100).prompt
+    with pytest.raises(RelayError) as refusal:
+        chat_format.prepare(make_job("<" * 100_000), context=1100)
+    assert refusal.value.code == "context_length_exceeded"

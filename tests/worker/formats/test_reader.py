@@ -50,6 +50,12 @@ def test_a_reply_cannot_end_before_it_has_said_something(nothing):
     assert not start().write(nothing).may_end()
 
 
+def test_a_reply_cannot_be_whitespace_for_ever():
+    with pytest.raises(Barred):
+        start().write("\n" * 100)
+    assert start().write("a" + "\n" * 100).end().text == "a" + "\n" * 100
+
+
 def test_min_tokens_and_ignore_eos_hold_off_the_end():
     assert start(min_tokens=0).may_end()
     assert not start(min_tokens=3).write("a  b").may_end()
@@ -181,3 +187,16 @@ def test_a_finished_value_that_fails_its_check_is_an_error(text, schema):
     with pytest.raises(RelayError) as failure:
         validate(text, schema, "The answer")
     assert failure.value.status == 500
+
+
+def test_a_deep_recursive_union_is_checked_in_time_or_given_up(monkeypatch):
+    def union(*keys):
+        nodes = [{"op": {"const": op}, "of": {"$ref": "#/$defs/d"}} for op in "abc"]
+        branches = [{"properties": {key: node[key] for key in keys}} for node in nodes]
+        return {"$ref": "#/$defs/d", "$defs": {"d": {"anyOf": branches}}}
+
+    text = '{"op": "c", "of": ' * 30 + "0" + "}" * 30
+    validate(text, union("op", "of"), "The answer")
+    monkeypatch.setattr("worker.formats.validation.TIME_LIMIT_S", 0.05)
+    with pytest.raises(RelayError, match="could not be checked"):
+        validate(text, union("of", "op"), "The answer")
