@@ -7,11 +7,12 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from api.errors import error_response
+from api.monitor.page import PAGE_PATHS
 from api.visit import visit_of
 from shared.errors import RelayError
 from shared.settings import ApiSettings
 
-_OPEN_PATHS = {"/health", "/ready"}
+_OPEN_PATHS = {"/health", "/ready", *PAGE_PATHS}
 
 
 class Access:

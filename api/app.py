@@ -11,11 +11,16 @@ from starlette.middleware.cors import CORSMiddleware
 from api.access import Access
 from api.body import hoist_definitions
 from api.errors import ErrorBody, error_response
+from api.monitor import page
+from api.monitor import routes as monitor
+from api.monitor.metrics import Measured, PodMetrics
+from api.monitor.traces import Traced
 from api.relay import Relay
 from api.routes import ROUTERS
 from api.visit import Visits
 from shared.settings import ApiSettings
 from shared.shutdown import Shutdown
+from shared.tracing import is_tracing
 
 
 def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastAPI:
@@ -23,11 +28,14 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
         title="llamarelay",
         version=version("llamarelay"),
         redoc_url=None,
+        # FastAPI's own would export query strings and the messages of exceptions, which can quote a request.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
         exception_handlers={HTTPException: _handle, RequestValidationError: _handle},
     )
     app.state.relay, app.state.shutdown = relay, shutdown
-    for router in ROUTERS:
+    app.state.metrics = PodMetrics()
+    for router in (*ROUTERS, monitor.router, page.router):
         app.include_router(router)
     app.openapi = partial(hoist_definitions, app.openapi)  # type: ignore[method-assign]
 
@@ -41,6 +49,9 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
             allow_headers=["*"],
             expose_headers=["x-request-id", "retry-after"],
         )
+    if is_tracing():
+        app.add_middleware(Traced)
+    app.add_middleware(Measured, app.state.metrics)
     app.add_middleware(Visits)
     return app
 

@@ -7,6 +7,7 @@ from collections import deque
 
 from redis.exceptions import RedisError
 
+from api.timeline import Timeline
 from shared.errors import RelayError
 from shared.events import Delta, Event, Failure, Started, Usage, decode_events
 from shared.log import BEFORE_FIRST, PAGE, Entry, read_page
@@ -26,6 +27,7 @@ class Feed:
         self.tokens = 0
         """Of prompt and answer so far."""
         self.finished = False
+        self.timeline = Timeline()
         self.alive_at = self.probed_at = time.monotonic()
         """When a worker was last known to have the job, and when Redis was last asked."""
         self._scripts = scripts
@@ -113,6 +115,7 @@ class Feed:
             elif isinstance(event, Started):
                 self.tokens += 0 if self.worker else event.prompt_tokens
                 self.worker = event.worker
+        self.timeline.record(events)
         if isinstance(last := events[-1], Failure):
             self.fail(last.error())
             return events[:-1]

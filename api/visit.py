@@ -23,6 +23,7 @@ class Visit:
     request_id: str
     tenant: str = "anonymous"
     trace: str | None = None
+    """A W3C traceparent, if the pod is tracing."""
     status: int = _CLIENT_LEFT
     error: RelayError | None = None
     """Also one that came inside a stream, under a status of 200."""
@@ -33,10 +34,19 @@ class Visit:
     def has_replied(self) -> bool:
         return self.status != _CLIENT_LEFT
 
+    @property
+    def error_code(self) -> str | None:
+        return (self.error.code or str(self.error.status)) if self.error else None
+
 
 def visit_of(scope: Scope) -> Visit:
     visit: Visit = scope["llamarelay.visit"]
     return visit
+
+
+def route_of(scope: Scope) -> str:
+    """The route's pattern, not the path, which is the client's text."""
+    return getattr(scope.get("route"), "path", "-")
 
 
 class Visits:
@@ -65,11 +75,12 @@ class Visits:
 
 
 def _log(scope: Scope, visit: Visit) -> None:
-    # The route's pattern, not the path, which is the client's text.
-    route = getattr(scope.get("route"), "path", "-")
+    route = route_of(scope)
     fields: dict[str, object] = {"request_id": visit.request_id, "status": visit.status}
+    if visit.trace:
+        fields["trace_id"] = visit.trace.split("-")[1]
     if visit.error:
-        fields["error"] = visit.error.code or visit.error.status
+        fields["error"] = visit.error_code
     if feed := visit.feed:
         fields |= {
             "model": feed.model,
@@ -78,7 +89,7 @@ def _log(scope: Scope, visit: Visit) -> None:
             "finished": feed.finished,
         }
     fields["ms"] = round((time.monotonic() - visit.began) * 1000)
-    is_routine = scope["method"] == "GET" and visit.status < 400
+    is_routine = route == "/ready" or (scope["method"] in ("GET", "HEAD") and visit.status < 400)
     logger.log(
         logging.DEBUG if is_routine else logging.INFO,
         "%s %s",

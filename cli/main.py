@@ -14,7 +14,8 @@ import uvloop
 from cli.options import variable, with_settings
 from shared.errors import StartupError
 from shared.logs import configure_logging
-from shared.settings import ApiSettings, ServeSettings, Settings, WorkerSettings
+from shared.settings import ApiSettings, RedisSettings, ServeSettings, Settings, WorkerSettings
+from shared.tracing import configure_tracing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -46,7 +47,7 @@ def serve(model: Annotated[str, _MODEL], settings: ServeSettings) -> None:
     """Run everything: the API, a worker and, without --redis-url, a private Redis."""
     from cli.serve import serve
 
-    _run(settings, serve(model, settings))
+    _run("api", settings, serve(model, settings))
 
 
 @app.command()
@@ -55,7 +56,7 @@ def api(settings: ApiSettings) -> None:
     """Run one API pod."""
     from cli.api import api
 
-    _run(settings, api(settings))
+    _run("api", settings, api(settings))
 
 
 @app.command()
@@ -64,7 +65,7 @@ def worker(model: Annotated[str, _MODEL], settings: WorkerSettings) -> None:
     """Run one worker for a model."""
     from cli.worker import worker
 
-    _run(settings, worker(model, settings))
+    _run("worker", settings, worker(model, settings))
 
 
 @app.command()
@@ -75,8 +76,21 @@ def pull(model: Annotated[str, _MODEL]) -> None:
     print(fetch(model, refresh=True).path)
 
 
-def _run(settings: Settings, service: Coroutine[Any, Any, None]) -> None:
+@app.command()
+@with_settings
+def status(
+    settings: RedisSettings,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, as GET /status returns it.")] = False,
+) -> None:
+    """Show the models, their workers and their queues."""
+    from cli.status import status
+
+    asyncio.run(status(settings, as_json=as_json))
+
+
+def _run(role: str, settings: Settings, service: Coroutine[Any, Any, None]) -> None:
     configure_logging(settings)
+    configure_tracing(f"llamarelay-{role}")
     # Every open stream is a file, and the usual soft limit is 1024 or less.
     with contextlib.suppress(ValueError, OSError):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -90,3 +104,7 @@ def main() -> None:
         app(prog_name="llamarelay")
     except StartupError as error:
         sys.exit(f"llamarelay: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"llamarelay: this command needs the module {error.name}. The API image has no worker in it."
+        )

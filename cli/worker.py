@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 
 from arq.connections import ArqRedis
 from redis.exceptions import RedisError
 
 from cli.fetch import fetch_aside
 from shared.connection import connected
+from shared.errors import StartupError
 from shared.scripts import POD_TTL_S, Scripts
 from shared.settings import WorkerSettings
 from shared.shutdown import Shutdown, running
 from worker.load import load
 from worker.models import ModelFile, model_name
 from worker.service import run_worker
+
+_HEALTH_S = 2
 
 
 async def worker(model: str, settings: WorkerSettings) -> None:
@@ -28,7 +32,22 @@ async def work(redis: ArqRedis, file: ModelFile, settings: WorkerSettings, shutd
     with contextlib.ExitStack() as stack:
         async with running(_declare(Scripts(redis), name)):
             served = await asyncio.to_thread(stack.enter_context, load(file, settings))
-        await run_worker(redis, served, shutdown)
+        async with running(_show_health(settings.health_file)):
+            await run_worker(redis, served, shutdown)
+
+
+async def _show_health(path: Path | None) -> None:
+    """A worker has no port to probe. This goes on while Redis is away, as a restart would not help then."""
+    if path is None:
+        return
+    try:
+        path.touch()
+    except OSError as error:
+        raise StartupError(f"cannot write --health-file {path}: {error.strerror}") from None
+    while True:
+        await asyncio.sleep(_HEALTH_S)
+        with contextlib.suppress(OSError):  # The probe reports it.
+            path.touch()
 
 
 async def _declare(scripts: Scripts, name: str) -> None:

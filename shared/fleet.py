@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydantic import computed_field
+
 from shared.scripts import Scripts
 from shared.stats import WorkerStats
 
@@ -24,6 +26,19 @@ class ModelStatus:
     waiting: int
     running: int
     workers: list[WorkerStatus]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def jobs(self) -> int:
+        """What to scale workers on. Waiting jobs alone would fall to none just when there are enough."""
+        return self.waiting + self.running
+
+
+@dataclass(frozen=True)
+class Status:
+    """What `llamarelay status --json` prints and GET /status returns."""
+
+    models: list[ModelStatus]
 
 
 async def read_fleet(scripts: Scripts) -> list[ModelStatus]:

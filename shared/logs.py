@@ -21,7 +21,7 @@ class _Formatter(logging.Formatter):
         trace = _trace(record.exc_info[1]) if record.exc_info and record.exc_info[1] else ""
         if self._as_json:
             line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage(), **fields}
-            return json.dumps({**line, "trace": trace} if trace else line)
+            return json.dumps({**line, "traceback": trace} if trace else line)
         pairs = "".join(f" {name}={json.dumps(value)}" for name, value in fields.items())
         return f"{time} {record.levelname:<7} {record.getMessage()}{pairs}\n{trace}".rstrip()
 
@@ -38,6 +38,7 @@ def configure_logging(settings: Settings) -> None:
     handler.setFormatter(_Formatter(settings.log_format == "json"))
     # Libraries stay at warnings: below that, some of them print what they send.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
     for package in ("api", "cli", "shared", "worker"):
         logging.getLogger(package).setLevel(settings.log_level.upper())
     logging.getLogger("arq").setLevel(logging.ERROR)

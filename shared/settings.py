@@ -1,5 +1,6 @@
 """Every setting. Each is a command-line option and a LLAMARELAY_* variable, both made from these classes."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FilePath
@@ -42,6 +43,12 @@ class ApiSettings(Settings):
     tokens_per_minute: int | None = Field(
         None, ge=1, description="A limit on prompt and completion tokens for each key, across all pods."
     )
+    response_ttl: int = Field(
+        86_400, ge=1, le=365 * 86_400, description="Seconds that a stored Responses API reply is kept."
+    )
+    response_quota_mb: float = Field(
+        256, gt=0, description="MB of Redis for each key's stored responses, past which the oldest go."
+    )
     cors_origin: Strings = Field([], description="A browser origin that may call the API, or *. Repeatable.")
     declare_model: Strings = Field(
         [], description="A model whose requests wait even before it has a worker. Repeatable."
@@ -69,6 +76,9 @@ class WorkerSettings(Settings):
         None, description="A Jinja file to use instead of the model's own."
     )
     family: str | None = Field(None, description="The format of calls and reasoning. Default: detected.")
+    health_file: Path | None = Field(
+        None, description="A file to touch every 2 seconds once the model is loaded, for health checks."
+    )
 
 
 class ServeSettings(WorkerSettings, ApiSettings):

@@ -2,17 +2,18 @@
 
 import asyncio
 import logging
-import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 from shared.envelope import Sealed
 from shared.events import Failure, Started, decode_events
+from shared.job import Job
 from shared.log import read_all
 from shared.scripts import Scripts
 from worker.engine.engine import Engine, failure_of
 from worker.lease import Lease
 from worker.publisher import Publisher
+from worker.report import Report, reporting
 from worker.served import ServedModel, prepare
 
 logger = logging.getLogger(__name__)
@@ -32,15 +33,25 @@ class Runner:
 
     async def run(self, lease: Lease, sealed: Sealed) -> None:
         """Returns once the lease has ended, for whatever reason."""
-        began = time.monotonic()
-        emit = partial(self.publisher.post, lease)
-        history = [event for entry in lease.entries for event in decode_events(entry.events)]
         try:
             job = sealed.open()
+        except Exception as error:
+            logger.warning("refused a job that it cannot read")
+            await self.fail(lease, failure_of(error))
+            return
+        with reporting(job, self.worker_id) as report:
+            await self._generate(lease, job, report)
+
+    async def _generate(self, lease: Lease, job: Job, report: Report) -> None:
+        emit = partial(self.publisher.post, lease)
+        history = [event for entry in lease.entries for event in decode_events(entry.events)]
+        report.resumed = bool(history)
+        try:
             # In a thread, since a huge prompt or a hard schema must not hold up the other streams.
             generation, fingerprint = await asyncio.to_thread(prepare, self.model, job, history, emit)
         except Exception as error:
-            await self.fail(lease, failure_of(error))
+            report.failure = failure_of(error)
+            await self.fail(lease, report.failure)
             return
         emit([Started(self.worker_id, fingerprint, len(generation.prompt))])
         self.engine.submit(generation)
@@ -48,13 +59,10 @@ class Runner:
             await lease.ended.wait()
         finally:
             self.engine.abort(generation)
-            fields = {
-                "request_id": job.request_id,
-                "resumed": bool(history),
-                "ms": round((time.monotonic() - began) * 1000),
-                **{name: count for name, count in asdict(generation.usage()).items() if name != "type"},
-            }
-            logger.info("finished" if generation.finished else "stopped", extra={"fields": fields})
+            report.usage, report.finished = generation.usage(), generation.finished
+            if lease.complete and not generation.finished:
+                last = decode_events(lease.entries[-1].events)[-1]
+                report.failure = last if isinstance(last, Failure) else None
 
     async def fail(self, lease: Lease, failure: Failure) -> None:
         self.publisher.post(lease, [failure])

@@ -1,0 +1,53 @@
+"""The fleet's series. They come from Redis, so all pods report the same: take the max, not the sum."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from shared.fleet import ModelStatus, WorkerStatus
+
+_PREFIX = "llamarelay_fleet_"
+
+_OF_MODEL: list[tuple[str, str, Callable[[ModelStatus], int]]] = [
+    ("waiting_jobs", "Jobs in the queue.", lambda model: model.waiting),
+    ("running_jobs", "Jobs that a worker holds.", lambda model: model.running),
+    ("workers", "Living workers, draining ones included.", lambda model: len(model.workers)),
+]
+_OF_WORKER: list[tuple[str, str, Callable[[WorkerStatus], int]]] = [
+    ("slots", "How many choices it can run at once.", lambda worker: worker.slots),
+    ("busy_slots", "Slots in use.", lambda worker: worker.busy),
+    ("draining", "1 once it has been told to stop.", lambda worker: worker.draining),
+    ("kv_tokens", "The size of its KV pool.", lambda worker: worker.stats.kv_tokens),
+    ("kv_used_tokens", "The part of the pool in use.", lambda worker: worker.stats.kv_used_tokens),
+    (
+        "generated_tokens_total",
+        "Tokens that it has made.",
+        lambda worker: worker.stats.generated_tokens_total,
+    ),
+    ("preemptions_total", "Sequences paused for lack of KV.", lambda worker: worker.stats.preemptions_total),
+]
+
+
+@dataclass(frozen=True)
+class FleetMetrics:
+    models: list[ModelStatus] | None
+    """None if Redis did not answer."""
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "llamarelay_redis_up", "1 if this pod reaches Redis.", self.models is not None
+        )
+        models = self.models or []
+        for name, meaning, of_model in _OF_MODEL:
+            gauge = GaugeMetricFamily(_PREFIX + name, meaning, labels=["model"])
+            for model in models:
+                gauge.add_metric([model.name], of_model(model))
+            yield gauge
+        for name, meaning, of_worker in _OF_WORKER:
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(_PREFIX + name, meaning, labels=["model", "worker"])
+            for model in models:
+                for worker in model.workers:
+                    family.add_metric([model.name, worker.id], of_worker(worker))
+            yield family

@@ -1,0 +1,56 @@
+"""`llamarelay status`."""
+
+from pydantic import TypeAdapter
+from redis.exceptions import RedisError
+from rich.console import Console
+from rich.table import Column, Table
+
+from shared.connection import connected, describe
+from shared.errors import StartupError
+from shared.fleet import ModelStatus, Status, WorkerStatus, read_fleet
+from shared.scripts import Scripts
+from shared.settings import RedisSettings
+
+
+async def status(settings: RedisSettings, *, as_json: bool) -> None:
+    if settings.redis_url is None:
+        raise StartupError(
+            "--redis-url (or LLAMARELAY_REDIS_URL) is required. "
+            "A `serve` with a private Redis shows the same on its page, and at GET /status."
+        )
+    async with connected(settings.redis_url) as redis:
+        try:
+            models = await read_fleet(Scripts(redis))
+        except RedisError as error:
+            raise StartupError(f"cannot read from Redis: {describe(error)}") from None
+    if as_json:
+        print(TypeAdapter(Status).dump_json(Status(models), indent=2).decode())
+    elif not models:
+        print("No model is known: no worker has registered one, and no pod has declared one.")
+    else:
+        # Names are plain text, and are never cut to fit.
+        console = Console(markup=False, emoji=False, highlight=False, width=10_000)
+        console.print(_table("MODEL", "CONTEXT WORKERS SLOTS RUNNING WAITING", list(map(_model_row, models))))
+        if rows := [_worker_row(model, worker) for model in models for worker in model.workers]:
+            console.print()
+            console.print(_table("WORKER MODEL STATE", "SLOTS KV TOKENS PREEMPTIONS", rows))
+
+
+def _model_row(model: ModelStatus) -> list[object]:
+    slots = f"{sum(worker.busy for worker in model.workers)}/{sum(worker.slots for worker in model.workers)}"
+    return [model.name, model.context or "-", len(model.workers), slots, model.running, model.waiting]
+
+
+def _worker_row(model: ModelStatus, worker: WorkerStatus) -> list[object]:
+    stats = worker.stats
+    state = "draining" if worker.draining else "busy" if worker.busy else "idle"
+    use = [f"{worker.busy}/{worker.slots}", f"{stats.kv_used_tokens}/{stats.kv_tokens}"]
+    return [worker.id, model.name, state, *use, stats.generated_tokens_total, stats.preemptions_total]
+
+
+def _table(names: str, figures: str, rows: list[list[object]]) -> Table:
+    columns = [*map(Column, names.split()), *(Column(name, justify="right") for name in figures.split())]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    return table
