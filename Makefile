@@ -2,7 +2,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
 LOCK = --universal --python-version 3.11 --no-header --no-annotate --quiet
 UV ?= uv
 
-.PHONY: run test check lock install install-dev
+.PHONY: run test check lock settings install install-dev
 
 # `exec` hands Ctrl-C and SIGTERM straight to the server.
 run: install
@@ -21,6 +21,11 @@ lock:
 	@$(UV) --version >/dev/null 2>&1 || { echo "make lock needs uv: pip install uv" >&2; exit 1; }
 	$(UV) pip compile $(LOCK) pyproject.toml -o requirements.txt
 	$(UV) pip compile $(LOCK) pyproject.toml --group dev -c requirements.txt -o requirements-dev.txt
+	$(UV) pip compile $(LOCK) --group api -c requirements.txt -o deploy/requirements-api.txt
+	$(UV) pip compile $(LOCK) --group tracing -c requirements-dev.txt -o deploy/requirements-tracing.txt
+
+settings: install
+	.venv/bin/python -m scripts.settings_reference
 
 install:
 	@scripts/install requirements.txt

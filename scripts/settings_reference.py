@@ -1,0 +1,61 @@
+"""Writes docs/settings.md from shared/settings.py. `make settings` runs it, and a test compares the two."""
+
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from cli.options import flag, variable
+from shared.settings import ApiSettings, RedisSettings, Settings, WorkerSettings
+
+PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
+
+_HEAD = f"""<!-- Generated from shared/settings.py by `make settings`. -->
+# Settings
+
+Every setting is an option and a variable, and the option wins. An empty variable counts as unset. A repeatable
+option's variable holds its items separated by commas. `serve` takes every setting on this page.
+
+The `MODEL` argument of `serve`, `worker` and `pull` can come from `{variable("model")}`. Its forms and the `HF_*`
+variables are in [models.md](models.md), and the `OTEL_*` variables in [monitoring.md](monitoring.md#traces).
+"""
+_SECTIONS = {
+    "`api`, `worker` and `status`": RedisSettings,
+    "`api` and `worker`": Settings,
+    "`api`": ApiSettings,
+    "`worker`": WorkerSettings,
+}
+_BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+
+
+def render() -> str:
+    lines, listed = [_HEAD], set[str]()
+    for title, settings in _SECTIONS.items():
+        lines += [f"## For {title}\n", "| Option and variable | Default | Meaning |", "|---|---|---|"]
+        lines += [_row(name, field) for name, field in settings.model_fields.items() if name not in listed]
+        lines.append("")
+        listed |= settings.model_fields.keys()
+    return "\n".join(lines)
+
+
+def _row(name: str, field: FieldInfo) -> str:
+    meaning, _, worded_default = (field.description or "").partition(" Default: ")
+    default = worded_default.rstrip(".") if field.default in (None, []) else f"`{field.default}`"
+    meaning = f"{meaning} {_allowed(field)}".strip().replace("*", r"\*").replace("|", r"\|")
+    return f"| `{flag(name)}`<br>`{variable(name)}` | {default or 'none'} | {meaning} |"
+
+
+def _allowed(field: FieldInfo) -> str:
+    if get_origin(field.annotation) is Literal:
+        return f"One of {', '.join(f'`{value}`' for value in get_args(field.annotation))}."
+    bounds = [
+        f"{words} {getattr(rule, kind)}"
+        for rule in field.metadata
+        for kind, words in _BOUNDS.items()
+        if hasattr(rule, kind)
+    ]
+    return f"{', '.join(bounds).capitalize()}." if bounds else ""
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())
