@@ -16,6 +16,7 @@ from shared.connection import connected
 from shared.logs import configure_logging
 from shared.settings import WorkerSettings
 from shared.shutdown import Shutdown
+from shared.tracing import configure_tracing
 from tests.support.vocabulary import CHATML, byte_vocabulary
 from worker.engine.backend import Capacity
 from worker.formats.chat import ChatFormat
@@ -121,6 +122,7 @@ def scripted_model(*, name=NAME, digest="scripted", template=CHATML, **backend):
 async def main():
     settings = WorkerSettings()
     configure_logging(settings)
+    configure_tracing("llamarelay-worker")
     model = scripted_model(
         name=settings.name or NAME,
         digest=os.environ.get("SCRIPTED_DIGEST", "scripted"),
