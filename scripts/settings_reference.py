@@ -13,11 +13,12 @@ PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 _HEAD = f"""<!-- Generated from shared/settings.py by `make settings`. -->
 # Settings
 
-Every setting is an option and a variable, and the option wins. An empty variable counts as unset. A repeatable
-option's variable holds its items separated by commas. `serve` takes every setting on this page.
+Every setting is an option and a variable, and the option wins. An empty variable counts as unset.
+A repeatable option's variable holds its items separated by commas. `serve` takes every setting on this page.
 
-The `MODEL` argument of `serve`, `worker` and `pull` can come from `{variable("model")}`. Its forms and the `HF_*`
-variables are in [models.md](models.md), and the `OTEL_*` variables in [monitoring.md](monitoring.md#traces).
+The `MODEL` argument of `serve`, `worker` and `pull` can come from `{variable("model")}`.
+Its forms and the `HF_*` variables are in [models.md](models.md), and the `OTEL_*` variables in
+[monitoring.md](monitoring.md#traces).
 """
 _SECTIONS = {
     "`api`, `worker` and `status`": RedisSettings,
