@@ -82,7 +82,8 @@ class Consumer(Worker):
             self._current[lease.job_id] = lease
             while lease.alone and self._has_company(lease) and not lease.ended.is_set():
                 await asyncio.sleep(0.05)
-            await self._runner.load_log(lease)
+            if lease.logged:
+                await self._runner.load_log(lease)
             if not lease.ended.is_set():
                 await self.run_job(lease.job_id, 0)
         except RedisError:

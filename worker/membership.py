@@ -46,7 +46,10 @@ class Membership:
         passed_over, rows = await self._scripts.run(
             "claim", self._model.name, self.id, token, self._slots, self.busy, self._trusts_clock()
         )
-        leases = [Lease(job_id.decode(), token, weight, bool(alone)) for job_id, alone, weight in rows]
+        leases = [
+            Lease(job_id.decode(), token, weight, bool(alone), logged=logged)
+            for job_id, alone, weight, logged in rows
+        ]
         self.leases.update(leases)
         return leases, bool(passed_over)
 

@@ -12,7 +12,7 @@ from worker.lease import Lease
 
 # On a CPU, each trip through Redis and the API takes time from the model. So tokens that come faster than
 # this travel together, still one event each. A job's first token and its end never wait.
-_LINGER_S = 0.03
+_LINGER_S = 0.05
 _RETRY_S = 0.1
 _FENCED = -1
 

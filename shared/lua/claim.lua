@@ -1,5 +1,5 @@
 -- Lease waiting jobs to a worker while it has room.
--- Returns whether it passed over a job that it may get a moment later, then {id, alone, weight} for each.
+-- Returns whether it passed over a job that it may get a moment later, then {id, alone, weight, logged} for each.
 local model, worker, token = ARGV[1], ARGV[2], ARGV[3]
 local slots, busy, trusts_clock = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6] == '1'
 
@@ -42,7 +42,7 @@ for _, id in ipairs(redis.call('ZRANGE', QUEUE .. model, 0, slots + LOOK_AHEAD))
     add_expiring(RUNNING .. model, now + LEASE_MS, id, JOB_TTL_MS)
     if leaves ~= '' then redis.call('SET', AFFINITY .. leaves, worker, 'PX', AFFINITY_TTL_MS) end
     busy = busy + weight
-    table.insert(claimed, {id, tries >= SUSPECT_TRIES and 1 or 0, weight})
+    table.insert(claimed, {id, tries >= SUSPECT_TRIES and 1 or 0, weight, redis.call('XLEN', LOG .. id)})
   end
 end
 

@@ -16,6 +16,11 @@ class Lane:
     began_with: int = 0
     """How many tokens its sequence had when it got the lane."""
 
+    def answered(self, tenant: str, tokens: list[int]) -> bool:
+        return (self.tenant, self.began_with) == (tenant, len(tokens)) and self.tokens[
+            : len(tokens)
+        ] == tokens
+
 
 def common_prefix(a: list[int], b: list[int]) -> int:
     limit, length = min(len(a), len(b)), 0
@@ -50,10 +55,16 @@ class PrefixCache:
 
     def acquire(self, tenant: str, tokens: list[int], source: Lane | None, length: int) -> Lane:
         """A lane for `tokens`, which starts with `length` of them from `source` if the model allows."""
+        # A repeated request takes the cells of its earlier answers. Attention sums in the order of the
+        # cells, so only then does it do the same arithmetic each time.
+        earlier = [lane for lane in self._idle if lane.answered(tenant, tokens)]
+        for other in earlier:
+            if other is not source:
+                self.discard(other)
         lane = None
-        if source and self._should_share(source, length, len(tokens)):
+        if source and source not in earlier and self._can_share(source):
             lane = self._share(source, length)
-        elif source and (length * 2 >= len(source.tokens) or source.began_with == len(tokens)):
+        elif source and (source in earlier or length * 2 >= len(source.tokens)):
             lane = self._take_over(source, length)  # This uses it up, which a common greeting is not worth.
         lane = lane or Lane(self._free_id(), tenant)
         lane.began_with = len(tokens)
@@ -81,15 +92,9 @@ class PrefixCache:
         self.discard(self._idle[0])
         return True
 
-    def _should_share(self, source: Lane, length: int, wanted: int) -> bool:
-        if not self._backend.capacity.can_share:
-            return False
-        if source in self._busy:
-            return True
-        # A repeated request takes the cells of its last answer. Attention sums in the order of the cells,
-        # so only then does it do the same arithmetic each time.
-        is_repeat = source.began_with == wanted == length + 1
-        return not is_repeat and bool(self._free or len(self._idle) > 1)
+    def _can_share(self, source: Lane) -> bool:
+        has_spare_id = bool(self._free) or self._idle != [source]
+        return self._backend.capacity.can_share and has_spare_id
 
     def _share(self, source: Lane, length: int) -> Lane:
         if source in self._idle:

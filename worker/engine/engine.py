@@ -17,7 +17,7 @@ from worker.engine.sequence import Generation, Sequence
 logger = logging.getLogger(__name__)
 
 # How long a chunk of someone else's prompt should hold up running streams.
-_PAUSE_S = 0.2
+_PAUSE_S = 0.5
 # Smaller chunks would cost more for each token than they save in pause.
 _LEAST_CHUNK = 32
 

@@ -33,21 +33,20 @@ class Sampler:
             self._seen.add(token)
 
     def sample(self, logits: Logits, allowed: NDArray[np.bool_] | None) -> int:
-        scores = self._adjusted(logits)
-        # Masking a whole vocabulary is slow, and the best token nearly always passes.
-        best = int(scores.argmax())
-        if allowed is not None and not allowed[best]:
-            best = int(np.where(allowed, scores, -np.inf).argmax())
-        if not np.isfinite(scores[best]) or (allowed is not None and not allowed[best]):
+        sampling = self._sampling
+        greedy = sampling.temperature < _GREEDY_BELOW
+        tokens, scores = _candidates(self._adjusted(logits), allowed, 1 if greedy else sampling.top_k)
+        if not (len(scores) and np.isfinite(peak := scores.max())):
             raise RelayError(500, "The model gave no usable score to any allowed token.", code="model_error")
-        if self._sampling.temperature < _GREEDY_BELOW or self._sampling.top_k == 1:
-            return best
-        weights = _weights(scores, best, self._sampling.temperature)
-        if allowed is not None:
-            weights *= allowed
-        if (tokens := _likeliest(weights, self._sampling)) is not None:
-            return int(tokens[_draw(weights[tokens], self._uniform())])
-        return _draw(weights, self._uniform())
+        index = 0
+        if len(scores) > 1:
+            weights = _weights(scores, peak, sampling.temperature)
+            if sampling.top_p < 1 or sampling.min_p:
+                kept = _likeliest(weights, sampling.top_p, sampling.min_p)
+                index = int(kept[_draw(weights[kept], self._uniform())])
+            else:
+                index = _draw(weights, self._uniform())
+        return index if tokens is None else int(tokens[index])
 
     def _adjusted(self, logits: Logits) -> Logits:
         sampling = self._sampling
@@ -70,35 +69,60 @@ class Sampler:
         return int.from_bytes(digest) / 2**48
 
 
-def _weights(scores: Logits, best: int, temperature: float) -> Logits:
-    """Probabilities, scaled so that the best allowed token has 1."""
-    weights: Logits = scores - scores[best]
+def _candidates(
+    scores: Logits, allowed: NDArray[np.bool_] | None, top_k: int
+) -> tuple[NDArray[np.intp] | None, Logits]:
+    """The best `top_k` allowed tokens in the order of their ids, and their scores. None is every token.
+
+    A pass over a whole vocabulary costs as much as all other work on a token, so each case takes few.
+    """
+    if top_k == 1:
+        best = scores.argmax(keepdims=True)
+        if allowed is None or allowed[best]:
+            return best, scores[best]
+    tokens = None
+    if allowed is not None and np.count_nonzero(allowed) < len(allowed) // 8:
+        tokens = np.flatnonzero(allowed)
+        scores = scores[tokens]
+    elif allowed is not None:
+        scores = scores.copy()
+        scores[np.flatnonzero(~allowed)] = -np.inf
+    if 0 < top_k < len(scores):
+        top = _top(scores, top_k)
+        return top if tokens is None else tokens[top], scores[top]
+    return tokens, scores
+
+
+def _top(scores: Logits, count: int) -> NDArray[np.intp]:
+    """The indexes of the highest scores, ascending. Only those that reach enough blocks' peaks are sorted."""
+    peaks = np.maximum.reduceat(scores, np.arange(0, len(scores), _BLOCK))
+    floor = np.partition(peaks, -count)[-count] if count <= len(peaks) else -np.inf
+    near = np.flatnonzero(scores >= floor)
+    return np.sort(near[np.argsort(-scores[near], kind="stable")[:count]])
+
+
+def _weights(scores: Logits, peak: float, temperature: float) -> Logits:
+    """Probabilities, scaled so that the best token has 1."""
+    weights: Logits = scores - peak
     weights *= 1 / temperature
-    # Above 0 are only tokens that will be masked. Far below, denormal floats would slow every pass.
-    np.clip(weights, -80, 0, out=weights)
     return np.exp(weights, out=weights)
 
 
-def _likeliest(weights: Logits, sampling: Sampling) -> NDArray[np.intp] | None:
-    """The tokens that top_k, then top_p, then min_p leave, or None if none of them is set."""
-    if not (sampling.top_k or sampling.top_p < 1 or sampling.min_p):
-        return None
+def _likeliest(weights: Logits, top_p: float, min_p: float) -> NDArray[np.intp]:
     total = float(weights.sum())
-    if 0 < sampling.top_k < len(weights):
-        tokens = np.argpartition(weights, -sampling.top_k)[-sampling.top_k :]
-        total = float(weights[tokens].sum())
-    else:
-        # All the tokens below this floor together weigh less than what top_p leaves out: skip sorting them.
-        floor = (1 - sampling.top_p) * total / len(weights)
-        tokens = np.flatnonzero(weights >= min(max(floor, sampling.min_p), 1))
-    if sampling.top_p < 1:
-        tokens = tokens[np.argsort(-weights[tokens], kind="stable")]
-        tokens = tokens[: np.searchsorted(np.cumsum(weights[tokens]), sampling.top_p * total) + 1]
-    return np.sort(tokens[weights[tokens] >= sampling.min_p])
+    # All the tokens below this floor together weigh less than what top_p leaves out: skip sorting them.
+    floor = (1 - top_p) * total / len(weights)
+    kept = np.flatnonzero(weights >= min(max(floor, min_p), 1))
+    if top_p < 1:
+        kept = kept[np.argsort(-weights[kept], kind="stable")]
+        kept = np.sort(kept[: np.searchsorted(np.cumsum(weights[kept]), top_p * total) + 1])
+    return kept
 
 
 def _draw(weights: Logits, uniform: float) -> int:
     """Invert the distribution: first find the block, since a running sum over all tokens is slow."""
+    if len(weights) <= _BLOCK:
+        return _locate(weights, uniform)[0]
     block, rest = _locate(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), uniform)
     return block * _BLOCK + _locate(weights[block * _BLOCK : (block + 1) * _BLOCK], rest)[0]
 
@@ -121,6 +145,6 @@ def describe_token(logits: Logits, token: int, alternatives: int, pieces: Sequen
 
     chosen = describe(token)
     if alternatives:
-        top = np.argpartition(logits, -alternatives)[-alternatives:]
+        top = _top(logits, alternatives)
         chosen.top = [describe(int(other)) for other in top[np.argsort(-logits[top], kind="stable")]]
     return chosen

@@ -67,12 +67,12 @@ class Model:
     def kv_bytes_per_token(self) -> int:
         """As if every layer attended to everything, which is an upper bound."""
         prefix = f"{self._metadata('general.architecture')}.attention."
-        head = llama_cpp.llama_model_n_embd(self.pointer) // max(
-            llama_cpp.llama_model_n_head(self.pointer), 1
-        )
-        widths = sum(int(self._metadata(prefix + name) or head) for name in ("key_length", "value_length"))
-        heads = max(llama_cpp.llama_model_n_head_kv(self.pointer), 1)
-        return llama_cpp.llama_model_n_layer(self.pointer) * heads * widths * 2
+        heads = llama_cpp.llama_model_n_head(self.pointer) or 1
+        width = llama_cpp.llama_model_n_embd(self.pointer) // heads
+        widths = sum(int(self._metadata(prefix + name) or width) for name in ("key_length", "value_length"))
+        # llama.cpp reports the first layer's count, and in a hybrid model that layer may have none.
+        kv_heads = llama_cpp.llama_model_n_head_kv(self.pointer) or heads
+        return llama_cpp.llama_model_n_layer(self.pointer) * kv_heads * widths * 2
 
     def _metadata(self, key: str) -> str:
         buffer = ctypes.create_string_buffer(256)
