@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import redis
 
 from tests.support.needs import missing
@@ -53,6 +54,10 @@ class Process:
             assert self.alive and time.monotonic() < deadline, f"no {text!r} in:\n{self.log}"
             time.sleep(0.02)
         return self
+
+    def child(self, word):
+        children = psutil.Process(self.popen.pid).children()
+        return next(child for child in children if word in child.cmdline())
 
     def signal(self, number):
         self.popen.send_signal(number)

@@ -1,0 +1,50 @@
+"""What stops a command is one line that names its cause."""
+
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.processes import LLAMARELAY, ROOT, free_port
+
+
+def complaint(*arguments, env=None):
+    result = subprocess.run([*LLAMARELAY, *arguments], cwd=ROOT, env=env, capture_output=True, text=True)
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("llamarelay: ")
+    return line
+
+
+def test_a_path_that_is_no_model(tmp_path):
+    path = tmp_path / "model.gguf"
+    assert str(path) in complaint("serve", path, "--port", "0")
+    path.write_text("<html>Not found</html>")
+    assert "GGUF" in complaint("serve", path, "--port", "0")
+
+
+def test_a_taken_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"{port}: Address already in use" in complaint("serve", "model.gguf", "--port", str(port))
+
+
+@pytest.mark.parametrize("command", [["api", "--port", "0"], ["worker", "model.gguf"]], ids=["api", "worker"])
+def test_an_unreachable_redis_is_named_without_its_password(command):
+    port = free_port()
+    line = complaint(*command, "--redis-url", f"redis://:hunter2@127.0.0.1:{port}")
+    assert "cannot reach Redis" in line and str(port) in line and "hunter2" not in line
+
+
+@pytest.mark.parametrize(
+    "url", ["localhost:6379", "redis://:hunter/2@localhost", "redis+sentinel://localhost"]
+)
+def test_a_malformed_redis_url(url):
+    line = complaint("api", "--port", "0", "--redis-url", url)
+    assert "URL is not valid" in line and "hunter" not in line
+
+
+def test_a_bad_setting_is_named_as_it_was_given():
+    assert "--slots" in complaint("serve", "model.gguf", "--slots", "0")
+    assert "LLAMARELAY_PORT" in complaint("api", env={"LLAMARELAY_PORT": "tcp://somewhere"})
+    assert "--redis-url" in complaint("api", "--port", "0")

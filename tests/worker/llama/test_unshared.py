@@ -1,0 +1,111 @@
+"""Sliding-window and hybrid models, as tiny ones with random weights on llama.cpp itself."""
+
+from contextlib import closing
+
+import gguf
+import numpy as np
+import pytest
+
+from shared.events import Delta
+from shared.job import Message
+from shared.settings import WorkerSettings
+from tests.support.engine import Bench, job_of
+from tests.support.scripted import VOCABULARY
+from tests.support.vocabulary import CHATML
+from worker.formats.chat import ChatFormat
+from worker.llama.context import Context
+from worker.llama.model import Model
+from worker.served import ServedModel
+
+WIDTH = 64
+NORM, SQUARE = (WIDTH,), (WIDTH, WIDTH)
+COMMON = {"attn_norm": NORM, "ffn_norm": NORM, "ffn_gate": SQUARE, "ffn_up": SQUARE, "ffn_down": SQUARE}
+ATTENTION = {f"attn_{name}": SQUARE for name in ("q", "k", "v", "output")} | {
+    "attn_q_norm": NORM,
+    "attn_k_norm": NORM,
+}
+CONVOLUTION = {
+    "shortconv.conv": (WIDTH, 3),
+    "shortconv.in_proj": (3 * WIDTH, WIDTH),
+    "shortconv.out_proj": SQUARE,
+}
+ARCHITECTURES = {
+    "gemma3": ("output_norm", [ATTENTION | {"post_attention_norm": NORM, "post_ffw_norm": NORM}] * 6),
+    "lfm2": ("token_embd_norm", [CONVOLUTION, ATTENTION]),
+}
+
+
+def write_model(path, architecture):
+    last_norm, layers = ARCHITECTURES[architecture]
+    writer, rng = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
+    writer.add_tokenizer_model("none")
+    writer.add_vocab_size(VOCABULARY.size)
+    writer.add_context_length(4096)
+    writer.add_embedding_length(WIDTH)
+    writer.add_feed_forward_length(WIDTH)
+    writer.add_block_count(len(layers))
+    writer.add_head_count(1)
+    writer.add_head_count_kv([int("attn_q" in layer) for layer in layers])
+    writer.add_layer_norm_rms_eps(1e-5)
+    if architecture == "gemma3":
+        writer.add_sliding_window(32)
+    else:
+        writer.add_shortconv_l_cache(3)
+    shapes = {"token_embd": (VOCABULARY.size, WIDTH), last_norm: NORM}
+    shapes |= {
+        f"blk.{n}.{name}": shape for n, layer in enumerate(layers) for name, shape in (COMMON | layer).items()
+    }
+    for name, shape in shapes.items():
+        weights = np.ones(shape) if shape == NORM else rng.normal(size=shape) / np.sqrt(shape[-1])
+        writer.add_tensor(f"{name}.weight", weights.astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.fixture(params=ARCHITECTURES)
+def bench(request, tmp_path):
+    write_model(tmp_path / "tiny.gguf", request.param)
+    settings = WorkerSettings(slots=3, context=2048, kv_tokens=2048, threads=1)
+    with closing(Model(tmp_path / "tiny.gguf", 0)) as model, closing(Context(model, settings)) as context:
+        yield Bench(ServedModel("tiny", "", context, VOCABULARY, ChatFormat(VOCABULARY, CHATML)))
+
+
+def conversation(*turns, tenant="warm", **sampling):
+    messages = [Message(role=("user", "assistant")[n % 2], content=turn) for n, turn in enumerate(turns)]
+    sampling = {"max_tokens": 4, "logprobs": 0, "logit_bias": {ord("a"): 100}, **sampling}
+    return job_of(chat={"messages": messages}, tenant=tenant, **sampling)
+
+
+def scores(events):
+    return [
+        event.token_logprobs[0].logprob for event in events if isinstance(event, Delta) and not event.choice
+    ]
+
+
+LONG = "".join(f"{n} " for n in range(230))
+
+
+def test_a_follow_up_goes_on_from_its_own_sequence(bench):
+    (first,) = bench.run(conversation(LONG))
+    (warm,) = bench.run(conversation(LONG, "aaaa", "And?"))
+    (cold,) = bench.run(conversation(LONG, "aaaa", "And?", tenant="cold"))
+    assert warm[-1].cached_tokens == first[-1].prompt_tokens + 3
+    assert scores(warm) == pytest.approx(scores(cold), abs=0.02)
+
+
+def test_a_sequence_that_cannot_be_wound_back_is_computed_anew(bench):
+    bench.run(conversation(LONG + "." * 700))
+    (warm,) = bench.run(conversation(LONG))
+    (cold,) = bench.run(conversation(LONG, tenant="cold"))
+    assert warm[-1].cached_tokens == 0
+    assert scores(warm) == pytest.approx(scores(cold), abs=0.02)
+
+
+def test_choices_and_preemption_work_without_sharing(bench):
+    (alone,) = bench.run(conversation(LONG, tenant="cold", max_tokens=20))
+    (crowded,) = bench.run(conversation(LONG, n=4, max_tokens=20))
+    assert bench.engine.stats().preemptions_total > 0
+    assert crowded[-1].completion_tokens == 80
+    assert scores(crowded) == pytest.approx(scores(alone), abs=0.02)
