@@ -27,7 +27,7 @@ from worker.models import ModelFile
 
 logger = logging.getLogger(__name__)
 
-_POLL_S = 0.25
+_POLL_S = 0.5
 
 
 async def serve(model: str, settings: ServeSettings) -> None:

@@ -1,8 +1,11 @@
 """From logits to a token. Each draw depends on seed, choice and position alone, so any worker repeats it."""
 
 import hashlib
+import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,18 +37,16 @@ class Sampler:
 
     def sample(self, logits: Logits, allowed: NDArray[np.bool_] | None) -> int:
         sampling = self._sampling
-        greedy = sampling.temperature < _GREEDY_BELOW
-        tokens, scores = _candidates(self._adjusted(logits), allowed, 1 if greedy else sampling.top_k)
-        if not (len(scores) and np.isfinite(peak := scores.max())):
+        top_k = 1 if sampling.temperature < _GREEDY_BELOW else sampling.top_k
+        tokens, scores = _candidates(self._adjusted(logits), allowed, top_k)
+        if not (len(scores) and math.isfinite(peak := float(scores[scores.argmax()]))):
             raise RelayError(500, "The model gave no usable score to any allowed token.", code="model_error")
         index = 0
         if len(scores) > 1:
-            weights = _weights(scores, peak, sampling.temperature)
+            weights = np.exp((scores - peak) * (1 / sampling.temperature))
             if sampling.top_p < 1 or sampling.min_p:
-                kept = _likeliest(weights, sampling.top_p, sampling.min_p)
-                index = int(kept[_draw(weights[kept], self._uniform())])
-            else:
-                index = _draw(weights, self._uniform())
+                weights *= weights >= _least_kept(weights, sampling.top_p, sampling.min_p)
+            index = _draw(weights, self._uniform())
         return index if tokens is None else int(tokens[index])
 
     def _adjusted(self, logits: Logits) -> Logits:
@@ -72,51 +73,54 @@ class Sampler:
 def _candidates(
     scores: Logits, allowed: NDArray[np.bool_] | None, top_k: int
 ) -> tuple[NDArray[np.intp] | None, Logits]:
-    """The best `top_k` allowed tokens in the order of their ids, and their scores. None is every token.
+    """The best `top_k` allowed tokens and their scores. None stands for every token.
 
-    A pass over a whole vocabulary costs as much as all other work on a token, so each case takes few.
+    The model's weights sweep the CPU's caches in each step, so every call into numpy here costs tens of
+    microseconds. Each case takes as few as it can.
     """
-    if top_k == 1:
-        best = scores.argmax(keepdims=True)
-        if allowed is None or allowed[best]:
-            return best, scores[best]
-    tokens = None
-    if allowed is not None and np.count_nonzero(allowed) < len(allowed) // 8:
-        tokens = np.flatnonzero(allowed)
-        scores = scores[tokens]
-    elif allowed is not None:
-        scores = scores.copy()
-        scores[np.flatnonzero(~allowed)] = -np.inf
-    if 0 < top_k < len(scores):
-        top = _top(scores, top_k)
-        return top if tokens is None else tokens[top], scores[top]
-    return tokens, scores
+    if top_k:
+        tokens = _contenders(scores, top_k)
+        if allowed is not None:
+            tokens = tokens[allowed[tokens]]
+        if len(tokens) >= top_k:  # The mask has spared enough of the best, as it does in free text.
+            tokens = _best(tokens, scores, top_k)
+            return tokens, scores[tokens]
+    if allowed is None:
+        return None, scores
+    if top_k or np.count_nonzero(allowed) < len(allowed) // 8:
+        tokens = allowed.nonzero()[0]
+        if 0 < top_k < len(tokens):
+            tokens = _best(tokens[_contenders(scores[tokens], top_k)], scores, top_k)
+        return tokens, scores[tokens]
+    scores = scores.copy()
+    scores[(~allowed).nonzero()] = -np.inf
+    return None, scores
 
 
-def _top(scores: Logits, count: int) -> NDArray[np.intp]:
-    """The indexes of the highest scores, ascending. Only those that reach enough blocks' peaks are sorted."""
+def _contenders(scores: Logits, count: int) -> NDArray[np.intp]:
+    """The indexes of the `count` highest scores and of few others, found without sorting them all."""
+    if count == 1:
+        return scores.argmax(keepdims=True)
     peaks = np.maximum.reduceat(scores, np.arange(0, len(scores), _BLOCK))
-    floor = np.partition(peaks, -count)[-count] if count <= len(peaks) else -np.inf
-    near = np.flatnonzero(scores >= floor)
-    return np.sort(near[np.argsort(-scores[near], kind="stable")[:count]])
+    peaks.sort()
+    return (scores >= (peaks[-count] if count <= len(peaks) else -np.inf)).nonzero()[0]
 
 
-def _weights(scores: Logits, peak: float, temperature: float) -> Logits:
-    """Probabilities, scaled so that the best token has 1."""
-    weights: Logits = scores - peak
-    weights *= 1 / temperature
-    return np.exp(weights, out=weights)
+def _best(tokens: NDArray[np.intp], scores: Logits, count: int) -> NDArray[np.intp]:
+    return tokens[(-scores[tokens]).argsort()[:count]] if len(tokens) > 1 else tokens
 
 
-def _likeliest(weights: Logits, top_p: float, min_p: float) -> NDArray[np.intp]:
+def _least_kept(weights: Logits, top_p: float, min_p: float) -> float:
+    """The lowest weight that both top_p and min_p keep, where the best token's is 1."""
+    if top_p == 1:
+        return min_p
     total = float(weights.sum())
     # All the tokens below this floor together weigh less than what top_p leaves out: skip sorting them.
-    floor = (1 - top_p) * total / len(weights)
-    kept = np.flatnonzero(weights >= min(max(floor, min_p), 1))
-    if top_p < 1:
-        kept = kept[np.argsort(-weights[kept], kind="stable")]
-        kept = np.sort(kept[: np.searchsorted(np.cumsum(weights[kept]), top_p * total) + 1])
-    return kept
+    floor = min(max((1 - top_p) * total / len(weights), min_p), 1)
+    likely = weights[weights >= floor]
+    likely.sort()
+    descending = likely[::-1]
+    return float(descending[min(descending.cumsum().searchsorted(top_p * total), len(likely) - 1)])
 
 
 def _draw(weights: Logits, uniform: float) -> int:
@@ -129,10 +133,10 @@ def _draw(weights: Logits, uniform: float) -> int:
 
 def _locate(weights: Logits, fraction: float) -> tuple[int, float]:
     """Which weight lies at this fraction of their sum, and at what fraction of itself. Never one of 0."""
-    sums = np.cumsum(weights, dtype=np.float64)
+    sums = [0.0, *accumulate(weights.tolist())]
     target = min(fraction, 1 - 1e-12) * sums[-1]
-    index = int(np.searchsorted(sums, target, side="right"))
-    return index, max(1 - (sums[index] - target) / float(weights[index]), 0.0)
+    end = bisect_right(sums, target)
+    return end - 1, (target - sums[end - 1]) / (sums[end] - sums[end - 1])
 
 
 def describe_token(logits: Logits, token: int, alternatives: int, pieces: Sequence[bytes]) -> Logprob:
@@ -145,6 +149,6 @@ def describe_token(logits: Logits, token: int, alternatives: int, pieces: Sequen
 
     chosen = describe(token)
     if alternatives:
-        top = _top(logits, alternatives)
-        chosen.top = [describe(int(other)) for other in top[np.argsort(-logits[top], kind="stable")]]
+        top = _best(_contenders(logits, alternatives), logits, alternatives)
+        chosen.top = [describe(int(other)) for other in top]
     return chosen

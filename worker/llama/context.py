@@ -58,22 +58,19 @@ class Context:
 
 
 class _Batch:
-    """A llama_batch over numpy's memory, so that a span is written in one go and not token by token."""
+    """A llama_batch over arrays of our own, so that a span is written in one go and not token by token."""
 
     def __init__(self, size: int) -> None:
-        self._tokens, self._positions, self._lanes = (np.zeros(size, np.int32) for _ in range(3))
-        self._lane_counts = np.ones(size, np.int32)
-        self._lane_pointers = (self._lanes.ctypes.data + self._lanes.itemsize * np.arange(size)).astype(
-            np.uintp
-        )
-        self._outputs = np.zeros(size, np.int8)
-        int32s = ctypes.POINTER(ctypes.c_int32)
+        int32, int32s = ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)
+        self._tokens, self._positions, self._lanes = ((int32 * size)() for _ in range(3))
+        self._outputs = (ctypes.c_int8 * size)()
+        lane_pointers = [ctypes.cast(ctypes.byref(self._lanes, 4 * index), int32s) for index in range(size)]
         self.struct = llama_cpp.llama_batch(
-            token=self._tokens.ctypes.data_as(int32s),
-            pos=self._positions.ctypes.data_as(int32s),
-            n_seq_id=self._lane_counts.ctypes.data_as(int32s),
-            seq_id=self._lane_pointers.ctypes.data_as(ctypes.POINTER(int32s)),
-            logits=self._outputs.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)),
+            token=self._tokens,
+            pos=self._positions,
+            n_seq_id=(int32 * size)(*[1] * size),
+            seq_id=(int32s * size)(*lane_pointers),
+            logits=self._outputs,
         )
 
     def fill(self, spans: list[Span], vocabulary_size: int) -> list[int]:
@@ -84,14 +81,14 @@ class _Batch:
             raise ValueError("the batch is empty or too large, or has a token outside the vocabulary")
         self.struct.n_tokens = len(tokens)
         self._tokens[: len(tokens)] = tokens
-        self._outputs[:] = 0
         outputs, start = [], 0
         for span in spans:
-            end = start + len(span.tokens)
-            self._positions[start:end] = range(span.position, span.position + len(span.tokens))
-            self._lanes[start:end] = span.lane
+            count = len(span.tokens)
+            end = start + count
+            self._positions[start:end] = range(span.position, span.position + count)
+            self._lanes[start:end] = [span.lane] * count
+            self._outputs[start:end] = [0] * (count - 1) + [int(span.wants_logits)]
             if span.wants_logits:
-                self._outputs[end - 1] = 1
                 outputs.append(end - 1)
             start = end
         return outputs
