@@ -120,7 +120,8 @@ def _least_kept(weights: Logits, top_p: float, min_p: float) -> float:
     likely = weights[weights >= floor]
     likely.sort()
     descending = likely[::-1]
-    return float(descending[min(descending.cumsum().searchsorted(top_p * total), len(likely) - 1)])
+    last = int(descending.cumsum().searchsorted(top_p * total))
+    return float(descending[min(last, len(likely) - 1)])
 
 
 def _draw(weights: Logits, uniform: float) -> int:

@@ -32,6 +32,8 @@ class Context:
 
     def decode(self, spans: list[Span]) -> list[Logits] | None:
         outputs = self._batch.fill(spans, self._vocabulary_size)
+        if len(outputs) > self.capacity.lanes:
+            raise ValueError("the batch asks for more logits than the context has rows for")
         status = llama_cpp.llama_decode(self._pointer, self._batch.struct)
         if status == _NO_ROOM:
             return None
@@ -62,8 +64,8 @@ class _Batch:
 
     def __init__(self, size: int) -> None:
         int32, int32s = ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)
-        self._tokens, self._positions, self._lanes = ((int32 * size)() for _ in range(3))
-        self._outputs = (ctypes.c_int8 * size)()
+        arrays: list[Any] = [(kind * size)() for kind in (int32, int32, int32, ctypes.c_int8)]
+        self._tokens, self._positions, self._lanes, self._outputs = arrays
         lane_pointers = [ctypes.cast(ctypes.byref(self._lanes, 4 * index), int32s) for index in range(size)]
         self.struct = llama_cpp.llama_batch(
             token=self._tokens,
@@ -87,9 +89,8 @@ class _Batch:
             end = start + count
             self._positions[start:end] = range(span.position, span.position + count)
             self._lanes[start:end] = [span.lane] * count
-            self._outputs[start:end] = [0] * (count - 1) + [int(span.wants_logits)]
-            if span.wants_logits:
-                outputs.append(end - 1)
+            self._outputs[start:end] = [0] * (count - span.outputs) + [1] * span.outputs
+            outputs += range(end - span.outputs, end)
             start = end
         return outputs
 
