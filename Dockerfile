@@ -39,8 +39,9 @@ RUN CMAKE_ARGS="${LLAMA_FLAGS} -DGGML_NATIVE=${NATIVE}" \
 FROM nvidia/cuda:${CUDA_VERSION}-devel-ubuntu24.04 AS llama-cuda
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends python3-pip \
-    && rm -rf /var/lib/apt/lists/*
+    && apt-get install --yes --no-install-recommends python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/build
 WORKDIR /src
 COPY --from=locks /locks/requirements-llama.txt .
 COPY scripts/slim-llama.cmake .
@@ -48,10 +49,11 @@ ARG NATIVE LLAMA_FLAGS
 # Such as 89 or "80;90". Empty is llama.cpp's own list, which covers most GPUs and takes far longer to build.
 # A build sees no GPU, so NATIVE=ON needs a value here.
 ARG CUDA_ARCHITECTURES=
-RUN CMAKE_ARGS="${LLAMA_FLAGS} -DGGML_NATIVE=${NATIVE} -DGGML_CUDA=ON" \
+RUN CMAKE_ARGS="${LLAMA_FLAGS} -DGGML_NATIVE=${NATIVE} -DGGML_CUDA=ON \
+    ${CUDA_ARCHITECTURES:+-DCMAKE_CUDA_ARCHITECTURES=${CUDA_ARCHITECTURES}}" \
     SKBUILD_CMAKE_DEFINE=CMAKE_PROJECT_INCLUDE=/src/slim-llama.cmake \
-    pip wheel --no-cache-dir --no-deps --no-binary llama-cpp-python --wheel-dir /wheels -r requirements-llama.txt \
-    ${CUDA_ARCHITECTURES:+"--config-settings=cmake.define.CMAKE_CUDA_ARCHITECTURES=${CUDA_ARCHITECTURES}"}
+    /opt/build/bin/pip wheel --no-cache-dir --no-deps --no-binary llama-cpp-python --wheel-dir /wheels \
+    -r requirements-llama.txt
 
 
 FROM ${PYTHON_IMAGE} AS api
@@ -80,6 +82,8 @@ RUN apt-get update \
     && useradd --uid 10001 --no-create-home llamarelay \
     && install --directory --owner 10001 --group 10001 /models
 ENV PATH=/opt/llamarelay/bin:$PATH HF_HOME=/models LLAMARELAY_HEALTH_FILE=/tmp/healthy
+# The driver compiles kernels for some GPUs when they are first used. This keeps them for the next start.
+ENV CUDA_CACHE_PATH=/models/cuda-cache
 ARG TRACING=
 RUN --mount=from=locks,source=/locks,target=/locks --mount=from=llama-cuda,source=/wheels,target=/wheels \
     python3 -m venv /opt/llamarelay \

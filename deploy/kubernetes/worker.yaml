@@ -37,6 +37,7 @@ spec:
           startupProbe: # An hour, for the download.
             exec:
               command: [sh, -c, 'find "$LLAMARELAY_HEALTH_FILE" -newermt "15 seconds ago" | grep -q .']
+            initialDelaySeconds: 15 # Until then, the file may be that of a worker that crashed.
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 1800

@@ -61,7 +61,7 @@ def declared(name, root):
     return image
 
 
-def build(name, folder):
+def build(name, folder, **arguments):
     stages, image = read_stages(), declared(name, folder / name)
     defaults = dict(rest.replace('"', "").split("=", 1) for _, rest in stages[None])
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", **image.env}
@@ -69,7 +69,7 @@ def build(name, folder):
     for keyword, rest in stages[name]:
         if keyword == "ARG":
             for arg, _, value in (word.partition("=") for word in rest.split()):
-                env[arg] = value or defaults.get(arg, "")
+                env[arg] = arguments.get(arg, value or defaults.get(arg, ""))
         elif keyword == "WORKDIR":
             cwd = Path(image.inside(rest))
             cwd.mkdir()

@@ -1,0 +1,23 @@
+import asyncio
+
+import pytest
+
+from cli import worker
+from shared.errors import StartupError
+from shared.shutdown import running
+from tests.support.chat import until
+
+
+async def test_the_file_is_touched_again_and_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "_HEALTH_S", 0.01)
+    path = tmp_path / "healthy"
+    async with running(worker._show_health(path)):
+        for _ in range(3):
+            await until(path.exists)
+            path.unlink()
+
+
+async def test_a_file_that_cannot_be_written_stops_the_worker(tmp_path):
+    with pytest.raises(StartupError, match=r"--health-file .*/absent/healthy: No such file"):
+        async with running(worker._show_health(tmp_path / "absent/healthy")):
+            await asyncio.sleep(30)

@@ -1,0 +1,30 @@
+import json
+import subprocess
+
+from tests.support.processes import LLAMARELAY, ROOT
+
+
+def status(*arguments):
+    return subprocess.run([*LLAMARELAY, "status", *arguments], cwd=ROOT, capture_output=True, text=True)
+
+
+def test_it_shows_models_and_workers_as_text_and_as_json(cluster):
+    url, name = cluster.redis().url, "[bold]org/" + "long-" * 30 + ":smile:"
+    assert "No model is known" in status("--redis-url", url).stdout
+    cluster.worker(name=name, slots=3, context=512)
+
+    (model,) = json.loads(status("--redis-url", url, "--json").stdout)["models"]
+    (worker,) = model["workers"]
+    assert (model["name"], model["jobs"], worker["slots"], worker["draining"]) == (name, 0, 3, False)
+    assert [line.split() for line in status("--redis-url", url).stdout.splitlines()] == [
+        ["MODEL", "CONTEXT", "WORKERS", "SLOTS", "RUNNING", "WAITING"],
+        [name, "512", "1", "0/3", "0", "0"],
+        [],
+        ["WORKER", "MODEL", "STATE", "SLOTS", "KV", "TOKENS", "PREEMPTIONS"],
+        [worker["id"], name, "idle", "0/3", "0/1536", "0", "0"],
+    ]
+
+
+def test_without_a_url_it_says_where_else_to_look():
+    result = status()
+    assert result.returncode == 1 and "--redis-url" in result.stderr and "GET /status" in result.stderr

@@ -1,0 +1,63 @@
+import re
+
+import pytest
+
+from cli.options import variable
+from shared.settings import ApiSettings, ServeSettings, WorkerSettings
+from tests.deploy.compose import read_services
+from tests.deploy.stages import read_stages
+from tests.support.processes import ROOT
+
+EXAMPLE = (ROOT / ".env.example").read_text()
+DOTENVS = {"none": None, "example": EXAMPLE, "uncommented": re.sub(r"^#(?=\w+=)", "", EXAMPLE, flags=re.M)}
+FILES = {"cpu": ["compose.yaml"], "gpu": ["compose.yaml", "compose.gpu.yaml"]}
+
+
+def settings_of(kind, service, monkeypatch):
+    with monkeypatch.context() as patch:
+        for name, value in service["environment"].items():
+            patch.setenv(name, value)
+        return kind()
+
+
+@pytest.mark.parametrize("dotenv", DOTENVS)
+@pytest.mark.parametrize("files", FILES)
+def test_every_combination_is_accepted_by_compose_and_by_the_commands(tmp_path, monkeypatch, files, dotenv):
+    services = read_services(tmp_path, files=FILES[files], dotenv=DOTENVS[dotenv])
+    api = settings_of(ApiSettings, services["api"], monkeypatch)
+    worker = settings_of(WorkerSettings, services["worker"], monkeypatch)
+    assert api.declare_model == [worker.name]
+    assert (api.host, api.port) == ("0.0.0.0", 8000)
+
+    known = {variable(name) for name in ["model", *ServeSettings.model_fields]}
+    for name, grace_s in [("api", api.grace), ("worker", worker.grace)]:
+        service = services[name]
+        assert {key for key in service["environment"] if key.startswith("LLAMARELAY_")} <= known
+        assert int(service["stop_grace_period"].removesuffix("s")) > grace_s + 2
+        declared = " ".join(
+            rest for word, rest in read_stages()["llama-cuda"] + read_stages()[name] if word == "ARG"
+        )
+        assert all(argument in declared for argument in service["build"]["args"])
+    assert services["worker"]["build"]["target"] == {"cpu": "worker", "gpu": "worker-cuda"}[files]
+
+    published = {name: service["ports"] for name, service in services.items() if "ports" in service}
+    assert [(name, port["host_ip"], port["published"]) for name, (port,) in published.items()] == [
+        ("gateway", "127.0.0.1", "8000")
+    ]
+
+
+@pytest.mark.parametrize("source", ["dotenv", "shell"])
+def test_a_key_and_an_address_reach_only_their_own_services(tmp_path, source):
+    values = {
+        "LLAMARELAY_API_KEY": "a,b",
+        "HF_TOKEN": "t",
+        "LLAMARELAY_HOST": "0.0.0.0",
+        "LLAMARELAY_PORT": "81",
+    }
+    given = values if source == "shell" else "\n".join(f"{name}={value}" for name, value in values.items())
+    services = read_services(tmp_path, **{source: given})
+    api, worker = services["api"]["environment"], services["worker"]["environment"]
+    assert (api["LLAMARELAY_API_KEY"], api["HF_TOKEN"], api["LLAMARELAY_PORT"]) == ("a,b", "", "8000")
+    assert (worker["LLAMARELAY_API_KEY"], worker["HF_TOKEN"]) == ("", "t")
+    (port,) = services["gateway"]["ports"]
+    assert (port["host_ip"], port["published"], port["target"]) == ("0.0.0.0", "81", 8000)
