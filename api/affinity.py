@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from shared.job import Job
+from shared.job import Chat, Job
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ def affinity_of(job: Job, cache_key: str | None) -> Affinity:
     if cache_key:
         digest.update(cache_key.encode())
         return Affinity(digest.hexdigest(), digest.hexdigest())
+    if not isinstance(job.task, Chat):
+        return Affinity("", "")
     wants = ""
     for message in job.task.messages:
         if message.role == "assistant":

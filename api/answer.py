@@ -28,11 +28,17 @@ class Answer:
     choices: list[Choice] = field(default_factory=list)
 
 
-def fold(events: list[Event]) -> Answer:
-    """Raises unless the events are a whole success."""
+def usage_of(events: list[Event]) -> Usage:
+    """Raises unless the events are a success."""
     usage = events[-1]
     if not isinstance(usage, Usage):
         raise ValueError("the events do not end in a usage record")
+    return usage
+
+
+def fold(events: list[Event]) -> Answer:
+    """Raises unless the events are a whole success."""
+    usage = usage_of(events)
     deltas: dict[int, list[Delta]] = {}
     for event in events:
         if isinstance(event, Delta):

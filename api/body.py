@@ -4,9 +4,9 @@ import asyncio
 import codecs
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
@@ -34,6 +34,36 @@ class Fields(BaseModel):
         if not isinstance(data, dict):
             raise ValueError("should be a JSON object")
         return {name: value for name, value in data.items() if value is not None}
+
+
+class Tagged(Fields):
+    """One of several shapes, told apart by `type`. A union would word its errors once for each shape."""
+
+    NEEDS: ClassVar[dict[str, tuple[str, ...]]]
+    """The types that are supported, and the fields that each must have."""
+
+    type: str
+
+    @field_validator("type")
+    @classmethod
+    def _is_supported(cls, kind: str) -> str:
+        if kind not in cls.NEEDS:
+            raise ValueError(
+                f"{kind[:64]} is not supported by this server, which takes {', '.join(cls.NEEDS)}"
+            )
+        return kind
+
+    @model_validator(mode="after")
+    def _has_its_fields(self) -> Self:
+        for name in self.NEEDS[self.type]:
+            if name not in self.model_fields_set:
+                raise ValueError(f"the type {self.type} needs the field {name.removesuffix('_')}")
+        return self
+
+
+def text_as_part(kind: str) -> Callable[[Any], Any]:
+    """For a field that is a string, or a list of parts of which the text ones have this type."""
+    return lambda content: [{"type": kind, "text": content}] if isinstance(content, str) else content
 
 
 async def read_body(request: Request, model: type[M]) -> M:

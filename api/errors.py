@@ -1,4 +1,4 @@
-"""Every failure, in OpenAI's error shape."""
+"""Every failure, in OpenAI's error shape or, for Anthropic's clients, in theirs."""
 
 import logging
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from redis.exceptions import RedisError
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Scope
@@ -18,6 +19,12 @@ from shared.errors import RelayError
 logger = logging.getLogger(__name__)
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _TYPES | {
+    404: "not_found_error",
+    413: "request_too_large",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
 
 
 class ErrorDetail(BaseModel):
@@ -36,6 +43,17 @@ def error_body(error: RelayError) -> dict[str, Any]:
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
+def anthropic_error_body(error: RelayError) -> dict[str, Any]:
+    kind = _ANTHROPIC_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+    # The shape has no code, so Anthropic's own words for an overflow are all that an agent can go by.
+    lead = "prompt is too long: " if error.code == "context_length_exceeded" else ""
+    return {"type": "error", "error": {"type": kind, "message": lead + error.message}}
+
+
+def speaks_anthropic(scope: Scope) -> bool:
+    return scope["path"].startswith("/v1/messages") or "anthropic-version" in Headers(scope=scope)
+
+
 def error_response(scope: Scope, cause: Exception) -> JSONResponse:
     visit_of(scope).error = error = as_relay_error(cause)
     headers = dict(cause.headers or {}) if isinstance(cause, HTTPException) else {}
@@ -43,6 +61,9 @@ def error_response(scope: Scope, cause: Exception) -> JSONResponse:
         headers["retry-after"] = str(error.retry_after_s or 1)
     if error.status == 401:
         headers["www-authenticate"] = "Bearer"
+    if speaks_anthropic(scope):
+        body = anthropic_error_body(error) | {"request_id": visit_of(scope).request_id}
+        return JSONResponse(body, error.status, headers)
     return JSONResponse(error_body(error), error.status, headers)
 
 
@@ -55,9 +76,10 @@ def as_relay_error(cause: Exception) -> RelayError:
         case RequestValidationError():
             return invalid_request(cause.errors(), skip=1)
         case HTTPException(status_code=404):
-            return RelayError(
-                404, "No such route. A client's base URL should end in /v1.", code="unknown_url"
+            message = (
+                "No such route. The base URL should end in /v1 for OpenAI's clients, but not Anthropic's."
             )
+            return RelayError(404, message, code="unknown_url")
         case HTTPException():
             return RelayError(cause.status_code, f"{cause.detail}.")
     logger.error("a request failed unexpectedly", exc_info=cause)

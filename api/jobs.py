@@ -1,18 +1,19 @@
 """What every dialect does between its own request and a job."""
 
-import asyncio
 import secrets
 import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from starlette.requests import Request
 
 from api.body import Fields
 from api.relay import Relay
 from api.visit import visit_of
-from shared.job import FORMAT_VERSION, Chat, Job, Sampling
-from shared.schemas import check_schema
+from shared.errors import RelayError
+from shared.job import FORMAT_VERSION, Job, Sampling, Task
 
 MAX_MESSAGES = 10_000
 MAX_TOOLS = 512
@@ -37,6 +38,7 @@ def _token_ids(bias: dict[str, float]) -> dict[str, float]:
 Integer = Annotated[int, BeforeValidator(_whole_number)]
 TokenCount = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]
 TokenLimit = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole_number)]
+TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Stops = Annotated[
     list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]],
     Field(max_length=MAX_STOPS),
@@ -44,8 +46,41 @@ Stops = Annotated[
 ]
 
 
+# Fields that change the answer on other servers, with the values at which they do nothing.
+UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
+    "audio": (),
+    "modalities": (["text"], []),
+    "web_search_options": (),
+    "best_of": (1,),
+    "echo": (False,),
+    "use_beam_search": (False,),
+    "add_generation_prompt": (True,),
+    "chat_template": (),
+    "stop_token_ids": ([],),
+    "bad_words": ([],),
+    "allowed_token_ids": (),
+    "prompt_logprobs": (),
+    "truncate_prompt_tokens": (),
+    "include_stop_str_in_output": (False,),
+    "grammar": ("",),
+    "json_schema": (),
+    "guided_json": (),
+    "guided_regex": (),
+    "guided_choice": (),
+    "guided_grammar": (),
+    "structured_outputs": (),
+    "typical_p": (1,),
+    "mirostat": (0,),
+    "dry_multiplier": (0,),
+    "xtc_probability": (0,),
+    "dynatemp_range": (0,),
+}
+
+
 class SamplingFields(Fields):
     """OpenAI's sampling fields, and those that vLLM and llama-server have made usual."""
+
+    model_config = ConfigDict(extra="allow")
 
     temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
@@ -68,7 +103,15 @@ class SamplingFields(Fields):
     min_tokens: TokenCount = 1
     ignore_eos: bool = False
 
+    def check_extras(self, unsupported: Mapping[str, tuple[object, ...]] = UNSUPPORTED) -> None:
+        for name, value in (self.model_extra or {}).items():
+            if name in unsupported and value not in unsupported[name]:
+                message = f"{name}: not supported by this server."
+                raise RelayError(400, message, param=name, code="unsupported_parameter")
+
     def sampling(self, max_tokens: int | None, logprobs: int | None) -> Sampling:
+        if max_tokens is not None and self.min_tokens > max_tokens:
+            raise refuse("min_tokens", f"must not be above the token limit of {max_tokens}")
         return Sampling(
             seed=secrets.randbits(63) if self.seed is None else self.seed,
             temperature=self.temperature,
@@ -93,29 +136,34 @@ def relay_of(request: Request) -> Relay:
     return relay
 
 
-def new_job(request: Request, model: str, task: Chat, sampling: Sampling) -> Job:
+@dataclass(frozen=True)
+class Origin:
+    """All that a job takes from outside its request's body."""
+
+    tenant: str
+    request_id: str
+    trace: str | None = None
+    job_id: str = field(default_factory=lambda: secrets.token_hex(16))
+    created: int = field(default_factory=lambda: int(time.time()))
+
+    def job(self, model: str, task: Task, sampling: Sampling) -> Job:
+        return Job(
+            version=FORMAT_VERSION,
+            id=self.job_id,
+            request_id=self.request_id,
+            trace=self.trace,
+            model=model,
+            tenant=self.tenant,
+            created=self.created,
+            task=task,
+            sampling=sampling,
+        )
+
+
+def origin_of(request: Request) -> Origin:
     visit = visit_of(request.scope)
-    return Job(
-        version=FORMAT_VERSION,
-        id=secrets.token_hex(16),
-        request_id=visit.request_id,
-        trace=visit.trace,
-        model=model,
-        tenant=visit.tenant,
-        created=int(time.time()),
-        task=task,
-        sampling=sampling,
-    )
+    return Origin(visit.tenant, visit.request_id, visit.trace)
 
 
-async def check_schemas(chat: Chat, *, answer_param: str, tool_param: str) -> None:
-    """Refuse what cannot be enforced before it is queued. `tool_param` has a {} for the tool's index."""
-
-    def check() -> None:
-        if chat.answer_schema is not None:
-            check_schema(chat.answer_schema, param=answer_param, strict=True)
-        for index, tool in enumerate(chat.tools):
-            check_schema(tool.parameters, param=tool_param.format(index), strict=tool.strict)
-
-    if chat.tools or chat.answer_schema is not None:
-        await asyncio.to_thread(check)
+def refuse(param: str, reason: str) -> RelayError:
+    return RelayError(400, f"{param}: {reason}.", param=param)

@@ -12,6 +12,7 @@ from redis.asyncio import Redis
 from redis.exceptions import OutOfMemoryError, RedisError
 
 from api.affinity import affinity_of
+from api.detached import Detached
 from api.feed import Feed
 from shared import keys
 from shared.connection import describe
@@ -36,17 +37,23 @@ _MINUTE_MS = 60_000
 class Relay:
     def __init__(self, redis: Redis, settings: ApiSettings) -> None:
         self.scripts = Scripts(redis)
-        self._settings = settings
+        self.settings = settings
+        self._ms_per_token = _MINUTE_MS / settings.tokens_per_minute if settings.tokens_per_minute else 0
+        self.detached = Detached(self.scripts, self._ms_per_token)
         self._pod = secrets.token_hex(8)
         self._subscriber = Subscriber(redis)
         self._feeds: set[Feed] = set()
+        self._audiences: dict[str, tuple[set[Feed], asyncio.Future[bool]]] = {}
+        """By job id, the feeds that follow a detached job, and their one subscription."""
         self._releases: asyncio.Queue[tuple[Argument, ...]] = asyncio.Queue()
         self._closed_with: RelayError | None = None
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self._announce()
-        async with running(self._subscriber.run(), self._keep_watch(), self._release()):
+        async with running(
+            self._subscriber.run(), self._keep_watch(), self._release(), self._tend_detached()
+        ):
             yield
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._releases.join(), TICK_S)
@@ -59,7 +66,7 @@ class Relay:
         if not await self._subscribe(channel, feed):
             raise redis_unavailable()
         try:
-            await self._enqueue(job, cache_key)
+            await self._enqueue(job, cache_key, self._pod)
             self._feeds.add(feed)
             if self._closed_with:
                 raise self._closed_with
@@ -67,8 +74,32 @@ class Relay:
         finally:
             self._feeds.discard(feed)
             self._subscriber.unsubscribe(channel)
-            limit = self._settings.tokens_per_minute
-            self._releases.put_nowait((job.id, job.tenant, feed.tokens * _MINUTE_MS / limit if limit else 0))
+            tokens = feed.tokens if job.choices else 0  # Counting them is free.
+            self._releases.put_nowait((job.id, job.tenant, tokens * self._ms_per_token))
+
+    async def detach(self, job: Job, cache_key: str | None, keep_s: float) -> None:
+        """Submit a job that outlives this pod. Its log is kept until `keep_s` from now."""
+        await self._enqueue(job, cache_key, "", keep_s)
+
+    @contextlib.asynccontextmanager
+    async def follow(self, job_id: str, model: str) -> AsyncIterator[Feed]:
+        """A detached job's events from the first on. Any number may follow it, and leave it running."""
+        feed = Feed(self.scripts, job_id, model)
+        audience, confirmed = self._audiences.get(job_id) or self._open_audience(job_id)
+        audience.add(feed)
+        try:
+            await asyncio.shield(confirmed)  # If Redis is away, the log is read again once it is back.
+            feed.deliver(None)
+            self._feeds.add(feed)
+            if self._closed_with:
+                raise self._closed_with
+            yield feed
+        finally:
+            self._feeds.discard(feed)
+            audience.remove(feed)
+            if not audience:
+                del self._audiences[job_id]
+                self._subscriber.unsubscribe(keys.EVENTS + job_id)
 
     def close(self, error: RelayError) -> None:
         """End every request, also one that is just being submitted."""
@@ -85,16 +116,27 @@ class Relay:
                 self._subscriber.unsubscribe(channel)
         return confirmed
 
-    async def _enqueue(self, job: Job, cache_key: str | None) -> None:
-        settings, affinity = self._settings, affinity_of(job, cache_key)
+    def _open_audience(self, job_id: str) -> tuple[set[Feed], asyncio.Future[bool]]:
+        audience: set[Feed] = set()
+
+        def deliver(message: bytes | None) -> None:
+            for feed in audience:
+                feed.deliver(message)
+
+        self._audiences[job_id] = audience, self._subscriber.subscribe(keys.EVENTS + job_id, deliver)
+        return self._audiences[job_id]
+
+    async def _enqueue(self, job: Job, cache_key: str | None, pod: str, keep_s: float = 0) -> None:
+        settings, affinity = self.settings, affinity_of(job, cache_key)
         verdict, wait_ms = await self.scripts.run(
             "enqueue",
-            *(job.id, seal(job), job.model, job.tenant, self._pod, job.sampling.n),
+            *(job.id, seal(job), job.model, job.tenant, pod, max(job.choices, 1)),
             *(affinity.wants, affinity.leaves),
             settings.max_queue,
             math.ceil(settings.max_queue / max(len(settings.api_key), 1)),
             _MINUTE_MS // settings.requests_per_minute if settings.requests_per_minute else 0,
             int(settings.tokens_per_minute is not None),
+            *(keep_s * 1000, settings.queue_timeout * 1000),
         )
         if verdict == b"unknown_model":
             raise unknown_model(job.model, [model.name for model in await read_fleet(self.scripts)])
@@ -112,7 +154,7 @@ class Relay:
             self._releases.task_done()
 
     async def _announce(self) -> None:
-        await self.scripts.run("announce", self._pod, *self._settings.declare_model)
+        await self.scripts.run("announce", self._pod, *self.settings.declare_model)
 
     async def _keep_watch(self) -> None:
         down_since: float | None = None
@@ -131,7 +173,7 @@ class Relay:
                         feed.fail(redis_unavailable())
 
     async def _probe_silent_jobs(self) -> None:
-        now, timeout = time.monotonic(), self._settings.queue_timeout
+        now, timeout = time.monotonic(), self.settings.queue_timeout
         silent = [
             feed
             for feed in self._feeds
@@ -143,10 +185,26 @@ class Relay:
             for feed, (phase, log_length) in zip(page, answers, strict=True):
                 feed.probed_at = now
                 feed.observe(phase, log_length)
-        if overdue := [feed for feed in silent if now - feed.alive_at > timeout]:
-            staffed = {model.name for model in await read_fleet(self.scripts) if model.workers}
+        own = [feed for feed in silent if feed.job_id not in self._audiences]
+        if overdue := [feed for feed in own if now - feed.alive_at > timeout]:
+            staffed = await self._staffed_models()
             for feed in overdue:
                 feed.fail(_waited_in_vain(feed.model, feed.model in staffed, timeout))
+
+    async def _tend_detached(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_S)
+            with contextlib.suppress(RedisError):  # `_keep_watch` reports it.
+                while jobs := await self.detached.due():
+                    staffed = await self._staffed_models()
+                    for job in jobs:
+                        if model := job.waits_for:
+                            error = _waited_in_vain(model, model in staffed, self.settings.queue_timeout)
+                            await self.detached.end(job.job_id, error)
+                        await self.detached.settle(job.job_id, job.tenant)
+
+    async def _staffed_models(self) -> set[str]:
+        return {model.name for model in await read_fleet(self.scripts) if model.workers}
 
 
 def redis_unavailable(cause: Exception | None = None) -> RelayError:

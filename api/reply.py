@@ -3,17 +3,19 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from api.answer import Answer, fold
 from api.errors import as_relay_error
 from api.feed import Feed
+from api.jobs import relay_of
 from api.relay import Relay
 from api.visit import Visit, visit_of
 from shared.errors import RelayError
@@ -28,7 +30,7 @@ T = TypeVar("T")
 class Dialect(Protocol):
     """How one API words a job's events. The streaming methods return whole SSE frames."""
 
-    def whole(self, answer: Answer) -> object: ...
+    def whole(self, events: list[Event]) -> object: ...
 
     def frames(self, events: list[Event]) -> bytes: ...
 
@@ -37,58 +39,125 @@ class Dialect(Protocol):
     def failure(self, error: RelayError) -> bytes: ...
 
 
+@dataclass(frozen=True)
+class Order:
+    """What a dialect makes of a request's body. Making one takes no HTTP request."""
+
+    job: Job
+    dialect: Dialect
+    cache_key: str | None = None
+    params: Mapping[str, str] = field(default_factory=dict)
+    """The dialect's own names for what a worker's errors name as Chat Completions does."""
+    keep: Callable[[], Awaitable[None]] | None = None
+    """Awaited once the dialect has worded a success, and before the client hears of it."""
+
+
 class Reply(Response):
     """Submits the job only when it is sent, so that one block holds the job from start to end."""
 
-    def __init__(
-        self, relay: Relay, job: Job, dialect: Dialect, *, stream: bool, cache_key: str | None
-    ) -> None:
+    def __init__(self, relay: Relay, order: Order, *, stream: bool) -> None:
         super().__init__()
-        self._submission = relay.submit(job, cache_key)
-        self._dialect = dialect
+        self._relay = relay
+        self._order = order
         self._stream = stream
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = visit_of(scope)
-        async with self._submission as feed:
+        visit, order = visit_of(scope), self._order
+        async with self._relay.submit(order.job, order.cache_key) as feed:
             visit.feed = feed
             preparing = self._open_stream(feed, visit) if self._stream else self._whole(feed)
-            if response := await _unless_disconnected(preparing, receive):
+            if response := await _unless_disconnected(preparing, receive, order.params):
                 await response(scope, receive, send)
 
     async def _whole(self, feed: Feed) -> Response:
-        events: list[Event] = []
-        while not feed.finished:
-            events += await feed.read()
-        return Response(to_json(self._dialect.whole(fold(events))), media_type="application/json")
+        body = self._order.dialect.whole(await _all_events(feed))
+        if self._order.keep:
+            await self._order.keep()
+        return json_response(body)
 
     async def _open_stream(self, feed: Feed, visit: Visit) -> Response:
         """Hold the status line until the worker has taken the prompt, so that its refusal is a real 400."""
         first = await feed.read(KEEP_ALIVE_S)
-        # sse-starlette would end the stream cleanly on a signal, and clients take that for success.
-        return EventSourceResponse(self._frames(feed, first, visit), ping=0, shutdown_grace_period=math.inf)
-
-    async def _frames(self, feed: Feed, first: list[Event], visit: Visit) -> AsyncIterator[bytes]:
-        try:
-            yield self._dialect.frames(first) if first else self._dialect.keep_alive()
-            due = time.monotonic() + KEEP_ALIVE_S
-            while not feed.finished:
-                # Events can be all held-back tokens, so it is the last frame that the interval counts from.
-                frames = self._dialect.frames(await feed.read(due - time.monotonic()))
-                if frames or time.monotonic() >= due:
-                    yield frames or self._dialect.keep_alive()
-                    due = time.monotonic() + KEEP_ALIVE_S
-        except Exception as error:
-            visit.error = as_relay_error(error)
-            yield self._dialect.failure(visit.error)
+        return _event_stream(_frames(feed, self._order.dialect, first, visit, self._order.keep))
 
 
-async def _unless_disconnected(work: Coroutine[Any, Any, T], receive: Receive) -> T | None:
+class Following(Response):
+    """Streams a detached job from its first event. It opens at once, and all failures travel inside it."""
+
+    def __init__(self, relay: Relay, job_id: str, model: str, dialect: Dialect) -> None:
+        super().__init__()
+        self._following = relay.follow(job_id, model)
+        self._dialect = dialect
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit = visit_of(scope)
+        async with self._following as feed:
+            await _event_stream(_frames(feed, self._dialect, [], visit, None))(scope, receive, send)
+
+
+async def run_whole(request: Request, job: Job) -> list[Event]:
+    """For a job that is never streamed."""
+    async with relay_of(request).submit(job) as feed:
+        visit_of(request.scope).feed = feed
+        events = await _unless_disconnected(_all_events(feed), request.receive, {})
+    if events is None:
+        raise RelayError(499, "The client left.")
+    return events
+
+
+def json_response(body: object) -> Response:
+    return Response(to_json(body, inf_nan_mode="null"), media_type="application/json")
+
+
+async def _all_events(feed: Feed) -> list[Event]:
+    events: list[Event] = []
+    while not feed.finished:
+        events += await feed.read()
+    return events
+
+
+def _event_stream(frames: AsyncIterator[bytes]) -> Response:
+    # sse-starlette would end the stream cleanly on a signal, and clients take that for success.
+    return EventSourceResponse(frames, ping=0, shutdown_grace_period=math.inf)
+
+
+async def _frames(
+    feed: Feed,
+    dialect: Dialect,
+    events: list[Event],
+    visit: Visit,
+    keep: Callable[[], Awaitable[None]] | None,
+) -> AsyncIterator[bytes]:
+    due = 0.0
+    try:
+        while True:
+            frames = dialect.frames(events)
+            if feed.finished:
+                if keep:
+                    await keep()
+                yield frames
+                return
+            # Events can be all held-back tokens, so it is the last frame that the interval counts from.
+            if frames or time.monotonic() >= due:
+                yield frames or dialect.keep_alive()
+                due = time.monotonic() + KEEP_ALIVE_S
+            events = await feed.read(due - time.monotonic())
+    except Exception as error:
+        visit.error = as_relay_error(error)
+        yield dialect.failure(visit.error)
+
+
+async def _unless_disconnected(
+    work: Coroutine[Any, Any, T], receive: Receive, params: Mapping[str, str]
+) -> T | None:
     """The body has been read, so the next message can only be the client's leaving."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         return working.result() if working.done() else None
+    except RelayError as error:
+        error.param = params.get(error.param or "", error.param)
+        raise
     finally:
         working.cancel()
         leaving.cancel()

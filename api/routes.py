@@ -1,6 +1,17 @@
 """The API that clients call."""
 
-from api import health, models
+from api import health, models, tokens
 from api.chat import routes as chat
+from api.completions import routes as completions
+from api.messages import routes as messages
+from api.responses import routes as responses
 
-ROUTERS = [chat.router, models.router, health.router]
+ROUTERS = [
+    chat.router,
+    responses.router,
+    messages.router,
+    completions.router,
+    tokens.router,
+    models.router,
+    health.router,
+]

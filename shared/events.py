@@ -64,6 +64,25 @@ class Delta:
 
 
 @dataclass(slots=True)
+class Tokens:
+    """How the model reads a prompt. Only for a job that asks, and before any delta."""
+
+    prompt: int
+    ids: list[int]
+    pieces: list[list[int]] = field(default_factory=list)
+    type: Literal["tokens"] = "tokens"
+
+
+@dataclass(slots=True)
+class Scores:
+    """The logprobs of a choice's next prompt tokens. The first token has none, as nothing comes before it."""
+
+    choice: int
+    logprobs: list[Logprob]
+    type: Literal["scores"] = "scores"
+
+
+@dataclass(slots=True)
 class Usage:
     """The job succeeded. Nothing else says so."""
 
@@ -90,7 +109,7 @@ class Failure:
         return RelayError(self.status, self.message, param=self.param, code=self.code)
 
 
-Event = Started | Delta | Usage | Failure
+Event = Started | Tokens | Scores | Delta | Usage | Failure
 
 _EVENTS: TypeAdapter[list[Event]] = TypeAdapter(list[Annotated[Event, Field(discriminator="type")]])
 

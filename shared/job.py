@@ -4,11 +4,13 @@ A job holds all that decides its answer, so any worker can rebuild a sequence fr
 token ids. It is stored without its default values, which makes the defaults part of the format.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT_VERSION = 1
+MAX_LISTED_TOKENS = 262_144
+"""The most that one job turns from text into a list of tokens, or back."""
 
 JsonObject = dict[str, Any]
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
@@ -61,6 +63,35 @@ class Chat(Stored):
     """Go on from the last message, an assistant's, instead of opening a new turn."""
 
 
+class Complete(Stored):
+    """Go on from raw prompts. Each gets `n` choices, numbered through in the order of the prompts."""
+
+    kind: Literal["complete"]
+    prompts: list[str | list[int]]
+    """Markers in a text are meant, as its writer stands in for the template."""
+    suffix: str | None = None
+    """What follows the gap to be filled."""
+    echo: bool = False
+    """Report the prompts' tokens and, if logprobs are asked for, score them."""
+
+
+class Tokenize(Stored):
+    kind: Literal["tokenize"]
+    source: Chat | str
+    adds_bos: bool = False
+    """Begin a text as the model begins a prompt. A chat always does."""
+    reads_markers: bool = True
+    reports: Literal["count", "ids", "pieces"] = "count"
+
+
+class Detokenize(Stored):
+    kind: Literal["detokenize"]
+    tokens: list[int]
+
+
+Task = Annotated[Chat | Complete | Tokenize | Detokenize, Field(discriminator="kind")]
+
+
 class Sampling(Stored):
     seed: int
     temperature: float = 1.0
@@ -91,5 +122,18 @@ class Job(Stored):
     tenant: str
     """Stands for the API key. Caches are shared, and queues are fair, by tenant."""
     created: int
-    task: Chat
+    task: Task
     sampling: Sampling
+
+    @property
+    def choices(self) -> int:
+        """How many sequences it runs. A job with none only uses the tokenizer."""
+        if isinstance(self.task, Complete):
+            return self.sampling.n * len(self.task.prompts)
+        return self.sampling.n if isinstance(self.task, Chat) else 0
+
+    @property
+    def chat(self) -> Chat:
+        if not isinstance(self.task, Chat):
+            raise TypeError(f"a job of kind {self.task.kind} is not a chat")
+        return self.task

@@ -19,6 +19,11 @@ SHARE = _V1 + "share:"  # + tenant:model: that tenant's part of the queue
 RUNNING = _V1 + "running:"  # + model: claimed job ids by the end of their lease
 DOORBELL = _V1 + "doorbell:"  # + model: channel that wakes its workers
 AFFINITY = _V1 + "affinity:"  # + digest of a conversation: the worker that has it cached
+DETACHED = _V1 + "detached"  # job id:tenant of the jobs that have no pod, by when one should look at them
+
+RESPONSE = _V1 + "response:"  # + tenant:job id: hash of a stored response and its input
+STORED = _V1 + "stored:"  # + tenant: the job ids of its responses, by when they expire
+STORED_BYTES = _V1 + "stored-bytes:"  # + tenant: hash of their sizes, and the total
 
 MODELS = _V1 + "models"  # model names by when they are forgotten
 MODEL = _V1 + "model:"  # + model: hash of what its workers say about it

@@ -53,7 +53,7 @@ class Runner:
             report.failure = failure_of(error)
             await self.fail(lease, report.failure)
             return
-        emit([Started(self.worker_id, fingerprint, len(generation.prompt))])
+        emit([Started(self.worker_id, fingerprint, generation.usage().prompt_tokens)])
         self.engine.submit(generation)
         try:
             await lease.ended.wait()

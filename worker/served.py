@@ -3,14 +3,16 @@
 import hashlib
 from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shared.errors import RelayError
-from shared.events import Delta, Event, Started
-from shared.job import Job
+from shared.events import Delta, Event, Scores, Started, Tokens
+from shared.job import MAX_LISTED_TOKENS, Chat, Complete, Detokenize, Job, Tokenize
 from worker.engine.backend import Backend
+from worker.engine.reader import Reader
 from worker.engine.sequence import Generation, Sequence
 from worker.formats.chat import ChatFormat
+from worker.formats.raw import RawReader, check_tokens, raw_prompt
 from worker.formats.vocabulary import Vocabulary
 
 
@@ -23,49 +25,119 @@ class ServedModel:
     chat: ChatFormat
 
 
+@dataclass(frozen=True)
+class _Work:
+    prompts: list[list[int]]
+    readers: list[Reader] = field(default_factory=list)
+    """One for each choice."""
+    listings: list[Tokens] = field(default_factory=list)
+    scores_prompts: bool = False
+
+
+@dataclass
+class _Progress:
+    """What earlier workers wrote for one choice."""
+
+    deltas: list[Delta] = field(default_factory=list)
+    scores: int = 0
+
+
 def prepare(
     model: ServedModel, job: Job, history: list[Event], emit: Callable[[list[Event]], None]
 ) -> tuple[Generation, str]:
     """Check a job against the model and replay what earlier workers wrote. Also returns its fingerprint."""
     sampling, context = job.sampling, model.backend.capacity.context
-    if unknown := [token for token in sampling.logit_bias if token >= model.vocabulary.size]:
-        message = f"logit_bias names token {unknown[0]}, but the model has {model.vocabulary.size} tokens."
-        raise RelayError(400, message, param="logit_bias")
-    prepared = model.chat.prepare(job)
-    prompt = prepared.prompt
-    if len(prompt) >= context:
-        raise RelayError(
-            400,
-            f"This model's maximum context length is {context} tokens, but the prompt has {len(prompt)}, "
-            "which leaves no room for an answer. Shorten the messages.",
-            param="messages",
-            code="context_length_exceeded",
-        )
-    max_length = min(context, len(prompt) + (sampling.max_tokens or context))
-    fingerprint = hashlib.blake2b(
-        model.digest.encode() + array("i", prompt).tobytes(), digest_size=8
-    ).hexdigest()
-    generation = Generation(job.tenant, prompt, sampling, max_length, model.vocabulary.pieces, emit)
-    for choice, deltas in enumerate(_progress(history, sampling.n, fingerprint)):
-        sequence = Sequence(generation, choice, prepared.reader(choice), deltas)
-        if sequence.replayed_to_end != any(delta.finish for delta in deltas):
+    check_tokens(list(sampling.logit_bias), model.vocabulary, "logit_bias")
+    work = _work(model, job)
+    tokens = b"".join(array("i", prompt).tobytes() for prompt in work.prompts)
+    fingerprint = hashlib.blake2b(model.digest.encode() + tokens, digest_size=8).hexdigest()
+    generation = Generation(job.tenant, work.prompts, sampling, context, model.vocabulary.pieces, emit)
+    listed = {event.prompt for event in history if isinstance(event, Tokens)}
+    generation.opening += [listing for listing in work.listings if listing.prompt not in listed]
+    for choice, progress in enumerate(_progress(history, len(work.readers), fingerprint)):
+        scored = progress.scores if work.scores_prompts else None
+        sequence = Sequence(generation, choice, work.readers[choice], progress.deltas, scored)
+        if sequence.replayed_to_end != any(delta.finish for delta in progress.deltas):
             raise _cannot_resume("context limit")
         generation.sequences.append(sequence)
     return generation, fingerprint
 
 
-def _progress(history: list[Event], choices: int, fingerprint: str) -> list[list[Delta]]:
-    """Each choice's deltas so far."""
-    deltas: list[list[Delta]] = [[] for _ in range(choices)]
+def _work(model: ServedModel, job: Job) -> _Work:
+    vocabulary, context = model.vocabulary, model.backend.capacity.context
+    match task := job.task:
+        case Chat():
+            prepared = model.chat.prepare(job, context)
+            if len(prepared.prompt) >= context:
+                raise _too_long(context, len(prepared.prompt), "messages")
+            return _Work([prepared.prompt], [prepared.reader(choice) for choice in range(job.choices)])
+        case Complete():
+            return _completion(task, job, vocabulary, context)
+        case Tokenize():
+            tokens = _tokenize(task, job.created, model)
+            if task.reports == "count":
+                return _Work([tokens])
+            return _Work(
+                [tokens], listings=[_listing(0, tokens, vocabulary, spelled=task.reports == "pieces")]
+            )
+        case Detokenize():
+            check_tokens(task.tokens, vocabulary, "tokens")
+            return _Work([task.tokens], listings=[_listing(0, task.tokens, vocabulary)])
+
+
+def _completion(task: Complete, job: Job, vocabulary: Vocabulary, context: int) -> _Work:
+    room = context if job.sampling.max_tokens == 0 else context - 1
+    prompts = []
+    for index, prompt in enumerate(task.prompts):
+        prompts.append(raw_prompt(prompt, task.suffix, vocabulary))
+        if len(prompts[-1]) > room:
+            raise _too_long(context, len(prompts[-1]), f"prompt[{index}]" if task.prompts[1:] else "prompt")
+    return _Work(
+        prompts,
+        [RawReader(vocabulary, job.sampling) for _ in range(job.choices)],
+        [_listing(index, prompt, vocabulary) for index, prompt in enumerate(prompts) if task.echo],
+        scores_prompts=task.echo and job.sampling.logprobs is not None,
+    )
+
+
+def _tokenize(task: Tokenize, created: int, model: ServedModel) -> list[int]:
+    if isinstance(task.source, Chat):
+        return model.chat.prompt(task.source, created)
+    vocabulary = model.vocabulary
+    tokens = vocabulary.encode(task.source) if task.reads_markers else vocabulary.tokenize(task.source)
+    return vocabulary.with_one_bos(tokens) if task.adds_bos else tokens
+
+
+def _listing(index: int, tokens: list[int], vocabulary: Vocabulary, *, spelled: bool = True) -> Tokens:
+    if len(tokens) > MAX_LISTED_TOKENS:
+        message = f"The prompt has {len(tokens)} tokens, and at most {MAX_LISTED_TOKENS} can be listed."
+        raise RelayError(400, message, param="prompt")
+    return Tokens(index, tokens, [list(vocabulary.pieces[token]) for token in tokens] if spelled else [])
+
+
+def _progress(history: list[Event], choices: int, fingerprint: str) -> list[_Progress]:
+    progress = [_Progress() for _ in range(choices)]
     written_under = fingerprint
     for event in history:
         if isinstance(event, Started):
             written_under = event.fingerprint
+        elif written_under != fingerprint:
+            raise _cannot_resume("model file or chat template")
         elif isinstance(event, Delta):
-            if written_under != fingerprint:
-                raise _cannot_resume("model file or chat template")
-            deltas[event.choice].append(event)
-    return deltas
+            progress[event.choice].deltas.append(event)
+        elif isinstance(event, Scores):
+            progress[event.choice].scores += len(event.logprobs)
+    return progress
+
+
+def _too_long(context: int, length: int, param: str) -> RelayError:
+    return RelayError(
+        400,
+        f"This model's maximum context length is {context} tokens, but the prompt has {length}, "
+        f"which leaves no room for an answer. Shorten the {param}.",
+        param=param,
+        code="context_length_exceeded",
+    )
 
 
 def _cannot_resume(difference: str) -> RelayError:

@@ -1,16 +1,11 @@
 """From a job's events to Chat Completions chunks, or from their fold to one completion."""
 
-from typing import Any
-
-from pydantic_core import to_json
-
-from api.answer import Answer, Choice
+from api.answer import Choice, fold
 from api.errors import error_body
+from api.wording import DONE, Json, completion_usage, data_frame, listed_logprobs
 from shared.errors import RelayError
 from shared.events import CallDelta, Delta, Event, Finish, Logprob, Started, Usage
 from shared.job import Job
-
-Json = dict[str, Any]
 
 
 class ChatDialect:
@@ -22,12 +17,18 @@ class ChatDialect:
         self._unopened = set(range(job.sampling.n))
         self._unfinished = set(range(job.sampling.n))
 
-    def whole(self, answer: Answer) -> Json:
+    def whole(self, events: list[Event]) -> Json:
+        answer = fold(events)
         choices = [
             {"index": index, "message": self._message(choice), **self._ending(choice.logprobs, choice.finish)}
             for index, choice in enumerate(answer.choices)
         ]
-        return {**self._head, "object": "chat.completion", "choices": choices, "usage": _usage(answer.usage)}
+        return {
+            **self._head,
+            "object": "chat.completion",
+            "choices": choices,
+            "usage": completion_usage(answer.usage),
+        }
 
     def frames(self, events: list[Event]) -> bytes:
         frames = []
@@ -39,8 +40,8 @@ class ChatDialect:
                 frames.append(b": worker %b\n" % event.worker.encode())
             elif isinstance(event, Usage):
                 if self._include_usage:
-                    frames.append(self._chunk([], _usage(event)))
-                frames.append(b"data: [DONE]\n\n")
+                    frames.append(self._chunk([], completion_usage(event)))
+                frames.append(DONE)
         return b"".join(frames)
 
     def keep_alive(self) -> bytes:
@@ -49,7 +50,7 @@ class ChatDialect:
         return self._opening(index) or self._choice_chunk(index, {})
 
     def failure(self, error: RelayError) -> bytes:
-        return b"data: %b\n\n" % to_json(error_body(error))
+        return data_frame(error_body(error))
 
     def _message(self, choice: Choice) -> Json:
         content = choice.text or (None if choice.calls else "")
@@ -82,10 +83,7 @@ class ChatDialect:
     def _ending(self, logprobs: list[Logprob] | None, finish: Finish | None) -> Json:
         listed = None
         if self._has_logprobs and logprobs is not None:
-            content = [
-                {**_logprob(entry), "top_logprobs": list(map(_logprob, entry.top))} for entry in logprobs
-            ]
-            listed = {"content": content, "refusal": None}
+            listed = {"content": listed_logprobs(logprobs), "refusal": None}
         is_old_call = finish == "tool_calls" and self._old_functions
         return {"logprobs": listed, "finish_reason": "function_call" if is_old_call else finish}
 
@@ -105,7 +103,7 @@ class ChatDialect:
         chunk: Json = {**self._head, "object": "chat.completion.chunk", "choices": choices}
         if self._include_usage:
             chunk["usage"] = usage
-        return b"data: %b\n\n" % to_json(chunk)
+        return data_frame(chunk)
 
 
 def _call(call_id: str, name: str, arguments: str) -> Json:
@@ -125,18 +123,3 @@ def _call_deltas(pieces: list[CallDelta]) -> list[Json]:
             calls[piece.index] = {"index": piece.index, **start}
         calls[piece.index]["function"]["arguments"] += piece.arguments
     return list(calls.values())
-
-
-def _logprob(entry: Logprob) -> Json:
-    token = bytes(entry.piece).decode(errors="backslashreplace")
-    return {"token": token, "logprob": entry.logprob, "bytes": entry.piece}
-
-
-def _usage(usage: Usage) -> Json:
-    return {
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }

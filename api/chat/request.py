@@ -14,8 +14,8 @@ from api.jobs import (
     SamplingFields,
     TokenCount,
     TokenLimit,
-    ToolName,
 )
+from api.tools import Function
 from shared.job import JsonObject, ReasoningEffort
 
 
@@ -77,13 +77,6 @@ class ChatMessage(Fields):
         if self.role != "assistant" and (self.tool_calls or self.function_call):
             raise ValueError("only an assistant message can hold calls")
         return self
-
-
-class Function(Fields):
-    name: ToolName
-    description: str = ""
-    parameters: JsonObject = {}
-    strict: bool = False
 
 
 class FunctionTool(Fields):
@@ -162,36 +155,6 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
-# Fields that change the answer on other servers, with the values at which they do nothing.
-REFUSED: dict[str, tuple[object, ...]] = {
-    "audio": (),
-    "modalities": (["text"], []),
-    "web_search_options": (),
-    "best_of": (1,),
-    "echo": (False,),
-    "use_beam_search": (False,),
-    "add_generation_prompt": (True,),
-    "chat_template": (),
-    "stop_token_ids": ([],),
-    "bad_words": ([],),
-    "allowed_token_ids": (),
-    "prompt_logprobs": (),
-    "truncate_prompt_tokens": (),
-    "include_stop_str_in_output": (False,),
-    "grammar": ("",),
-    "json_schema": (),
-    "guided_json": (),
-    "guided_regex": (),
-    "guided_choice": (),
-    "guided_grammar": (),
-    "structured_outputs": (),
-    "typical_p": (1,),
-    "mirostat": (0,),
-    "dry_multiplier": (0,),
-    "xtc_probability": (0,),
-    "dynatemp_range": (0,),
-}
-
 _EXAMPLE: JsonObject = {
     "model": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "messages": [{"role": "user", "content": "Hello"}],
@@ -199,7 +162,7 @@ _EXAMPLE: JsonObject = {
 
 
 class ChatRequest(SamplingFields):
-    model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_EXAMPLE]})
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     model: ModelName
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)

@@ -1,9 +1,12 @@
-"""From a Chat Completions request to a job's task and sampling."""
+"""From a Chat Completions request to a job."""
 
 from typing import Literal
 
-from api.chat.request import REFUSED, ChatMessage, ChatRequest, Function, MessageCall, ResponseFormat
-from shared.errors import RelayError
+from api.chat.dialect import ChatDialect
+from api.chat.request import ChatMessage, ChatRequest, MessageCall, ResponseFormat
+from api.jobs import UNSUPPORTED, Origin, refuse
+from api.reply import Order
+from api.tools import check_callable, check_schemas, to_tools
 from shared.job import Chat, JsonObject, Message, Sampling, Tool, ToolCall
 
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
@@ -16,21 +19,31 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
 }
 
 
+async def order_chat(request: ChatRequest, origin: Origin) -> Order:
+    chat = to_chat(request)
+    job = origin.job(request.model, chat, to_sampling(request))
+    tool_param = "functions[{}].parameters" if request.functions else "tools[{}].function.parameters"
+    await check_schemas(chat, answer_param="response_format", tool_param=tool_param)
+    dialect = ChatDialect(
+        job, include_usage=request.stream_options.include_usage, old_functions=bool(request.functions)
+    )
+    return Order(job, dialect, request.prompt_cache_key)
+
+
 def to_sampling(request: ChatRequest) -> Sampling:
     max_tokens = request.max_completion_tokens or request.max_tokens
-    if max_tokens is not None and request.min_tokens > max_tokens:
-        raise _refuse("min_tokens", f"must not be above the token limit of {max_tokens}")
     if request.top_logprobs and not request.logprobs:
-        raise _refuse("top_logprobs", "needs logprobs to be true")
+        raise refuse("top_logprobs", "needs logprobs to be true")
     return request.sampling(max_tokens, request.top_logprobs if request.logprobs else None)
 
 
 def to_chat(request: ChatRequest) -> Chat:
-    _check_extras(request)
+    implied = {"add_generation_prompt": (True, False)} if request.continue_final_message else {}
+    request.check_extras({**UNSUPPORTED, **implied})
     tools = _tools(request)
-    mode, allowed, is_named = _choice(request, {tool.name for tool in tools})
+    mode, allowed, is_named = _choice(request, tools)
     if request.continue_final_message and request.messages[-1].role != "assistant":
-        raise _refuse("continue_final_message", "needs the last message to be an assistant's")
+        raise refuse("continue_final_message", "needs the last message to be an assistant's")
     return Chat(
         kind="chat",
         messages=_messages(request.messages),
@@ -44,15 +57,6 @@ def to_chat(request: ChatRequest) -> Chat:
         template_kwargs=request.chat_template_kwargs,
         continue_final=request.continue_final_message,
     )
-
-
-def _check_extras(request: ChatRequest) -> None:
-    for name, value in (request.model_extra or {}).items():
-        is_implied = name == "add_generation_prompt" and request.continue_final_message
-        if name in REFUSED and value not in REFUSED[name] and not is_implied:
-            raise RelayError(
-                400, f"{name}: not supported by this server.", param=name, code="unsupported_parameter"
-            )
 
 
 def _messages(messages: list[ChatMessage]) -> list[Message]:
@@ -90,24 +94,14 @@ def _messages(messages: list[ChatMessage]) -> list[Message]:
 
 def _tools(request: ChatRequest) -> list[Tool]:
     if request.functions and request.tools:
-        raise _refuse("functions", "cannot be sent together with tools")
-    functions: list[Function] = request.functions or [tool.function for tool in request.tools]
-    names = [function.name for function in functions]
-    if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise _refuse("functions" if request.functions else "tools", f"the name {repeated!r} is used twice")
-    return [
-        Tool(
-            name=function.name,
-            description=function.description,
-            parameters=function.parameters or {"type": "object", "properties": {}},
-            strict=function.strict,
-        )
-        for function in functions
-    ]
+        raise refuse("functions", "cannot be sent together with tools")
+    if request.functions:
+        return to_tools(request.functions, "functions")
+    return to_tools([tool.function for tool in request.tools])
 
 
 def _choice(
-    request: ChatRequest, declared: set[str]
+    request: ChatRequest, tools: list[Tool]
 ) -> tuple[Literal["auto", "none", "required"], list[str] | None, bool]:
     """The mode, the tools that it is limited to, and whether it names exactly one call."""
     param = "tool_choice" if request.tool_choice else "function_call"
@@ -123,10 +117,7 @@ def _choice(
     elif choice.type == "allowed_tools" and choice.allowed_tools:
         mode = choice.allowed_tools.mode
         names = [tool.function.name for tool in choice.allowed_tools.tools]
-    if not declared:
-        raise _refuse(param, "asks for a call, but no tools are declared")
-    if unknown := [name for name in names or [] if name not in declared]:
-        raise _refuse(param, f"names {unknown[0][:128]!r}, which is not among the tools")
+    check_callable(names, tools, param)
     return mode, names, choice.type == "function"
 
 
@@ -137,7 +128,3 @@ def _answer_schema(form: ResponseFormat | None) -> JsonObject | None:
         return {"type": "object"} if form.schema_ is None else form.schema_
     description = {"description": form.json_schema.description} if form.json_schema.description else {}
     return description | form.json_schema.schema_
-
-
-def _refuse(param: str, reason: str) -> RelayError:
-    return RelayError(400, f"{param}: {reason}.", param=param)

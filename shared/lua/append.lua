@@ -13,8 +13,10 @@ for i = 1, #ARGV, 5 do
       redis.call('XADD', LOG .. id, number .. '-0', 'entry', entry)
       redis.call('PUBLISH', EVENTS .. id, entry)
       if is_last == '1' then
+        local tenant, keep_until = unpack(redis.call('HMGET', STATE .. id, 'tenant', 'keep_until'))
         forget_job(id)
-        redis.call('PEXPIRE', LOG .. id, FINISHED_LOG_TTL_MS)
+        redis.call('PEXPIRE', LOG .. id, whole(math.max((tonumber(keep_until) or 0) - now, FINISHED_LOG_TTL_MS)))
+        if keep_until then look_again(id, tenant, now) end
       elseif length == 1 then
         redis.call('PEXPIRE', LOG .. id, JOB_TTL_MS)
       end

@@ -2,6 +2,8 @@
 local id, envelope, model, tenant, pod, weight, wants, leaves = unpack(ARGV, 1, 8)
 local max_queue, fair_share = tonumber(ARGV[9]), tonumber(ARGV[10])
 local request_cost_ms, limits_tokens = tonumber(ARGV[11]), ARGV[12] == '1'
+-- With no pod the job is detached: its log is kept for `keep_ms`, and it waits for `patience_ms` at most.
+local keep_ms, patience_ms = tonumber(ARGV[13]), tonumber(ARGV[14])
 
 if (tonumber(redis.call('ZSCORE', MODELS, model)) or 0) < now then
   return {'unknown_model', 0}
@@ -29,9 +31,15 @@ local own_last = tonumber(redis.call('ZRANGE', share, -1, -1, 'WITHSCORES')[2]) 
 local turn = math.max(head, own_last) + 1
 
 redis.call('SET', JOB .. id, envelope, 'PX', JOB_TTL_MS)
-redis.call('HSET', STATE .. id, 'model', model, 'tenant', tenant, 'pod', pod, 'turn', whole(turn),
+redis.call('HSET', STATE .. id, 'model', model, 'tenant', tenant, 'turn', whole(turn),
   'since', whole(now), 'weight', weight, 'wants', wants, 'leaves', leaves)
 redis.call('PEXPIRE', STATE .. id, JOB_TTL_MS)
-redis.call('SET', POD .. pod, '', 'PX', POD_TTL_MS)
+if pod == '' then
+  redis.call('HSET', STATE .. id, 'keep_until', whole(now + keep_ms), 'patience', whole(patience_ms))
+  look_again(id, tenant, now + patience_ms)
+else
+  redis.call('HSET', STATE .. id, 'pod', pod)
+  redis.call('SET', POD .. pod, '', 'PX', POD_TTL_MS)
+end
 put_in_queue(id)
 return {'ok', 0}

@@ -27,6 +27,7 @@ end
 local function put_in_queue(id)
   local model, tenant, turn = unpack(redis.call('HMGET', STATE .. id, 'model', 'tenant', 'turn'))
   redis.call('HDEL', STATE .. id, 'lease')
+  redis.call('HSET', STATE .. id, 'queued', whole(now))
   redis.call('ZREM', RUNNING .. model, id)
   add_expiring(QUEUE .. model, tonumber(turn), id, JOB_TTL_MS)
   add_expiring(SHARE .. tenant .. ':' .. model, tonumber(turn), id, JOB_TTL_MS)
@@ -48,6 +49,23 @@ local function forget_job(id)
   redis.call('DEL', JOB .. id, TRIES .. id, STATE .. id)
 end
 
+-- A detached job has no pod that watches it. Whichever pod comes by at this time does.
+local function look_again(id, tenant, time)
+  add_expiring(DETACHED, time, id .. ':' .. tenant, JOB_TTL_MS)
+end
+
+local function drop_response(tenant, id)
+  local size = tonumber(redis.call('HGET', STORED_BYTES .. tenant, id))
+  if size then
+    redis.call('HINCRBY', STORED_BYTES .. tenant, 'total', -size)
+    redis.call('HDEL', STORED_BYTES .. tenant, id)
+  end
+  redis.call('ZREM', STORED .. tenant, id)
+  redis.call('DEL', RESPONSE .. tenant .. ':' .. id, LOG .. id)
+  forget_job(id)
+end
+
+-- A detached job names no pod, and so is never an orphan.
 local function is_orphan(id)
   local pod = redis.call('HGET', STATE .. id, 'pod')
   return pod and redis.call('EXISTS', POD .. pod) == 0

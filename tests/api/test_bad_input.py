@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from api.body import MAX_BODY_BYTES
-from api.chat.request import REFUSED, ChatRequest
+from api.chat.request import ChatRequest
+from api.jobs import UNSUPPORTED
 from tests.support.chat import PATH, as_format, as_tool, ask, whole
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
@@ -61,7 +62,7 @@ async def test_a_refusal_names_its_field_and_the_worker_lives_on(client):
 
 async def test_nulls_hints_and_unknown_fields_are_accepted(client):
     nulls = {
-        name: None for name in [*ChatRequest.model_fields, *REFUSED] if name not in ("model", "messages")
+        name: None for name in [*ChatRequest.model_fields, *UNSUPPORTED] if name not in ("model", "messages")
     }
     hints = {"user": "u", "metadata": {"a": "b"}, "service_tier": "auto", "future": [1], "mirostat": 0}
     assert (await whole(client, ask("say fine", **nulls | hints | {"n": 1.0}))).text == "fine"
@@ -119,4 +120,4 @@ async def test_wrong_routes_and_methods_have_the_error_shape(client):
 
 def test_the_docs_list_every_field():
     listed = set(re.findall(r"`(\w+)`", (Path(__file__).parents[2] / "docs/chat.md").read_text()))
-    assert {*ChatRequest.model_fields, *REFUSED} - listed == set()
+    assert {*ChatRequest.model_fields, *UNSUPPORTED} - listed == set()

@@ -1,10 +1,12 @@
 """What version 1 put into Redis. These literals stay as they are for as long as it must be read."""
 
+import json
+
 import pytest
 
 from shared.envelope import read_envelope, seal
 from shared.errors import RelayError
-from shared.events import CallDelta, Delta, Failure, Logprob, Started, Usage, decode_events
+from shared.events import CallDelta, Delta, Failure, Logprob, Scores, Started, Tokens, Usage, decode_events
 from shared.job import Message
 from shared.log import BEFORE_FIRST, Entry
 
@@ -57,6 +59,28 @@ def test_version_1_events():
         Usage(3, 1, 2, 1),
         Failure(400, "m", "p", "c"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("task", "defaults"),
+    [
+        (b'{"kind":"complete","prompts":["a",[1]]}', {"suffix": None, "echo": False}),
+        (b'{"kind":"tokenize","source":"a"}', {"adds_bos": False, "reads_markers": True, "reports": "count"}),
+        (b'{"kind":"detokenize","tokens":[1]}', {}),
+    ],
+)
+def test_version_1_tasks_other_than_chat(task, defaults):
+    data = JOB.replace(b'{"kind":"chat","messages":[{"role":"user","content":"Hi"}]}', task)
+    assert seal(opened(data)) == data
+    assert opened(data).task.model_dump() == json.loads(task) | defaults
+
+
+def test_version_1_events_about_a_prompt():
+    data = (
+        b'[{"prompt":0,"ids":[5],"pieces":[[116]],"type":"tokens"},'
+        b'{"choice":1,"logprobs":[{"piece":[116],"logprob":-0.5,"top":[]}],"type":"scores"}]'
+    )
+    assert decode_events(data) == [Tokens(0, [5], [[116]]), Scores(1, [Logprob([116], -0.5)])]
 
 
 def test_version_1_entries():

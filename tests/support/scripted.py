@@ -60,6 +60,7 @@ class ScriptedBackend:
         count = sum(len(span.tokens) for span in spans)
         assert 0 < count <= self.capacity.batch_tokens
         assert len({span.lane for span in spans}) == len(spans) <= self.capacity.slots
+        assert sum(span.outputs for span in spans) <= self.capacity.lanes
         if not self._fits(count):
             return None
         if self.batches is not None:
@@ -72,7 +73,7 @@ class ScriptedBackend:
             assert span.position + len(span.tokens) <= self.capacity.context
             for token in span.tokens:
                 lane.append(_next_cell(lane, token))
-        return [_logits(self.lanes[span.lane][-1]) for span in spans if span.wants_logits]
+        return [_logits(self.lanes[span.lane][i]) for span in spans for i in range(-span.outputs, 0)]
 
     def share(self, source, target, length):
         assert self.capacity.can_share and not self.lanes[target] and length <= len(self.lanes[source])

@@ -16,7 +16,8 @@ class Span:
     lane: int
     position: int
     tokens: list[int]
-    wants_logits: bool
+    outputs: int
+    """How many of its last tokens need logits. A batch has no more of these than there are lanes."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Backend(Protocol):
     def capacity(self) -> Capacity: ...
 
     def decode(self, spans: list[Span]) -> list[Logits] | None:
-        """Return the last token's logits for each span that wants them, valid until the next call.
+        """Return a row of logits for each of the spans' outputs, in order, valid until the next call.
 
         None means that the KV pool has no room, and that nothing has changed.
         """

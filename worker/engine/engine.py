@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from threading import Thread
 
 from shared.errors import RelayError
-from shared.events import Event, Failure
+from shared.events import Failure
 from shared.stats import WorkerStats
 from worker.engine.backend import Backend, Logits
 from worker.engine.scheduler import Scheduler
@@ -77,11 +77,13 @@ class Engine:
                 self._step()
 
     def _add(self, generation: Generation) -> None:
-        events: list[Event] = []
+        events = list(generation.opening)
         for sequence in generation.sequences:
             if not sequence.finished:
                 self._scheduler.add(sequence)
-            elif (delta := sequence.take_delta()).tokens:  # The grammar left the model nothing to choose.
+            elif (
+                delta := sequence.take_delta()
+            ).finish:  # Grammar or limit left the model nothing to choose.
                 events.append(delta)
         if generation.finished:
             events.append(generation.usage())
@@ -103,17 +105,23 @@ class Engine:
         self._fit_chunk(sum(len(span.tokens) for _, span in batch), time.monotonic() - began)
 
         failed: set[Generation] = set()
-        ready = [sequence for sequence, span in batch if span.wants_logits]
-        for sequence, logits in zip(ready, outputs, strict=True):
-            if sequence.generation not in failed and not self._advance(sequence, logits):
+        end = 0
+        for sequence, span in batch:
+            rows = outputs[end : (end := end + span.outputs)]
+            if rows and sequence.generation not in failed and not self._advance(sequence, rows):
                 failed.add(sequence.generation)
         self.step_began = None
 
-    def _advance(self, sequence: Sequence, logits: Logits) -> bool:
+    def _advance(self, sequence: Sequence, rows: list[Logits]) -> bool:
         """A fault in one job's sampler, grammar or parser ends that job and no other."""
         generation = sequence.generation
         try:
-            sequence.advance(logits)
+            if unscored := sequence.unscored:
+                generation.emit([sequence.score(rows)])
+                if len(rows) <= unscored and not sequence.finished:
+                    return True
+            if not sequence.finished:
+                sequence.advance(rows[-1])
         except Exception as error:
             self._remove(generation)
             generation.emit([failure_of(error)])

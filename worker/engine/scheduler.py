@@ -56,13 +56,20 @@ class Scheduler:
         if prefilling and _holds_up_a_stream(decoding, prefilling):
             budget = min(budget, sum(map(self._backlog, decoding)) + prefill_beside_streams)
         batch: Batch = []
+        spare_rows = self._capacity.lanes - len(self._running)
         for sequence in decoding + prefilling:
             if budget == 0:
                 break
             lane = self._running[sequence]
             position = len(lane.tokens)
             tokens = sequence.tokens[position : position + budget]
-            batch.append((sequence, Span(lane.id, position, tokens, len(tokens) == self._backlog(sequence))))
+            outputs = int(len(tokens) == self._backlog(sequence))
+            if sequence.unscored:  # Every token needs logits, and the backend has only so many rows.
+                already_scored = sequence.scores_from - position
+                tokens = tokens[: already_scored + 1 + spare_rows]
+                outputs = max(len(tokens) - already_scored, 0)
+                spare_rows -= max(outputs - 1, 0)
+            batch.append((sequence, Span(lane.id, position, tokens, outputs)))
             budget -= len(tokens)
         return batch
 
@@ -90,14 +97,16 @@ class Scheduler:
             if self.crowded or len(self._running) == self._capacity.slots:
                 return
             generation = sequence.generation
-            source, length = self._cache.longest_match(generation.tenant, sequence.tokens)
-            if self._is_being_decoded(sequence, length + _WORTH_WAITING):
+            reusable = sequence.tokens[: sequence.scores_from + 1] if sequence.unscored else sequence.tokens
+            source, length = self._cache.longest_match(generation.tenant, reusable)
+            if not sequence.unscored and self._is_being_decoded(sequence, length + _WORTH_WAITING):
                 continue
             self._waiting.remove(sequence)
             lane = self._cache.acquire(generation.tenant, sequence.tokens, source, length)
             self._running[sequence] = lane
-            if generation.cached_tokens is None:
-                generation.cached_tokens = min(len(lane.tokens), len(generation.prompt))
+            generation.cached_tokens.setdefault(
+                sequence.prompt_index, min(len(lane.tokens), sequence.prompt_length)
+            )
 
     def _is_being_decoded(self, sequence: Sequence, length: int) -> bool:
         """Whether a running sequence is about to put this one's first `length` tokens into the pool."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from shared.events import Delta, Event, Logprob, Usage
+from shared.events import Delta, Event, Logprob, Scores, Usage
 from shared.job import Sampling
 from worker.engine.backend import Logits
 from worker.engine.reader import Reader
@@ -15,15 +15,18 @@ from worker.engine.sampler import Sampler, describe_token
 @dataclass(eq=False)
 class Generation:
     tenant: str
-    prompt: list[int]
+    prompts: list[list[int]]
+    """Each has `sampling.n` choices."""
     sampling: Sampling
-    max_length: int
-    """Of prompt and answer together."""
+    context: int
     pieces: abc.Sequence[bytes]
     emit: Callable[[list[Event]], None]
     """Called from the engine's thread."""
     sequences: list["Sequence"] = field(default_factory=list)
-    cached_tokens: int | None = None
+    opening: list[Event] = field(default_factory=list)
+    """What is said before any token."""
+    cached_tokens: dict[int, int] = field(default_factory=dict)
+    """For each prompt, as its first choice found the cache."""
 
     @property
     def finished(self) -> bool:
@@ -31,28 +34,63 @@ class Generation:
 
     def usage(self) -> Usage:
         return Usage(
-            prompt_tokens=len(self.prompt),
-            completion_tokens=sum(len(sequence.tokens) - len(self.prompt) for sequence in self.sequences),
-            cached_tokens=self.cached_tokens or 0,
+            prompt_tokens=sum(map(len, self.prompts)),
+            completion_tokens=sum(
+                len(sequence.tokens) - sequence.prompt_length for sequence in self.sequences
+            ),
+            cached_tokens=sum(self.cached_tokens.values()),
             reasoning_tokens=sum(sequence.reader.reasoning_tokens for sequence in self.sequences),
         )
 
 
 class Sequence:
-    def __init__(self, generation: Generation, choice: int, reader: Reader, replay: list[Delta]) -> None:
+    def __init__(
+        self,
+        generation: Generation,
+        choice: int,
+        reader: Reader,
+        replay: list[Delta],
+        scored: int | None = None,
+    ) -> None:
+        """If the prompt is to be scored, `scored` is how many of its tokens already have been."""
+        sampling = generation.sampling
         self.generation = generation
         self.reader = reader
-        self.tokens = list(generation.prompt)
+        self.prompt_index = choice // sampling.n
+        self.tokens = list(generation.prompts[self.prompt_index])
+        self.prompt_length = len(self.tokens)
+        self.unscored = 0 if scored is None else self.prompt_length - 1 - scored
+        """How many tokens at the end of the prompt still need a score."""
         self.finished = False
-        self._sampler = Sampler(generation.sampling, choice, generation.prompt)
+        max_tokens = generation.context if sampling.max_tokens is None else sampling.max_tokens
+        self._max_length = min(generation.context, self.prompt_length + max_tokens)
+        self._sampler = Sampler(sampling, choice, self.tokens)
         self._delta = Delta(choice)
         for delta in replay:
             for token, logprob in zip_longest(delta.tokens, delta.token_logprobs or []):
                 if not self.finished:
                     self._accept(token, logprob)
+        if replay:
+            self._cut_if_no_room()
         self.replayed_to_end = self.finished
         self.take_delta()  # The client has had these from the last worker.
+        self._cut_if_no_room()
         self._jump_forward()
+
+    @property
+    def scores_from(self) -> int:
+        """The position whose logits give the next score. From there on, the cache is of no use."""
+        return self.prompt_length - 1 - self.unscored
+
+    def score(self, rows: list[Logits]) -> Scores:
+        """Takes the logits from `scores_from` on."""
+        alternatives, pieces = self.generation.sampling.logprobs or 0, self.generation.pieces
+        start = self.scores_from + 1
+        pairs = zip(rows, self.tokens[start : start + len(rows)], strict=False)
+        logprobs = [describe_token(logits, token, alternatives, pieces) for logits, token in pairs]
+        self.unscored -= len(logprobs)
+        self._cut_if_no_room()
+        return Scores(self._delta.choice, logprobs)
 
     def advance(self, logits: Logits) -> None:
         """Sample one token, and add those that the grammar then forces."""
@@ -66,6 +104,12 @@ class Sequence:
     def take_delta(self) -> Delta:
         delta, self._delta = self._delta, Delta(self._delta.choice)
         return delta
+
+    def _cut_if_no_room(self) -> None:
+        """A limit of 0 tokens ends a choice that has accepted none."""
+        if not self.finished and not self.unscored and len(self.tokens) >= self._max_length:
+            self.reader.cut(self._delta)
+            self.finished = True
 
     def _jump_forward(self) -> None:
         if self.generation.sampling.logprobs is not None:
@@ -83,6 +127,6 @@ class Sequence:
             self._delta.token_logprobs = [logprob]  # With logprobs, a step has one token.
         self._sampler.accept(token)
         self.reader.accept(token, logprob, self._delta)
-        if self._delta.finish is None and len(self.tokens) >= self.generation.max_length:
+        if self._delta.finish is None and len(self.tokens) >= self._max_length:
             self.reader.cut(self._delta)
         self.finished = self._delta.finish is not None

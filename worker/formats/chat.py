@@ -42,7 +42,7 @@ class ChatFormat:
 
     def prepare(self, job: Job, context: int | None = None) -> Prepared:
         """Given the `context`, megabytes that cannot fit are refused without being tokenized."""
-        chat = job.task
+        chat = job.chat
         if context and sum(len(message.content) for message in chat.messages) > context * self._longest_piece:
             message = f"This model's maximum context length is {context} tokens, and the prompt has far more."
             raise RelayError(400, message, param="messages", code="context_length_exceeded")
@@ -58,6 +58,10 @@ class ChatFormat:
             schemas, required, chat.parallel_calls, prompt.phase, prompt.may_think, prompt.spaced
         )
         return Prepared(prompt.tokens, job, rules)
+
+    def prompt(self, chat: Chat, created: int) -> list[int]:
+        """Of any length, and with no grammar compiled."""
+        return build_prompt(chat, created, self.family, self._template, self._vocabulary).tokens
 
     def _compile(
         self, schemas: str, required: bool, parallel: bool, start: Phase, may_think: bool, spaced: bool
@@ -88,7 +92,7 @@ def _parameters(tool: Tool) -> JsonObject:
 
 def _refuse_conflicts(job: Job, *, calls: bool, bound: bool) -> None:
     """A value or a call ends where its grammar does, and cannot be made to go on."""
-    sampling, chat = job.sampling, job.task
+    sampling, chat = job.sampling, job.chat
     for param, is_set in (("ignore_eos", sampling.ignore_eos), ("min_tokens", sampling.min_tokens > 1)):
         if is_set and (calls or bound):
             raise RelayError(

@@ -49,7 +49,7 @@ def build_prompt(
     )
     if final and (final.content or final.reasoning):
         text, phase = _continue(text, phase, final, family, vocabulary.guard)
-    tokens = _with_one_bos(vocabulary.encode(text), vocabulary)
+    tokens = vocabulary.with_one_bos(vocabulary.encode(text))
     return Prompt(tokens, phase, may_think and phase is Phase.GAP, text[-1:].isspace())
 
 
@@ -151,9 +151,3 @@ def _continue(text: str, phase: Phase, final: Message, family: Family, guard: Gu
             return text, phase
         text += thinking.close + (channels.start if channels else "\n\n")
     return text + (channels.answer if channels else "") + guard(final.content), Phase.TEXT
-
-
-def _with_one_bos(tokens: list[int], vocabulary: Vocabulary) -> list[int]:
-    if vocabulary.adds_bos and vocabulary.bos is not None and tokens[:1] != [vocabulary.bos]:
-        return [vocabulary.bos, *tokens]
-    return tokens

@@ -47,7 +47,7 @@ class ChatReader:
         self._rules = rules
         self._lexicon = rules.lexicon
         self._id_seed = f"{job.id}/{choice}"
-        self._budget = job.task.reasoning_budget
+        self._budget = job.chat.reasoning_budget
         self._min_tokens = job.sampling.min_tokens
         self._ignore_eos = job.sampling.ignore_eos
         self._said = 0

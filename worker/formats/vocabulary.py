@@ -28,6 +28,7 @@ class Vocabulary:
         bos: int | None = None,
         eos: int | None = None,
         adds_bos: bool = False,
+        infill: tuple[int, int, int] | None = None,
     ) -> None:
         """`encode` is the model's tokenizer: it reads every marker as its token, and adds no BOS."""
         self.pieces = pieces
@@ -38,6 +39,8 @@ class Vocabulary:
         self.bos = bos
         self.eos = eos
         self.adds_bos = adds_bos
+        self.infill = infill
+        """The markers before the prefix, the suffix and the middle, if the model fills in gaps."""
         self._encode = encode
         self._marker = re.compile(f"(?=({_any_of(self.markers)}))")
         unusual = [marker for marker in self.markers if marker[0] not in "<["]
@@ -52,6 +55,11 @@ class Vocabulary:
     def tokenize(self, text: str) -> list[int]:
         """Plain text, in which markers stay text."""
         return self.encode(self.guard(text))
+
+    def with_one_bos(self, tokens: list[int]) -> list[int]:
+        if self.adds_bos and self.bos is not None and tokens[:1] != [self.bos]:
+            return [self.bos, *tokens]
+        return tokens
 
     def guard(self, text: str) -> str:
         # Some templates put a key or a name between brackets of their own.

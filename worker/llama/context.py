@@ -83,7 +83,8 @@ class _Batch:
             raise ValueError("the batch is empty or too large, or has a token outside the vocabulary")
         self.struct.n_tokens = len(tokens)
         self._tokens[: len(tokens)] = tokens
-        outputs, start = [], 0
+        outputs: list[int] = []
+        start = 0
         for span in spans:
             count = len(span.tokens)
             end = start + count

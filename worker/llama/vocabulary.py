@@ -26,6 +26,8 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
         raise StartupError("The model file holds no tokenizer.")
     pieces = _read_pieces(vocab, size)
     bos, eos = llama_cpp.llama_vocab_bos(vocab), llama_cpp.llama_vocab_eos(vocab)
+    pre, suf = llama_cpp.llama_vocab_fim_pre(vocab), llama_cpp.llama_vocab_fim_suf(vocab)
+    infill = pre, suf, llama_cpp.llama_vocab_fim_mid(vocab)
     return Vocabulary(
         pieces,
         markers=[token for token, piece in enumerate(pieces) if _is_marker(vocab, token, piece)],
@@ -34,6 +36,7 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
         bos=bos if 0 <= bos < size else None,
         eos=eos if 0 <= eos < size else None,
         adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
+        infill=infill if all(0 <= token < size for token in infill) else None,
     )
 
 

@@ -75,4 +75,4 @@ def test_a_repeated_request_does_the_very_same_arithmetic_in_a_fragmented_pool(b
 )
 def test_a_bad_batch_never_reaches_llama_cpp(bench, tokens):
     with pytest.raises(ValueError):
-        bench.model.backend.decode([Span(0, 0, tokens, True)])
+        bench.model.backend.decode([Span(0, 0, tokens, 1)])

@@ -1,0 +1,1 @@
+"""OpenAI's Completions, which takes raw prompts."""
