@@ -35,11 +35,23 @@ async def running(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(coroutine) for coroutine in coroutines]
-            yield
-            # A library can swallow a cancellation that meets a finished read or a timeout, so insist.
-            while pending := [task for task in tasks if not task.done()]:
-                for task in pending:
-                    task.cancel()
-                await asyncio.wait(pending, timeout=0.5)
+            try:
+                yield
+            finally:
+                await cancel_all(tasks)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+async def cancel_all(tasks: list[asyncio.Task[Any]]) -> None:
+    """Insist, which a TaskGroup does not: a cancellation that meets an error or a timeout can get lost."""
+    interrupted: asyncio.CancelledError | None = None
+    while pending := [task for task in tasks if not task.done()]:
+        for task in pending:
+            task.cancel()
+        try:
+            await asyncio.wait(pending, timeout=0.5)
+        except asyncio.CancelledError as error:
+            interrupted = error
+    if interrupted:
+        raise interrupted

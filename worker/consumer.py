@@ -19,6 +19,7 @@ from shared.envelope import FUNCTION, Sealed, read_envelope
 from shared.events import Failure
 from shared.pubsub import Subscriber
 from shared.scripts import JOB_TIMEOUT_S
+from shared.shutdown import cancel_all, running
 from worker.lease import Lease
 from worker.membership import HEARTBEAT_S, Membership
 from worker.runner import Runner
@@ -56,10 +57,12 @@ class Consumer(Worker):
     async def main(self) -> None:
         subscriber = Subscriber(self.pool)
         subscriber.subscribe(keys.DOORBELL + self._runner.model.name, lambda _: self._doorbell.set())
-        async with asyncio.TaskGroup() as self._group:
-            self._group.create_task(subscriber.run())
-            while True:
-                await self._poll_iteration()
+        async with running(subscriber.run()), asyncio.TaskGroup() as self._group:
+            try:
+                while True:
+                    await self._poll_iteration()
+            finally:
+                await cancel_all(list(self.tasks.values()))
 
     async def _poll_iteration(self) -> None:
         self._doorbell.clear()

@@ -64,9 +64,6 @@ class Stack:
             await client.aclose()
         for _, shutdown in self._services:
             shutdown.ask(0)
-        if self._services and (await asyncio.wait([task for task, _ in self._services], timeout=15))[1]:
-            for task in asyncio.all_tasks():
-                task.print_stack()
         await asyncio.gather(*(task for task, _ in self._services))
         for redis in self._connections:
             await redis.connection_pool.disconnect()

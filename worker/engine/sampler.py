@@ -100,7 +100,7 @@ def _candidates(
 def _contenders(scores: Logits, count: int) -> NDArray[np.intp]:
     """The indexes of the `count` highest scores and of few others, found without sorting them all."""
     if count == 1:
-        return scores.argmax(keepdims=True)
+        return np.array([scores.argmax()])
     peaks = np.maximum.reduceat(scores, np.arange(0, len(scores), _BLOCK))
     peaks.sort()
     return (scores >= (peaks[-count] if count <= len(peaks) else -np.inf)).nonzero()[0]
