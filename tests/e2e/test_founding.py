@@ -52,11 +52,11 @@ def test_tools_with_streaming_give_a_whole_call_or_plain_text(client, tool_choic
     with client.chat.completions.stream(
         model=MODEL,
         messages=[{"role": "user", "content": "Light the hall."}],
-        tools=[as_tool(LAMP, "set_lamp", strict=True)],
+        tools=[as_tool(LAMP, "set_lamp")],
         tool_choice=tool_choice,
         parallel_tool_calls=False,
         temperature=0,
-        max_tokens=200,
+        max_tokens=80,
     ) as stream:
         choice = stream.until_done().current_completion_snapshot.choices[0]
     if choice.message.tool_calls or tool_choice == "required":
