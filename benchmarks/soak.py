@@ -4,6 +4,7 @@ python -m benchmarks.soak
 """
 
 import asyncio
+import random
 import resource
 import statistics
 import time
@@ -50,6 +51,30 @@ async def many_requests(session, pod, *others) -> None:
         print(f"after {start + 2000} requests: pod, worker, Redis at {megabytes(pod, *others)} MB")
 
 
+async def conversations(cluster, session, pod) -> None:
+    """18 at a time on 24 slots, with pauses, so that a conversation's worker is sometimes full."""
+    workers = [cluster.worker(name="chat", slots=8, step_s=0.005) for _ in range(3)]
+    hits = []
+
+    async def converse(number: int) -> None:
+        rng, body, earlier = random.Random(number), exactly(0, f"{number} " * 20, model="chat"), None
+        for _ in range(10):
+            outcome = await send(session, pod.url, {**body, "max_tokens": rng.randint(10, 60)})
+            if earlier:
+                hits.append(outcome.cached_tokens >= earlier.tokens[0])
+            earlier = outcome
+            body["messages"] += [
+                {"role": "assistant", "content": outcome.text},
+                {"role": "user", "content": "More."},
+            ]
+            await asyncio.sleep(rng.uniform(0, 0.3))
+
+    await asyncio.gather(*map(converse, range(18)))
+    print(f"with 3 workers, {sum(hits)} of {len(hits)} follow-up turns found their last turn cached")
+    for worker in workers:
+        worker.kill()
+
+
 async def long_queue(cluster, session, pod) -> None:
     async def cost_ms(body) -> float:
         times = []
@@ -90,6 +115,7 @@ async def main() -> None:
         async with open_session(300) as session:
             await many_requests(session, pod, worker, redis)
             await many_streams(cluster, session, pod)
+            await conversations(cluster, session, pod)
             await long_queue(cluster, session, pod)
 
 

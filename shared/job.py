@@ -61,6 +61,8 @@ class Chat(Stored):
     template_kwargs: JsonObject = {}
     continue_final: bool = False
     """Go on from the last message, an assistant's, instead of opening a new turn."""
+    prediction: str = ""
+    """Text that the answer is likely to repeat. It can only make the answer come sooner."""
 
 
 class Complete(Stored):

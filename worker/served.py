@@ -32,6 +32,7 @@ class _Work:
     """One for each choice."""
     listings: list[Tokens] = field(default_factory=list)
     scores_prompts: bool = False
+    prediction: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -52,6 +53,7 @@ def prepare(
     tokens = b"".join(array("i", prompt).tobytes() for prompt in work.prompts)
     fingerprint = hashlib.blake2b(model.digest.encode() + tokens, digest_size=8).hexdigest()
     generation = Generation(job.tenant, work.prompts, sampling, context, model.vocabulary.pieces, emit)
+    generation.prediction = work.prediction
     listed = {event.prompt for event in history if isinstance(event, Tokens)}
     generation.opening += [listing for listing in work.listings if listing.prompt not in listed]
     for choice, progress in enumerate(_progress(history, len(work.readers), fingerprint)):
@@ -70,7 +72,9 @@ def _work(model: ServedModel, job: Job) -> _Work:
             prepared = model.chat.prepare(job, context)
             if len(prepared.prompt) >= context:
                 raise _too_long(context, len(prepared.prompt), "messages")
-            return _Work([prepared.prompt], [prepared.reader(choice) for choice in range(job.choices)])
+            readers: list[Reader] = [prepared.reader(choice) for choice in range(job.choices)]
+            prediction = vocabulary.tokenize(task.prediction[: context * 8]) if task.prediction else []
+            return _Work([prepared.prompt], readers, prediction=prediction)
         case Complete():
             return _completion(task, job, vocabulary, context)
         case Tokenize():

@@ -45,6 +45,9 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
+Content = Annotated[list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])]
+
+
 def _as_json_text(arguments: Any) -> Any:
     return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments
 
@@ -61,7 +64,7 @@ class MessageCall(Fields):
 
 class ChatMessage(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Annotated[list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])] = []
+    content: Content = []
     name: str | None = None
     refusal: str = ""
     reasoning_content: str = ""
@@ -151,6 +154,10 @@ class ResponseFormat(Fields):
         return self
 
 
+class Prediction(Fields):
+    content: Content = []
+
+
 class StreamOptions(Fields):
     include_usage: bool = False
 
@@ -183,3 +190,4 @@ class ChatRequest(SamplingFields):
     chat_template_kwargs: JsonObject = {}
     continue_final_message: bool = False
     prompt_cache_key: str | None = None
+    prediction: Prediction = Prediction()

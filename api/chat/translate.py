@@ -56,6 +56,7 @@ def to_chat(request: ChatRequest) -> Chat:
         reasoning_budget=request.thinking_token_budget,
         template_kwargs=request.chat_template_kwargs,
         continue_final=request.continue_final_message,
+        prediction="".join(part.text for part in request.prediction.content),
     )
 
 

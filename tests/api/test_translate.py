@@ -56,11 +56,26 @@ def test_allowed_tools_keep_their_mode():
     assert (task.tool_choice, task.allowed_tools, task.parallel_calls) == ("auto", ["a"], True)
 
 
+def test_a_prediction_reaches_the_job():
+    parts = [{"type": "text", "text": "a = "}, {"type": "text", "text": "1"}]
+    assert chat(prediction={"type": "content", "content": parts}).prediction == "a = 1"
+
+
 def test_every_sampling_field_reaches_the_job():
     fields = {
-        "temperature": 0.5, "top_p": 0.9, "top_k": 7, "min_p": 0.1, "seed": -3, "n": 2,
-        "presence_penalty": 0.2, "frequency_penalty": -0.3, "repetition_penalty": 1.1,
-        "max_tokens": 9, "min_tokens": 4, "ignore_eos": True, "stop": ["x"],
+        "temperature": 0.5,
+        "top_p": 0.9,
+        "top_k": 7,
+        "min_p": 0.1,
+        "seed": -3,
+        "n": 2,
+        "presence_penalty": 0.2,
+        "frequency_penalty": -0.3,
+        "repetition_penalty": 1.1,
+        "max_tokens": 9,
+        "min_tokens": 4,
+        "ignore_eos": True,
+        "stop": ["x"],
     }
     request = ChatRequest.model_validate(ask(**fields, logit_bias={"5": -1}, logprobs=True, top_logprobs=3))
     assert to_sampling(request).model_dump() == {**fields, "logit_bias": {5: -1}, "logprobs": 3}

@@ -81,6 +81,11 @@ class PrefixCache:
                 self.discard(other)
         self._idle.append(lane)
 
+    def shorten(self, lane: Lane, length: int) -> bool:
+        """If the model cannot go on from there, the lane is fit only to be discarded."""
+        del lane.tokens[length:]
+        return self._backend.truncate(lane.id, length)
+
     def discard(self, lane: Lane) -> None:
         (self._busy if lane in self._busy else self._idle).remove(lane)
         self._backend.truncate(lane.id, 0)
@@ -105,11 +110,10 @@ class PrefixCache:
         return lane
 
     def _take_over(self, source: Lane, length: int) -> Lane | None:
-        if not self._backend.truncate(source.id, length):
+        if not self.shorten(source, length):
             self.discard(source)
             return None
         self._idle.remove(source)
-        del source.tokens[length:]
         return source
 
     def _free_id(self) -> int:

@@ -8,9 +8,9 @@ from queue import SimpleQueue
 from threading import Thread
 
 from shared.errors import RelayError
-from shared.events import Failure
+from shared.events import Delta, Event, Failure
 from shared.stats import WorkerStats
-from worker.engine.backend import Backend, Logits
+from worker.engine.backend import Backend, Logits, Span
 from worker.engine.scheduler import Scheduler
 from worker.engine.sequence import Generation, Sequence
 
@@ -81,10 +81,8 @@ class Engine:
         for sequence in generation.sequences:
             if not sequence.finished:
                 self._scheduler.add(sequence)
-            elif (
-                delta := sequence.take_delta()
-            ).finish:  # Grammar or limit left the model nothing to choose.
-                events.append(delta)
+            elif not sequence.replayed_to_end:  # Grammar or limit left the model nothing to choose.
+                events.append(sequence.take_delta())
         if generation.finished:
             events.append(generation.usage())
         if events:
@@ -108,30 +106,43 @@ class Engine:
         end = 0
         for sequence, span in batch:
             rows = outputs[end : (end := end + span.outputs)]
-            if rows and sequence.generation not in failed and not self._advance(sequence, rows):
-                failed.add(sequence.generation)
+            if rows and sequence.generation not in failed:
+                try:
+                    self._advance(sequence, span, rows)
+                except Exception as error:  # A fault in one job's sampler, grammar or parser ends no other.
+                    failed.add(sequence.generation)
+                    self._remove(sequence.generation)
+                    sequence.generation.emit([failure_of(error)])
         self.step_began = None
 
-    def _advance(self, sequence: Sequence, rows: list[Logits]) -> bool:
-        """A fault in one job's sampler, grammar or parser ends that job and no other."""
+    def _advance(self, sequence: Sequence, span: Span, rows: list[Logits]) -> None:
         generation = sequence.generation
-        try:
-            if unscored := sequence.unscored:
-                generation.emit([sequence.score(rows)])
-                if len(rows) <= unscored and not sequence.finished:
-                    return True
-            if not sequence.finished:
-                sequence.advance(rows[-1])
-        except Exception as error:
-            self._remove(generation)
-            generation.emit([failure_of(error)])
-            return False
-        delta = sequence.take_delta()
-        self._generated_tokens += len(delta.tokens)
+        events: list[Event] = []
+        if unscored := sequence.unscored:
+            events.append(sequence.score(rows))
+            rows = rows[unscored:]
+            if sequence.finished:
+                events.append(sequence.take_delta())
+        if rows and not sequence.finished:
+            events += self._sample(sequence, span.tokens[len(span.tokens) - len(rows) + 1 :], rows)
         if sequence.finished:
             self._scheduler.remove(sequence)
-        generation.emit([delta, generation.usage()] if sequence.finished and generation.finished else [delta])
-        return True
+            events += [generation.usage()] if generation.finished else []
+        generation.emit(events)
+
+    def _sample(self, sequence: Sequence, draft: list[int], rows: list[Logits]) -> list[Delta]:
+        """Row `n` holds the logits after `n` tokens of the draft, so it counts only if those came true."""
+        deltas: list[Delta] = []
+        made: list[int] = []
+        while not sequence.finished and made == draft[: len(made)]:
+            sequence.advance(rows[len(made)])
+            deltas.append(sequence.take_delta())
+            made += deltas[-1].tokens
+        self._generated_tokens += len(made)
+        if draft:
+            sequence.drafter.learn(made[: len(draft)] == draft)
+            self._scheduler.drop_wrong_guesses(sequence)
+        return deltas
 
     def _fit_chunk(self, tokens: int, seconds: float) -> None:
         if tokens >= _LEAST_CHUNK and seconds > 0:

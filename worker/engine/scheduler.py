@@ -57,6 +57,8 @@ class Scheduler:
             budget = min(budget, sum(map(self._backlog, decoding)) + prefill_beside_streams)
         batch: Batch = []
         spare_rows = self._capacity.lanes - len(self._running)
+        # In a shared step, a guess would take its time from the others. And a wrong one must be wound back.
+        may_draft = len(self._running) == 1 and self._capacity.can_share
         for sequence in decoding + prefilling:
             if budget == 0:
                 break
@@ -69,6 +71,9 @@ class Scheduler:
                 tokens = tokens[: already_scored + 1 + spare_rows]
                 outputs = max(len(tokens) - already_scored, 0)
                 spare_rows -= max(outputs - 1, 0)
+            elif outputs and may_draft:
+                draft = sequence.draft()[: min(spare_rows, budget - len(tokens))]
+                tokens, outputs = tokens + draft, 1 + len(draft)
             batch.append((sequence, Span(lane.id, position, tokens, outputs)))
             budget -= len(tokens)
         return batch
@@ -76,6 +81,11 @@ class Scheduler:
     def record(self, batch: Batch) -> None:
         for sequence, span in batch:
             self._running[sequence].tokens += span.tokens
+
+    def drop_wrong_guesses(self, sequence: Sequence) -> None:
+        """The last token stays undecoded, as always: the next step needs its logits."""
+        lane = self._running[sequence]
+        self._cache.shorten(lane, min(common_prefix(lane.tokens, sequence.tokens), len(sequence.tokens) - 1))
 
     def make_room(self) -> None:
         """Evict from the cache or else preempt the youngest, who rejoins the queue with its tokens."""

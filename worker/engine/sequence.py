@@ -8,8 +8,11 @@ from itertools import zip_longest
 from shared.events import Delta, Event, Logprob, Scores, Usage
 from shared.job import Sampling
 from worker.engine.backend import Logits
+from worker.engine.draft import Drafter
 from worker.engine.reader import Reader
 from worker.engine.sampler import Sampler, describe_token
+
+_DRAFT_CONTEXT = 24
 
 
 @dataclass(eq=False)
@@ -22,6 +25,7 @@ class Generation:
     pieces: abc.Sequence[bytes]
     emit: Callable[[list[Event]], None]
     """Called from the engine's thread."""
+    prediction: list[int] = field(default_factory=list)
     sequences: list["Sequence"] = field(default_factory=list)
     opening: list[Event] = field(default_factory=list)
     """What is said before any token."""
@@ -65,6 +69,7 @@ class Sequence:
         max_tokens = generation.context if sampling.max_tokens is None else sampling.max_tokens
         self._max_length = min(generation.context, self.prompt_length + max_tokens)
         self._sampler = Sampler(sampling, choice, self.tokens)
+        self.drafter = Drafter(self.tokens, generation.prediction)
         self._delta = Delta(choice)
         for delta in replay:
             for token, logprob in zip_longest(delta.tokens, delta.token_logprobs or []):
@@ -101,6 +106,10 @@ class Sequence:
         self._accept(token, logprob)
         self._jump_forward()
 
+    def draft(self) -> list[int]:
+        answer_tail = self.tokens[max(self.prompt_length, len(self.tokens) - _DRAFT_CONTEXT) :]
+        return self.drafter.propose(answer_tail)[: self._max_length - len(self.tokens) - 1]
+
     def take_delta(self) -> Delta:
         delta, self._delta = self._delta, Delta(self._delta.choice)
         return delta
@@ -124,7 +133,7 @@ class Sequence:
         self.tokens.append(token)
         self._delta.tokens.append(token)
         if logprob:
-            self._delta.token_logprobs = [logprob]  # With logprobs, a step has one token.
+            self._delta.token_logprobs = [logprob]  # With logprobs, a delta has one token.
         self._sampler.accept(token)
         self.reader.accept(token, logprob, self._delta)
         if self._delta.finish is None and len(self.tokens) >= self._max_length:

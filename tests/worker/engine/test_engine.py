@@ -53,7 +53,7 @@ def test_tenants_share_nothing():
 
 def test_forced_tokens_cost_no_steps_and_change_no_answer():
     schema = {**LONG_SCHEMA, "properties": {**LONG_SCHEMA["properties"], "tale": {"const": "x" * 100}}}
-    jumping, walking = bench(), bench()
+    jumping, walking = bench(can_share=False), bench(can_share=False)  # Such a model never drafts.
     (jumped,) = jumping.run(job_of(chat={"answer_schema": schema}))
     (walked,) = walking.run(job_of(chat={"answer_schema": schema}, logprobs=0))
     assert tokens_of(jumped) == tokens_of(walked)
