@@ -5,7 +5,7 @@ import contextlib
 
 from redis.exceptions import RedisError
 
-from shared.events import Delta, Event
+from shared.events import Delta, Event, Started
 from shared.log import PAGE
 from shared.scripts import Argument, Scripts
 from worker.lease import Lease
@@ -13,6 +13,7 @@ from worker.lease import Lease
 # On a CPU, each trip through Redis and the API takes time from the model. So tokens that come faster than
 # this travel together, still one event each. A job's first token and its end never wait.
 _LINGER_S = 0.05
+_HEAD_START_S = 0.005
 _RETRY_S = 0.1
 _FENCED = -1
 
@@ -33,7 +34,9 @@ class Publisher:
         is_routine = isinstance(last, Delta) and lease.has_spoken
         if isinstance(last, Delta) and (last.text or last.reasoning or last.calls):
             lease.has_spoken = True
-        if self._asleep or not is_routine:
+        if isinstance(last, Started):  # Let the prefill begin first. A quick one takes this event along.
+            self._loop.call_soon_threadsafe(self._loop.call_later, _HEAD_START_S, self._wake.set)
+        elif self._asleep or not is_routine:
             self._asleep = False
             self._loop.call_soon_threadsafe(self._wake.set)
 
