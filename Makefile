@@ -8,8 +8,10 @@ UV ?= uv
 run: install
 	exec .venv/bin/llamarelay serve "$(MODEL)"
 
+# Fault tests mostly wait, so several run at once. The real model needs the cores to itself.
 test: install-dev
-	.venv/bin/pytest
+	.venv/bin/pytest -m "not model" --numprocesses 4 --dist worksteal
+	.venv/bin/pytest -m model
 
 check: install-dev
 	.venv/bin/ruff check .
