@@ -36,8 +36,14 @@ class Fields(BaseModel):
         return {name: value for name, value in data.items() if value is not None}
 
 
+def _list_types(schema: dict[str, Any], model: type[Any]) -> None:
+    schema["properties"]["type"]["enum"] = list(model.NEEDS)
+
+
 class Tagged(Fields):
     """One of several shapes, told apart by `type`. A union would word its errors once for each shape."""
+
+    model_config = ConfigDict(json_schema_extra=_list_types)
 
     NEEDS: ClassVar[dict[str, tuple[str, ...]]]
     """The types that are supported, and the fields that each must have."""

@@ -67,9 +67,7 @@ class Relay:
             raise redis_unavailable()
         try:
             await self._enqueue(job, cache_key, self._pod)
-            self._feeds.add(feed)
-            if self._closed_with:
-                raise self._closed_with
+            self._watch(feed)
             yield feed
         finally:
             self._feeds.discard(feed)
@@ -90,9 +88,7 @@ class Relay:
         try:
             await asyncio.shield(confirmed)  # If Redis is away, the log is read again once it is back.
             feed.deliver(None)
-            self._feeds.add(feed)
-            if self._closed_with:
-                raise self._closed_with
+            self._watch(feed)
             yield feed
         finally:
             self._feeds.discard(feed)
@@ -106,6 +102,11 @@ class Relay:
         self._closed_with = error
         for feed in self._feeds:
             feed.fail(error)
+
+    def _watch(self, feed: Feed) -> None:
+        self._feeds.add(feed)
+        if self._closed_with:
+            raise self._closed_with
 
     async def _subscribe(self, channel: str, feed: Feed) -> bool:
         confirmed = False

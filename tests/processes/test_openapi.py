@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.chat import SCRIPTED
+from tests.support.chat import PATH, SCRIPTED
 
 
 def test_schemathesis_finds_no_server_error(cluster, tmp_path):
@@ -18,12 +18,11 @@ def test_schemathesis_finds_no_server_error(cluster, tmp_path):
         f"        case.body['model'] = {SCRIPTED!r}\n"
     )
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{pod.url}/openapi.json"]
-    options = (
-        "--checks not_a_server_error --phases fuzzing --max-examples 150 --seed 1 --suppress-health-check all"
-    )
+    options = "--checks not_a_server_error --phases fuzzing --seed 1 --suppress-health-check all"
     env = pod.env | {"SCHEMATHESIS_HOOKS": "hooks"}
-    result = subprocess.run(
-        [*command, *options.split()], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+    # The count is for each route, and the others share most of their fields with chat.
+    for share in (f"--include-path {PATH} --max-examples 150", f"--exclude-path {PATH} --max-examples 20"):
+        words = [*command, *options.split(), *share.split()]
+        result = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
     assert "finished=true" in pod.log
