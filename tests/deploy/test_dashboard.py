@@ -31,7 +31,9 @@ async def test_the_dashboard_and_the_manual_name_the_series_that_exist(stack):
     text = (await (await busy_pods(stack))[0].get("/metrics")).text
     samples = set(re.findall(r"^llamarelay_\w+", text, re.MULTILINE))
     assert set(re.findall(r"llamarelay_\w+", json.dumps(DASHBOARD))) <= samples
-    documented = re.findall(r"^\| `(llamarelay_\w+)", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)
+    documented = re.findall(
+        r"^\| `(llamarelay_\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE
+    )
     assert sorted(documented) == sorted(re.findall(r"^# TYPE (llamarelay_\w+)", text, re.MULTILINE))
 
 
