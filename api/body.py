@@ -15,7 +15,7 @@ from shared.errors import RelayError
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
-MAX_VALUES = 1_000_000
+MAX_VALUES = 300_000
 
 # Above this, work on a body leaves the event loop, so that other streams go on meanwhile.
 _LARGE_BYTES = 64 * 1024
@@ -112,21 +112,32 @@ async def _read_bytes(request: Request) -> bytes:
 
 
 def _parse(data: bytes, model: type[M]) -> M:
+    if len(data) > MAX_VALUES and _count_values(data) > MAX_VALUES:
+        raise RelayError(400, f"The body has more than {MAX_VALUES} JSON values.", code="invalid_json")
     try:
         value = from_json(data.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
     except ValueError as error:
         if "recursion limit" in str(error):
             raise _too_deep() from None
         raise RelayError(400, f"The body is not valid JSON in UTF-8: {error}.", code="invalid_json") from None
-    _check_size(value)
+    _check_values(value)
     try:
         return model.model_validate(value)
     except ValidationError as error:
         raise invalid_request(error.errors(include_input=False, include_url=False)) from None
 
 
-def _check_size(value: Any) -> None:
-    level, count = [value], 0
+def _count_values(data: bytes) -> int:
+    """Roughly, and without parsing, which holds the GIL and takes memory for each one."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if (strings := unescaped.count(b'"') // 2) > 2 * MAX_VALUES:
+        return strings
+    structure = b"".join(unescaped.split(b'"')[::2])
+    return sum(map(structure.count, (b",", b"[", b"{")))
+
+
+def _check_values(value: Any) -> None:
+    level = [value]
     for _ in range(MAX_DEPTH + 1):
         below: list[Any] = []
         for item in level:
@@ -134,10 +145,7 @@ def _check_size(value: Any) -> None:
                 below += item.values() if isinstance(item, dict) else item
             elif isinstance(item, float) and not math.isfinite(item):
                 raise RelayError(400, "The body has a number that is too large.", code="invalid_json")
-        level, count = below, count + len(below)
-        if count > MAX_VALUES:
-            raise RelayError(400, f"The body has more than {MAX_VALUES} JSON values.", code="invalid_json")
-        if not level:
+        if not (level := below):
             return
     raise _too_deep()
 

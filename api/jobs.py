@@ -13,7 +13,7 @@ from api.body import Fields
 from api.relay import Relay
 from api.visit import visit_of
 from shared.errors import RelayError
-from shared.job import FORMAT_VERSION, Job, Sampling, Task
+from shared.job import FORMAT_VERSION, Chat, Job, Sampling, Task
 
 MAX_MESSAGES = 10_000
 MAX_TOOLS = 512
@@ -147,6 +147,8 @@ class Origin:
     created: int = field(default_factory=lambda: int(time.time()))
 
     def job(self, model: str, task: Task, sampling: Sampling) -> Job:
+        if isinstance(task, Chat) and any(len(message.calls) > MAX_TOOLS for message in task.messages):
+            raise refuse("messages", f"one turn must not hold more than {MAX_TOOLS} calls")
         return Job(
             version=FORMAT_VERSION,
             id=self.job_id,

@@ -135,7 +135,7 @@ class Relay:
             *(affinity.wants, affinity.leaves),
             settings.max_queue,
             math.ceil(settings.max_queue / max(len(settings.api_key), 1)),
-            _MINUTE_MS // settings.requests_per_minute if settings.requests_per_minute else 0,
+            _MINUTE_MS / settings.requests_per_minute if settings.requests_per_minute else 0,
             int(settings.tokens_per_minute is not None),
             *(keep_s * 1000, settings.queue_timeout * 1000),
         )

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from shared.errors import StartupError
+from shared.shutdown import running
 
 # The tether stops its command when its standard input closes, which even `kill -9` of this process does.
 _TETHER = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -HUP $$ && kill $$) >/dev/null 2>&1 & exec "$@" 3<&-'
@@ -53,4 +54,11 @@ async def private_redis(program: str) -> AsyncIterator[str]:
                     last_words = log.read_text().strip().rpartition("\n")[2] if log.exists() else ""
                     raise StartupError(f"{program} did not start. {last_words}")
                 await asyncio.sleep(0.01)
-            yield f"unix://{socket}"
+            async with running(_watch(process, program)):
+                yield f"unix://{socket}"
+
+
+async def _watch(process: subprocess.Popen[bytes], program: str) -> None:
+    while process.poll() is None:
+        await asyncio.sleep(1)
+    raise StartupError(f"the private {program} has ended, with status {process.returncode}")

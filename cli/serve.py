@@ -97,5 +97,5 @@ async def _greet(redis: ArqRedis, url: str, settings: ServeSettings, ready: asyn
     ready.set()
     body = json.dumps({"model": settings.name, "messages": [{"role": "user", "content": "Hello!"}]})
     key = ' -H "Authorization: Bearer $KEY"' if settings.api_key else ""
-    print(f"\nServing {settings.name} at {url}/v1\n")
+    print(f"\nServing {settings.name} at {url}/v1, with a live page at {url}\n")
     print(f"  curl {url}/v1/chat/completions{key} -d {shlex.quote(body)}\n", flush=True)

@@ -20,6 +20,7 @@ from shared.events import Failure
 from shared.pubsub import Subscriber
 from shared.scripts import JOB_TIMEOUT_S
 from shared.shutdown import cancel_all, running
+from worker.engine.engine import failure_of
 from worker.lease import Lease
 from worker.membership import HEARTBEAT_S, Membership
 from worker.runner import Runner
@@ -107,7 +108,10 @@ class Consumer(Worker):
     async def _generate(self, ctx: dict[Any, Any], sealed: Sealed) -> None:
         lease = self._current[ctx["job_id"]]
         lease.started = True
-        await self._runner.run(lease, sealed)
+        try:
+            await self._runner.run(lease, sealed)
+        except Exception as error:
+            await self._runner.fail(lease, failure_of(error))
 
     async def finish_job(self, job_id: str, finish: bool, *_: Any, **__: Any) -> None:
         """The final event has already removed the job, unless arq's timeout ended it."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from shared.events import Event, Failure, Usage, encode_events
 from shared.log import BEFORE_FIRST, Entry
+from worker.engine.sequence import Generation
 
 
 @dataclass(eq=False)
@@ -14,11 +15,12 @@ class Lease:
     token: str
     """Redis takes writes only with the token of the newest claim, which fences off an earlier holder."""
     weight: int
-    """How many slots it takes."""
+    """How many slots it was claimed for."""
     alone: bool
     started: bool = False
     """arq has counted a try."""
     has_spoken: bool = False
+    generation: Generation | None = None
 
     unsealed: deque[Event] = field(default_factory=deque)
     entries: list[Entry] = field(default_factory=list)
@@ -29,6 +31,15 @@ class Lease:
     """The last entry is the final one."""
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     """The final entry is logged, or the job was cancelled, taken over or handed back."""
+
+    @property
+    def slots(self) -> int:
+        """How many it still takes: a choice that has finished gives its own back."""
+        if self.ended.is_set():
+            return 0
+        if self.alone or self.generation is None:
+            return self.weight
+        return min(self.weight, sum(not sequence.finished for sequence in self.generation.sequences))
 
     def seal(self) -> None:
         """Make one entry of the events that have gathered. The engine's thread may be adding more."""

@@ -35,7 +35,7 @@ class Membership:
 
     @property
     def busy(self) -> int:
-        taken = sum(lease.weight for lease in self.leases if not lease.ended.is_set())
+        taken = sum(lease.slots for lease in self.leases)
         return max(taken, self._slots) if self._engine.crowded else taken
 
     async def claim(self) -> tuple[list[Lease], bool]:

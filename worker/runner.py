@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 
 from shared.envelope import Sealed
+from shared.errors import RelayError
 from shared.events import Failure, Started, decode_events
 from shared.job import Job
 from shared.log import read_all
 from shared.scripts import Scripts
 from worker.engine.engine import Engine, failure_of
+from worker.engine.sequence import Generation
 from worker.lease import Lease
 from worker.publisher import Publisher
 from worker.report import Report, reporting
@@ -26,6 +29,8 @@ class Runner:
     engine: Engine
     scripts: Scripts
     publisher: Publisher
+    preparers: Executor
+    """Threads, since a huge prompt or a hard schema must not hold up the other streams."""
 
     async def load_log(self, lease: Lease) -> None:
         lease.entries = await read_all(self.scripts, lease.job_id)
@@ -43,17 +48,23 @@ class Runner:
             await self._generate(lease, job, report)
 
     async def _generate(self, lease: Lease, job: Job, report: Report) -> None:
+        report.resumed = bool(lease.entries)
         emit = partial(self.publisher.post, lease)
-        history = [event for entry in lease.entries for event in decode_events(entry.events)]
-        report.resumed = bool(history)
+
+        def prepare_if_wanted() -> tuple[Generation, str]:
+            if lease.ended.is_set():
+                raise RelayError(499, "The job was cancelled.")
+            history = [event for entry in lease.entries for event in decode_events(entry.events)]
+            return prepare(self.model, job, history, emit)
+
         try:
-            # In a thread, since a huge prompt or a hard schema must not hold up the other streams.
-            generation, fingerprint = await asyncio.to_thread(prepare, self.model, job, history, emit)
+            generation, fingerprint = await asyncio.wrap_future(self.preparers.submit(prepare_if_wanted))
         except Exception as error:
             report.failure = failure_of(error)
             await self.fail(lease, report.failure)
             return
         emit([Started(self.worker_id, fingerprint, generation.usage().prompt_tokens)])
+        lease.generation = generation
         self.engine.submit(generation)
         try:
             await lease.ended.wait()

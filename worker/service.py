@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from arq.connections import ArqRedis
 
@@ -28,7 +29,10 @@ async def run_worker(redis: ArqRedis, model: ServedModel, shutdown: Shutdown) ->
     engine = Engine(model.backend)
     publisher = Publisher(scripts)
     membership = Membership(scripts, model, engine)
-    consumer = Consumer(redis, membership, Runner(membership.id, model, engine, scripts, publisher))
+    preparers = ThreadPoolExecutor(thread_name_prefix="prepare")
+    consumer = Consumer(
+        redis, membership, Runner(membership.id, model, engine, scripts, publisher, preparers)
+    )
     await membership.beat()
     thread = engine.start(on_crash=_crash)
     try:
@@ -38,7 +42,9 @@ async def run_worker(redis: ArqRedis, model: ServedModel, shutdown: Shutdown) ->
             await _drain(membership, shutdown)
     finally:
         engine.stop()
-        thread.join()  # Not awaited, as no cancellation may let the model be freed under a step.
+        # Not awaited, as no cancellation may let the model be freed while a thread is using it.
+        preparers.shutdown(cancel_futures=True)
+        thread.join()
     logger.info("stopped", extra={"fields": {"worker": membership.id}})
 
 
@@ -49,7 +55,7 @@ async def _drain(membership: Membership, shutdown: Shutdown) -> None:
         room = await membership.beat()
         for lease in list(membership.leases):
             if not lease.ended.is_set() and (room > 0 or shutdown.overdue.is_set()):
-                room -= lease.weight
+                room -= lease.slots
                 await membership.hand_back(lease)
         if all(lease.ended.is_set() for lease in membership.leases):
             return

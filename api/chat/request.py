@@ -45,7 +45,9 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
-Content = Annotated[list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])]
+Content = Annotated[
+    list[Part], Field(fail_fast=True), BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])
+]
 
 
 def _as_json_text(arguments: Any) -> Any:
@@ -69,7 +71,7 @@ class ChatMessage(Fields):
     refusal: str = ""
     reasoning_content: str = ""
     reasoning: str = ""
-    tool_calls: list[MessageCall] = []
+    tool_calls: list[MessageCall] = Field([], max_length=MAX_TOOLS)
     function_call: FunctionCall | None = None
     tool_call_id: str | None = None
 
@@ -108,7 +110,7 @@ class NamedTool(Fields):
 
 class AllowedTools(Fields):
     mode: Literal["auto", "required"]
-    tools: list[NamedTool] = Field(min_length=1)
+    tools: list[NamedTool] = Field(min_length=1, max_length=MAX_TOOLS)
 
 
 class ToolChoice(Fields):

@@ -63,7 +63,7 @@ def to_chat(request: ChatRequest) -> Chat:
 def _messages(messages: list[ChatMessage]) -> list[Message]:
     """Every call gets an id, and every result the id of its call, which the old `functions` form lacks."""
     result: list[Message] = []
-    unanswered: list[ToolCall] = []
+    unanswered: dict[str, None] = {}
     for index, message in enumerate(messages):
         old_form = [MessageCall(function=message.function_call)] if message.function_call else []
         calls = [
@@ -74,10 +74,10 @@ def _messages(messages: list[ChatMessage]) -> list[Message]:
         ]
         role, call_id = _ROLES[message.role], None
         if role == "assistant":
-            unanswered = list(calls)
+            unanswered = dict.fromkeys(call.id for call in calls)
         elif role == "tool":
-            call_id = message.tool_call_id or next((call.id for call in unanswered), None)
-            unanswered = [call for call in unanswered if call.id != call_id]
+            call_id = message.tool_call_id or next(iter(unanswered), None)
+            unanswered.pop(call_id or "", None)
         content = "\n".join(part.text or part.refusal for part in message.content) or message.refusal
         reasoning = message.reasoning_content or message.reasoning
         result.append(

@@ -7,6 +7,7 @@ from api.reply import Order
 from shared.job import Complete
 
 _UNSUPPORTED = {**UNSUPPORTED, "response_format": ({"type": "text"},), "add_special_tokens": (True,)}
+_MAX_ECHOED = 4_000_000
 
 
 async def order_completion(request: CompletionRequest, origin: Origin) -> Order:
@@ -17,6 +18,8 @@ async def order_completion(request: CompletionRequest, origin: Origin) -> Order:
         raise refuse("prompt", f"the number of prompts times n must not be above {MAX_CHOICES}")
     if request.suffix and request.echo:
         raise refuse("suffix", "cannot be combined with echo")
+    if request.echo and sum(map(len, request.prompt)) * request.n > _MAX_ECHOED:
+        raise refuse("echo", f"the prompts' length times n must not be above {_MAX_ECHOED}")
     task = Complete(kind="complete", prompts=request.prompt, suffix=request.suffix or None, echo=request.echo)
     job = origin.job(request.model, task, request.sampling(request.max_tokens, request.logprobs))
     dialect = CompletionsDialect(job, task, include_usage=request.stream_options.include_usage)

@@ -134,7 +134,7 @@ class ResponsesRequest(SamplingFields):
     reasoning: Reasoning = Reasoning()
     thinking_token_budget: TokenCount | None = None
     chat_template_kwargs: JsonObject = {}
-    include: list[str] = []
+    include: list[str] = Field([], max_length=64)
     top_logprobs: Integer = Field(0, ge=0, le=20)
-    metadata: dict[str, str] = {}
+    metadata: dict[str, str] = Field({}, max_length=256)
     prompt_cache_key: str | None = None

@@ -98,6 +98,6 @@ local function debt_ms(key)
 end
 
 local function charge(key, cost_ms)
-  local debt = math.ceil(debt_ms(key) + cost_ms)
-  redis.call('SET', key, whole(now + debt), 'PX', whole(debt + 1))
+  local debt = debt_ms(key) + cost_ms
+  redis.call('SET', key, string.format('%.3f', now + debt), 'PX', whole(debt + 1))
 end

@@ -48,13 +48,12 @@ async def test_the_token_limit_holds_across_pods(stack):
     assert (await whole(second, ask(), headers=BOB)).status == 200
 
 
-async def test_a_flood_neither_shuts_out_nor_starves_another_key(stack):
+async def test_a_flood_neither_shuts_out_nor_starves_another_key(stack, caplog):
+    caplog.set_level(logging.INFO, "worker")
     client = await stack.api(api_key=KEYS, max_queue=8, declare_model=[SCRIPTED])
-    order = []
 
     async def send(name, key):
-        assert (await whole(client, exactly(3), headers=key)).status == 200
-        order.append(name)
+        assert (await whole(client, exactly(3), headers={**key, "x-request-id": name})).status == 200
 
     requests = [asyncio.create_task(send("ann", ANN)) for _ in range(8)]
     await stack.until_jobs(waiting=8, running=0)
@@ -62,8 +61,10 @@ async def test_a_flood_neither_shuts_out_nor_starves_another_key(stack):
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     requests.append(asyncio.create_task(send("bob", BOB)))
     await stack.until_jobs(waiting=9, running=0)
-    await stack.worker(slots=1, step_s=0.01)
+    await stack.worker(slots=1)
     await asyncio.gather(*requests)
+    # The worker's order, since replies can overtake each other on their way back.
+    order = [record.fields["request_id"] for record in caplog.records if record.msg == "finished"]
     assert order.index("bob") <= 2
 
 

@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
+from pydantic import ValidationError
 
 from api.body import MAX_BODY_BYTES
 from api.chat.request import ChatRequest
@@ -10,6 +11,7 @@ from api.jobs import UNSUPPORTED
 from tests.support.chat import PATH, as_format, as_tool, ask, whole
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
+CALL = {"function": {"name": "f"}}
 REFUSALS = [
     ("model", {"model": None}),
     ("messages", {"messages": []}),
@@ -20,6 +22,7 @@ REFUSALS = [
     ("messages[0].content", {"messages": [{"role": "user", "content": 5}]}),
     ("messages[0].content[0]", {"messages": [{"role": "user", "content": [{"type": "text"}]}]}),
     ("messages[0].content[0].type", {"messages": [{"role": "user", "content": [IMAGE]}]}),
+    ("messages[0].tool_calls", {"messages": [{"role": "assistant", "tool_calls": [CALL] * 513}]}),
     ("temperature", {"temperature": 3}),
     ("temperature", {"temperature": "hot"}),
     ("stream", {"stream": "yes"}),
@@ -84,7 +87,7 @@ def raw(field):
         (raw(b'"x": 1e999'), "too large"),
         (raw(b'"x": ' + b"[" * 101 + b"]" * 101), "100 levels"),
         (raw(b'"x": ' + b"[" * 100_000), "100 levels"),
-        (raw(b'"x": [' + b"0," * 1_000_000 + b"0]"), "JSON values"),
+        (raw(b'"x": [' + b"0," * 300_000 + b"0]"), "JSON values"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -92,6 +95,16 @@ async def test_a_body_that_cannot_be_read(client, body, cause):
     response = await client.post(PATH, content=body)
     assert response.status_code == 400
     assert cause in response.json()["error"]["message"]
+
+
+async def test_what_looks_like_json_inside_a_string_does_not_count_as_values(client):
+    assert (await whole(client, ask("say fine", user='\\", [{' * 300_000))).text == "fine"
+
+
+def test_only_the_first_of_many_bad_parts_is_worded():
+    with pytest.raises(ValidationError) as caught:
+        ChatRequest.model_validate(ask([1] * 1000))
+    assert caught.value.error_count() == 1
 
 
 async def test_a_bom_and_curls_content_type_are_read_as_usual(client):

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from api import reply
@@ -153,3 +155,18 @@ async def test_among_several_models_one_must_be_named_and_tokenizing_is_free(sta
             await client.post("/tokenize", json={"model": model, "prompt": "Hello"})
         ).status_code == status
     assert not await stack.redis.keys(keys.RATE + "*")
+
+
+async def test_an_echo_cannot_multiply_a_huge_prompt(client):
+    response = await client.post(COMPLETIONS, json=complete("x" * 100_000, echo=True, n=128))
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "echo")
+
+
+async def test_a_choice_that_has_finished_gives_its_slot_back(stack):
+    await stack.worker(slots=2, step_s=0.05)
+    client = await stack.api()
+    busy = asyncio.create_task(choices(client, [saying("a"), saying("xyz" * 500)], max_tokens=1500))
+    await stack.until_jobs(waiting=0, running=1)
+    assert (await whole(client, ask("say next"))).text == "next"
+    assert not busy.done()
+    busy.cancel()

@@ -12,6 +12,7 @@ import pytest
 from tests.support.chat import PATH, ask
 from tests.support.needs import MODEL
 from tests.support.processes import ROOT
+from tests.support.programs import program
 
 
 def answers(server):
@@ -69,3 +70,12 @@ def test_a_worker_that_cannot_start_ends_serve_with_its_one_line(cluster, model_
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1 and value in line
+
+
+def test_serve_ends_when_its_private_redis_does(cluster, model_path):
+    program("redis-server")
+    server = cluster.serve(model_path, env={"TMPDIR": str(cluster.folder)})
+    children = psutil.Process(server.popen.pid).children()
+    next(child for child in children if "redis" in child.name()).kill()
+    assert server.popen.wait(30) == 1
+    assert "redis-server has ended" in server.log.splitlines()[-1]

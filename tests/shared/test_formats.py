@@ -34,9 +34,19 @@ def test_a_version_1_job_opens_with_the_defaults_that_it_left_out():
     assert job.task.messages == [Message(role="user", content="Hi", reasoning="", calls=[])]
     assert (job.task.tool_choice, job.task.parallel_calls, job.task.continue_final) == ("auto", True, False)
     assert job.sampling.model_dump(exclude_none=True) == {
-        "seed": 7, "temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "n": 1, "logit_bias": {5: 1.5},
-        "presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1,
-        "min_tokens": 1, "ignore_eos": False, "stop": [],
+        "seed": 7,
+        "temperature": 1,
+        "top_p": 1,
+        "top_k": 0,
+        "min_p": 0,
+        "n": 1,
+        "logit_bias": {5: 1.5},
+        "presence_penalty": 0,
+        "frequency_penalty": 0,
+        "repetition_penalty": 1,
+        "min_tokens": 1,
+        "ignore_eos": False,
+        "stop": [],
     }
 
 

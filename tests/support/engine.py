@@ -11,8 +11,14 @@ from worker.served import prepare
 def job_of(content="Hello", *, tenant="t", chat=None, **sampling):
     task = Chat(**{"kind": "chat", "messages": [Message(role="user", content=content)], **(chat or {})})
     return Job(
-        version=FORMAT_VERSION, id="0" * 32, request_id="r", model="m", tenant=tenant,
-        created=1_700_000_000, task=task, sampling=Sampling(**{"seed": 1, **sampling}),
+        version=FORMAT_VERSION,
+        id="0" * 32,
+        request_id="r",
+        model="m",
+        tenant=tenant,
+        created=1_700_000_000,
+        task=task,
+        sampling=Sampling(**{"seed": 1, **sampling}),
     )
 
 

@@ -55,6 +55,14 @@ class Scheduler:
         budget = self._capacity.batch_tokens
         if prefilling and _holds_up_a_stream(decoding, prefilling):
             budget = min(budget, sum(map(self._backlog, decoding)) + prefill_beside_streams)
+        caps: dict[Sequence, int] = {}
+        if (
+            len({sequence.generation for sequence in prefilling}) > 1
+            and self._backlog(prefilling[0]) > budget
+        ):
+            # A long prompt goes on at half speed, and short ones pass it instead of waiting it out.
+            caps[prefilling[0]] = max((budget - len(decoding)) // 2, 1)
+            prefilling[1:] = sorted(prefilling[1:], key=self._backlog)
         batch: Batch = []
         spare_rows = self._capacity.lanes - len(self._running)
         # In a shared step, a guess would take its time from the others. And a wrong one must be wound back.
@@ -64,7 +72,7 @@ class Scheduler:
                 break
             lane = self._running[sequence]
             position = len(lane.tokens)
-            tokens = sequence.tokens[position : position + budget]
+            tokens = sequence.tokens[position : position + min(budget, caps.get(sequence, budget))]
             outputs = int(len(tokens) == self._backlog(sequence))
             if sequence.unscored:  # Every token needs logits, and the backend has only so many rows.
                 already_scored = sequence.scores_from - position

@@ -49,7 +49,7 @@ def build_prompt(
     )
     if final and (final.content or final.reasoning):
         text, phase = _continue(text, phase, final, family, vocabulary.guard)
-    tokens = vocabulary.with_one_bos(vocabulary.encode(text))
+    tokens = vocabulary.with_one_bos(vocabulary.encode(text, param="messages"))
     return Prompt(tokens, phase, may_think and phase is Phase.GAP, text[-1:].isspace())
 
 

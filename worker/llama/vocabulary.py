@@ -37,6 +37,7 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
         eos=eos if 0 <= eos < size else None,
         adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
         infill=infill if all(0 <= token < size for token in infill) else None,
+        context=llama_cpp.llama_model_n_ctx_train(model),
     )
 
 

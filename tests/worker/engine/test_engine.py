@@ -70,6 +70,12 @@ def test_a_long_prompt_is_cut_small_beside_a_stream_but_not_alone(monkeypatch):
     assert all(len(batch) == 2 and len(batch[1].tokens) == 32 for batch in b.batches[2:20])
 
 
+def test_a_short_prompt_passes_a_long_one():
+    b = bench()
+    b.run(short("x" * 3000), short("y" * 2000), short("Who is first?", max_tokens=1))
+    assert [span.outputs for span in b.batches[0]] == [0, 1, 0]
+
+
 def test_a_fault_in_one_job_spares_the_others(monkeypatch):
     def describe_token(*_):
         raise ZeroDivisionError("the prompt was: secret")
