@@ -76,19 +76,21 @@ async def conversations(cluster, session, pod) -> None:
 
 
 async def long_queue(cluster, session, pod) -> None:
-    async def cost_ms(body) -> float:
-        times = []
+    """A second pod, with nobody waiting, takes every other request, as the machine's speed drifts."""
+
+    async def medians_ms(*pods) -> list[float]:
+        times = [[] for _ in pods]
         for _ in range(300):
-            began = time.perf_counter()
-            await send(session, pod.url, body)
-            times.append(time.perf_counter() - began)
-        return statistics.median(times) * 1000
+            for target, own in zip(pods, times, strict=True):
+                began = time.perf_counter()
+                await send(session, target.url, exactly(1))
+                own.append(time.perf_counter() - began)
+        return [statistics.median(own) * 1000 for own in times]
 
     def script_us() -> float:
         return cluster.command("INFO", "commandstats")["cmdstat_evalsha"]["usec_per_call"]
 
-    body = exactly(1)
-    before = await cost_ms(body)
+    empty_pod = cluster.api()
     waiters = []
     for count in range(500, WAITING + 1, 500):
         waiters += [asyncio.create_task(send(session, pod.url, ask(model="idle"))) for _ in range(500)]
