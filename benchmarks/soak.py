@@ -95,9 +95,8 @@ async def long_queue(cluster, session, pod) -> None:
     for count in range(500, WAITING + 1, 500):
         waiters += [asyncio.create_task(send(session, pod.url, ask(model="idle"))) for _ in range(500)]
         await until(lambda count=count: cluster.command("ZCARD", "llamarelay:1:queue:idle") == count)
-    print(
-        f"a request takes {before:.1f} ms alone, {await cost_ms(body):.1f} ms with {WAITING} others waiting"
-    )
+    full, empty = await medians_ms(pod, empty_pod)
+    print(f"a request takes {full:.1f} ms where {WAITING} others wait, and {empty:.1f} ms where none does")
     print(f"the pod holds them at {megabytes(pod)} MB")
 
     cluster.worker(name="idle", slots=16, step_s=0)
