@@ -10,7 +10,7 @@ run: install
 
 # Fault tests mostly wait, so several run at once. The real model needs the cores to itself.
 test: install-dev
-	.venv/bin/pytest -m "not model" --numprocesses 4 --dist worksteal
+	.venv/bin/pytest -m "not model" --numprocesses 3 --dist worksteal
 	.venv/bin/pytest -m model
 
 check: install-dev

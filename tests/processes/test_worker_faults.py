@@ -21,7 +21,7 @@ def client(cluster, connect):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM], ids=lambda s: s.name)
 async def test_answers_outlive_their_worker(cluster, client, fault):
-    first = cluster.worker(slots=8)
+    first = cluster.worker(slots=8, step_s=0.04)  # Slow, so that the fault finds every answer unfinished.
     first.signal(signal.SIGSTOP)  # So that the spare one can start while nothing runs.
     spare = cluster.worker(slots=8)
     expected = await asyncio.gather(*(whole(client, body) for body in HARD))
