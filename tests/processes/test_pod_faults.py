@@ -4,7 +4,7 @@ import signal
 import httpx
 import pytest
 
-from tests.support.chat import ask, exactly, midway, until, whole
+from tests.support.chat import SCRIPTED, ask, exactly, midway, streamed, until, whole
 
 
 @pytest.fixture(autouse=True)
@@ -66,3 +66,28 @@ async def test_a_client_that_does_not_read_slows_nobody_and_loses_nothing(cluste
         text = await unread.aread()
     assert text.endswith(b"data: [DONE]\n\n")
     assert text.count(b'"top_logprobs"') == 6000
+
+
+async def test_the_work_of_a_client_that_leaves_stops(cluster, connect):
+    worker = cluster.worker(slots=1, step_s=0.1)
+    client = connect(cluster.api())
+    for send in (whole, streamed):
+        running = asyncio.create_task(send(client, exactly(4000)))
+        await until(lambda: cluster.command("KEYS", "*:log:*") and cluster.command("KEYS", "*:running:*"))
+        queued = asyncio.create_task(send(client, exactly(4000)))
+        await until(lambda: cluster.command("KEYS", "*:queue:*"))
+        queued.cancel()
+        await until(lambda: not cluster.command("KEYS", "*:queue:*"))
+        running.cancel()
+        assert (await whole(client, ask("say ok"))).text == "ok"
+        await until(lambda: not cluster.command("KEYS", "*:log:*"))
+    assert worker.log.count("INFO    stopped") == 2
+
+
+async def test_with_no_worker_a_request_waits_for_one_or_is_told_why_not(cluster, connect):
+    hasty, patient = (connect(cluster.api(declare_model=SCRIPTED, queue_timeout=s)) for s in (0.5, 60))
+    waiting = asyncio.create_task(streamed(patient, ask("say late")))
+    refused = await whole(hasty, ask())
+    assert (refused.status, refused.error["code"]) == (503, "no_worker")
+    cluster.worker()
+    assert (await waiting).text == "late"
