@@ -19,7 +19,7 @@ from shared.connection import describe
 from shared.envelope import seal
 from shared.errors import RelayError
 from shared.fleet import read_fleet
-from shared.job import Job
+from shared.job import Detokenize, Job, Tokenize
 from shared.pubsub import Subscriber
 from shared.scripts import Argument, Scripts
 from shared.settings import ApiSettings
@@ -72,7 +72,7 @@ class Relay:
         finally:
             self._feeds.discard(feed)
             self._subscriber.unsubscribe(channel)
-            tokens = feed.tokens if job.choices else 0  # Counting them is free.
+            tokens = 0 if isinstance(job.task, Tokenize | Detokenize) else feed.tokens  # Counting is free.
             self._releases.put_nowait((job.id, job.tenant, tokens * self._ms_per_token))
 
     async def detach(self, job: Job, cache_key: str | None, keep_s: float) -> None:

@@ -7,6 +7,7 @@ drops a job silently, this writes an error event; and it outlives a restart of R
 
 import asyncio
 import contextlib
+import logging
 from typing import Any
 
 from arq.connections import ArqRedis
@@ -24,6 +25,8 @@ from worker.engine.engine import failure_of
 from worker.lease import Lease
 from worker.membership import HEARTBEAT_S, Membership
 from worker.runner import Runner
+
+logger = logging.getLogger(__name__)
 
 _MAX_TRIES = 3
 _SECOND_LOOK_S = 0.005
@@ -111,6 +114,7 @@ class Consumer(Worker):
         try:
             await self._runner.run(lease, sealed)
         except Exception as error:
+            logger.warning("refused a job that it cannot read or run")
             await self._runner.fail(lease, failure_of(error))
 
     async def finish_job(self, job_id: str, finish: bool, *_: Any, **__: Any) -> None:

@@ -17,6 +17,8 @@ class Lease:
     weight: int
     """How many slots it was claimed for."""
     alone: bool
+    bulk: bool = False
+    """A line of a batch, for which nobody waits."""
     started: bool = False
     """arq has counted a try."""
     has_spoken: bool = False

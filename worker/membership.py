@@ -59,6 +59,10 @@ class Membership:
         with contextlib.suppress(RedisError):
             await self._scripts.run("hand_back", lease.job_id, lease.token, int(lease.started))
 
+    async def hand_back_bulk(self) -> None:
+        for lease in [lease for lease in self.leases if lease.bulk and not lease.ended.is_set()]:
+            await self.hand_back(lease)
+
     async def beat(self) -> int:
         """Returns how many slots are free on peers that could resume this worker's jobs."""
         leases = [lease for lease in self.leases if not lease.ended.is_set()]

@@ -1,7 +1,6 @@
 """One job on this worker, from its claim to its last event."""
 
 import asyncio
-import logging
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -18,8 +17,6 @@ from worker.lease import Lease
 from worker.publisher import Publisher
 from worker.report import Report, reporting
 from worker.served import ServedModel, prepare
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,7 @@ class Runner:
 
     async def run(self, lease: Lease, sealed: Sealed) -> None:
         """Returns once the lease has ended, for whatever reason."""
-        try:
-            job = sealed.open()
-        except Exception as error:
-            logger.warning("refused a job that it cannot read")
-            await self.fail(lease, failure_of(error))
-            return
+        job = sealed.open()
         with reporting(job, self.worker_id) as report:
             await self._generate(lease, job, report)
 
@@ -64,7 +56,7 @@ class Runner:
             await self.fail(lease, report.failure)
             return
         emit([Started(self.worker_id, fingerprint, generation.usage().prompt_tokens)])
-        lease.generation = generation
+        lease.generation, generation.bulk = generation, lease.bulk
         self.engine.submit(generation)
         try:
             await lease.ended.wait()

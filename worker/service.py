@@ -52,6 +52,7 @@ async def _drain(membership: Membership, shutdown: Shutdown) -> None:
     """Hand over what peers have room for, and go on with the rest until the grace period ends."""
     membership.open = False
     while True:
+        await membership.hand_back_bulk()
         room = await membership.beat()
         for lease in list(membership.leases):
             if not lease.ended.is_set() and (room > 0 or shutdown.overdue.is_set()):

@@ -25,6 +25,8 @@ class Generation:
     pieces: abc.Sequence[bytes]
     emit: Callable[[list[Event]], None]
     """Called from the engine's thread."""
+    bulk: bool = False
+    """It gets only the slots and the time that other jobs leave."""
     prediction: list[int] = field(default_factory=list)
     sequences: list["Sequence"] = field(default_factory=list)
     opening: list[Event] = field(default_factory=list)
