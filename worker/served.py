@@ -4,6 +4,7 @@ import hashlib
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from shared.errors import RelayError
 from shared.events import Delta, Event, Scores, Started, Tokens
@@ -23,6 +24,8 @@ class ServedModel:
     backend: Backend
     vocabulary: Vocabulary
     chat: ChatFormat
+
+    embeds: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
