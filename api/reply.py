@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
@@ -28,9 +28,14 @@ T = TypeVar("T")
 
 
 class Dialect(Protocol):
-    """How one API words a job's events. The streaming methods return whole SSE frames."""
+    """How one API words a job's events."""
 
     def whole(self, events: list[Event]) -> object: ...
+
+
+@runtime_checkable
+class StreamingDialect(Dialect, Protocol):
+    """Its own methods return whole SSE frames."""
 
     def frames(self, events: list[Event]) -> bytes: ...
 
@@ -65,7 +70,10 @@ class Reply(Response):
         visit, order = visit_of(scope), self._order
         async with self._relay.submit(order.job, order.cache_key) as feed:
             visit.feed = feed
-            preparing = self._open_stream(feed, visit) if self._stream else self._whole(feed)
+            if self._stream and isinstance(order.dialect, StreamingDialect):
+                preparing = self._open_stream(feed, order.dialect, visit)
+            else:
+                preparing = self._whole(feed)
             if response := await _unless_disconnected(preparing, receive, order.params):
                 await response(scope, receive, send)
 
@@ -75,16 +83,16 @@ class Reply(Response):
             await self._order.keep()
         return json_response(body)
 
-    async def _open_stream(self, feed: Feed, visit: Visit) -> Response:
+    async def _open_stream(self, feed: Feed, dialect: StreamingDialect, visit: Visit) -> Response:
         """Hold the status line until the worker has taken the prompt, so that its refusal is a real 400."""
         first = await feed.read(KEEP_ALIVE_S)
-        return _event_stream(_frames(feed, self._order.dialect, first, visit, self._order.keep))
+        return _event_stream(_frames(feed, dialect, first, visit, self._order.keep))
 
 
 class Following(Response):
     """Streams a detached job from its first event. It opens at once, and all failures travel inside it."""
 
-    def __init__(self, relay: Relay, job_id: str, model: str, dialect: Dialect) -> None:
+    def __init__(self, relay: Relay, job_id: str, model: str, dialect: StreamingDialect) -> None:
         super().__init__()
         self._following = relay.follow(job_id, model)
         self._dialect = dialect
@@ -123,7 +131,7 @@ def _event_stream(frames: AsyncIterator[bytes]) -> Response:
 
 async def _frames(
     feed: Feed,
-    dialect: Dialect,
+    dialect: StreamingDialect,
     events: list[Event],
     visit: Visit,
     keep: Callable[[], Awaitable[None]] | None,

@@ -1,4 +1,4 @@
-"""What a worker says about a job: started, deltas, then exactly one of usage or error.
+"""What a worker says about a job: started, deltas or vectors, then exactly one of usage or error.
 
 A stream shows these as they come and a whole reply is their fold, so the two cannot disagree.
 Readers ignore fields that they do not know.
@@ -83,6 +83,17 @@ class Scores:
 
 
 @dataclass(slots=True)
+class Vectors:
+    """The embeddings of a job's next inputs."""
+
+    first: int
+    """The index of the first one's input."""
+    base64: list[str]
+    """Each is little-endian float32, which is also how clients ask for it."""
+    type: Literal["vectors"] = "vectors"
+
+
+@dataclass(slots=True)
 class Usage:
     """The job succeeded. Nothing else says so."""
 
@@ -109,7 +120,7 @@ class Failure:
         return RelayError(self.status, self.message, param=self.param, code=self.code)
 
 
-Event = Started | Tokens | Scores | Delta | Usage | Failure
+Event = Started | Tokens | Scores | Delta | Vectors | Usage | Failure
 
 _EVENTS: TypeAdapter[list[Event]] = TypeAdapter(list[Annotated[Event, Field(discriminator="type")]])
 

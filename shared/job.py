@@ -91,7 +91,16 @@ class Detokenize(Stored):
     tokens: list[int]
 
 
-Task = Annotated[Chat | Complete | Tokenize | Detokenize, Field(discriminator="kind")]
+class Embed(Stored):
+    """One unit vector for each input. The job's `sampling` plays no part."""
+
+    kind: Literal["embed"]
+    inputs: list[str | list[int]]
+    dimensions: int | None = None
+    """How many of each vector's first values to keep, if not all."""
+
+
+Task = Annotated[Chat | Complete | Tokenize | Detokenize | Embed, Field(discriminator="kind")]
 
 
 class Sampling(Stored):
@@ -129,7 +138,7 @@ class Job(Stored):
 
     @property
     def choices(self) -> int:
-        """How many sequences it runs. A job with none only uses the tokenizer."""
+        """How many sequences it generates."""
         if isinstance(self.task, Complete):
             return self.sampling.n * len(self.task.prompts)
         return self.sampling.n if isinstance(self.task, Chat) else 0

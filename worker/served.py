@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from shared.errors import RelayError
 from shared.events import Delta, Event, Scores, Started, Tokens
-from shared.job import MAX_LISTED_TOKENS, Chat, Complete, Detokenize, Job, Tokenize
+from shared.job import MAX_LISTED_TOKENS, Chat, Complete, Detokenize, Embed, Job, Tokenize
 from worker.engine.backend import Backend
 from worker.engine.reader import Reader
 from worker.engine.sequence import Generation, Sequence
@@ -90,6 +90,9 @@ def _work(model: ServedModel, job: Job) -> _Work:
         case Detokenize():
             check_tokens(task.tokens, vocabulary, "tokens")
             return _Work([task.tokens], listings=[_listing(0, task.tokens, vocabulary)])
+        case Embed():
+            message = f"The model {job.model!r} generates text and makes no embeddings."
+            raise RelayError(400, message, param="model", code="model_not_supported")
 
 
 def _completion(task: Complete, job: Job, vocabulary: Vocabulary, context: int) -> _Work:

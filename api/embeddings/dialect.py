@@ -1,0 +1,62 @@
+"""From a job's events to a list of embeddings."""
+
+import struct
+from base64 import b64decode
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic_core import to_json
+
+from api.answer import usage_of
+from api.wording import Json
+from shared.events import Event, Vectors
+
+# Of base64. As floats, that much takes a millisecond or two to write.
+_PIECE_CHARS = 64 * 1024
+
+
+@dataclass(frozen=True)
+class EmbeddingsDialect:
+    model: str
+    count: int
+    encoding: Literal["float", "base64"]
+
+    def whole(self, events: list[Event]) -> Json:
+        return {**self._head(events), "data": self._items(self._vectors(events), 0)}
+
+    def pieces(self, events: list[Event]) -> Iterator[bytes]:
+        """The JSON of `whole`, a little at a time. If the events are no success, the first one raises."""
+        opening, vectors = to_json(self._head(events))[:-1] + b',"data":[', self._vectors(events)
+        step = max(_PIECE_CHARS // len(vectors[0]), 1)
+        for first in range(0, self.count, step):
+            items = to_json(self._items(vectors[first : first + step], first))[1:-1]
+            yield (b"," if first else opening) + items + (b"]}" if first + step >= self.count else b"")
+
+    def _head(self, events: list[Event]) -> Json:
+        tokens = usage_of(events).prompt_tokens
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return {"object": "list", "model": self.model, "usage": usage}
+
+    def _vectors(self, events: list[Event]) -> list[str]:
+        vectors: list[str] = []
+        for event in events:
+            if isinstance(event, Vectors):
+                if event.first != len(vectors):
+                    raise ValueError("the vectors are out of order")
+                vectors += event.base64
+        if len(vectors) != self.count:
+            raise ValueError("the vectors are not one for each input")
+        return vectors
+
+    def _items(self, vectors: list[str], first: int) -> list[Json]:
+        worded = vectors if self.encoding == "base64" else map(_floats, vectors)
+        return [
+            {"object": "embedding", "index": index, "embedding": vector}
+            for index, vector in enumerate(worded, first)
+        ]
+
+
+def _floats(vector: str) -> list[float]:
+    data = b64decode(vector)
+    return list(struct.unpack(f"<{len(data) // 4}f", data))
