@@ -35,8 +35,8 @@ def remember(name: str, path: Path) -> None:
 
 def conversion_path(folder: Path) -> Path:
     """A new name whenever one of the source's files changes."""
-    sources = [*folder.glob("*.safetensors"), *(folder / name for name in listing.SETTINGS_FILES)]
-    stats = sorted((path.name, path.stat()) for path in sources if path.is_file())
+    sources = sorted([*(path.name for path in folder.glob("*.safetensors")), *listing.SETTINGS_FILES])
+    stats = [(name, (folder / name).stat()) for name in sources if (folder / name).is_file()]
     key = repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
     in_hub_cache = folder.parent.name == "snapshots"
     label = folder.parents[1].name.rpartition("--")[2] if in_hub_cache else folder.name

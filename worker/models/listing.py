@@ -16,6 +16,10 @@ SETTINGS_FILES = (
     "chat_template.jinja",
     "chat_template.json",
     "model.safetensors.index.json",
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 )
 # Q4_K_M is the usual trade of size for quality. After it: its neighbours, then larger before smaller.
 _PREFERRED = (

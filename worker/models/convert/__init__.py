@@ -8,9 +8,12 @@ from gguf import GGUFWriter
 
 from shared.errors import StartupError
 from worker.models import cache
-from worker.models.convert import llama, weights
+from worker.models.convert import bert, llama, weights
 from worker.models.convert.output import Layout, write
 from worker.models.convert.settings import Unsupported, read_json
+
+# An architecture is a module that fills in the GGUF's metadata and lays out its tensors.
+_ARCHITECTURES = {"LlamaForCausalLM": llama.describe, "BertModel": bert.describe}
 
 
 def check(folder: Path, name: str) -> list[str]:
@@ -29,12 +32,18 @@ def to_gguf(folder: Path, target: Path, name: str) -> None:
 
 
 def _describe(folder: Path) -> tuple[GGUFWriter, Layout]:
-    """An architecture is a module that fills in the GGUF's metadata and lays out its tensors."""
     config = read_json(folder / "config.json")
-    if config.get("architectures") == ["LlamaForCausalLM"]:
-        return llama.describe(folder, config)
     found = config.get("architectures") or config.get("model_type")
-    raise Unsupported(f"its architecture is {found}, and only LlamaForCausalLM converts")
+    describe = next((describe for name, describe in _ARCHITECTURES.items() if found == [name]), None)
+    if describe is None:
+        raise Unsupported(
+            f"its architecture is {found}, and only LlamaForCausalLM and BertModel (to embed) convert"
+        )
+    if config.get("quantization_config") or config.get("quantization"):
+        raise Unsupported("its weights are already quantized")
+    if config.get("auto_map"):
+        raise Unsupported("it brings code of its own (auto_map in config.json)")
+    return describe(folder, config)
 
 
 @contextmanager

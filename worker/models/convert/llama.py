@@ -8,10 +8,7 @@ from pydantic import BaseModel, Field
 
 from worker.models.convert import bpe
 from worker.models.convert.output import Layout, Slot
-from worker.models.convert.settings import Unsupported, parse
-
-Count = Annotated[int, Field(gt=0, lt=2**31)]
-Positive = Annotated[float, Field(gt=0, lt=1e38)]
+from worker.models.convert.settings import Count, Positive, Unsupported, parse
 
 
 class _Rope(BaseModel, extra="forbid"):
@@ -51,10 +48,6 @@ class _Config(BaseModel):
 
 
 def describe(folder: Path, values: dict[str, Any]) -> tuple[GGUFWriter, Layout]:
-    if values.get("quantization_config") or values.get("quantization"):
-        raise Unsupported("its weights are already quantized")
-    if values.get("auto_map"):
-        raise Unsupported("it brings code of its own (auto_map in config.json)")
     config = parse(_Config, values, "config.json")
     if (
         config.head_size % 2

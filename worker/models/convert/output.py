@@ -23,7 +23,7 @@ from rich.progress import Progress
 from shared.errors import StartupError
 from worker.models import cache
 from worker.models.convert.settings import Unsupported
-from worker.models.convert.weights import Tensor
+from worker.models.convert.weights import DTYPES, Tensor
 
 _PIECE_WEIGHTS = 1 << 20
 
@@ -36,10 +36,11 @@ class Slot:
     source: str
     shape: tuple[int, ...]
     row_order: tuple[int, ...] = (0,)  # Applied to each run of that many rows.
+    exact: bool = False  # llama.cpp adds it to activations as it is, so it must stay F32.
 
     @property
     def type(self) -> GGMLQuantizationType:
-        if len(self.shape) == 1:
+        if self.exact or len(self.shape) == 1:
             return GGMLQuantizationType.F32
         return GGMLQuantizationType.F16 if self.shape[-1] % 32 else GGMLQuantizationType.Q8_0
 
@@ -75,6 +76,8 @@ def _check(layout: Layout, tensors: dict[str, Tensor]) -> None:
     for slot in layout.slots:
         if slot.source not in tensors:
             raise Unsupported(f"its weights lack {slot.source}")
+        if (dtype := tensors[slot.source].dtype) not in DTYPES:
+            raise Unsupported(f"its tensor {slot.source} is {dtype}, and only {', '.join(DTYPES)} convert")
         if (shape := tensors[slot.source].shape) != slot.shape:
             raise Unsupported(f"{slot.source} has the shape {shape}, where config.json implies {slot.shape}")
     for name in sorted(tensors.keys() - {slot.source for slot in layout.slots}):

@@ -2,28 +2,34 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from shared.errors import StartupError
 
 Model = TypeVar("Model", bound=BaseModel)
+Count = Annotated[int, Field(gt=0, lt=2**31)]
+Positive = Annotated[float, Field(gt=0, lt=1e38)]
 
 
 class Unsupported(Exception):
     """The model is sound, but the converter does not know how to carry this over."""
 
 
-def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
+def read_value(path: Path) -> Any:
     if not path.exists():
-        if optional:
-            return {}
         raise Unsupported(f"it has no {path.name}")
     try:
-        value = json.loads(path.read_bytes())  # Given bytes, json sees a BOM and UTF-16 for itself.
+        return json.loads(path.read_bytes())  # Given bytes, json sees a BOM and UTF-16 for itself.
     except (ValueError, RecursionError) as error:
         raise StartupError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
+    if optional and not path.exists():
+        return {}
+    value = read_value(path)
     if not isinstance(value, dict):
         raise StartupError(f"{path} must hold a JSON object.")
     return value

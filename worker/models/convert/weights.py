@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from shared.errors import StartupError
-from worker.models.convert.settings import Unsupported, read_json
+from worker.models.convert.settings import read_json
 
-_DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Tensor:
     shape: tuple[int, ...]
 
     def rows(self, start: int, stop: int) -> NDArray[np.float32]:
-        dtype, width = np.dtype(_DTYPES[self.dtype]), prod(self.shape[1:])
+        dtype, width = np.dtype(DTYPES[self.dtype]), prod(self.shape[1:])
         offset = self.offset + start * width * dtype.itemsize
         raw = np.fromfile(self.path, dtype, (stop - start) * width, offset=offset).reshape(
             -1, *self.shape[1:]
@@ -65,9 +65,6 @@ def _read_header(path: Path) -> dict[str, Tensor]:
         size = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(size))
     header.pop("__metadata__", None)
-    for name, entry in header.items():
-        if entry["dtype"] not in _DTYPES:
-            raise Unsupported(f"its tensor {name} is {entry['dtype']}, and only {', '.join(_DTYPES)} convert")
     return {
         name: Tensor(path, 8 + size + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
         for name, entry in header.items()

@@ -1,0 +1,88 @@
+"""BERT as an embedding model: its settings and its tensors, as llama.cpp names them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from gguf import GGUFWriter
+from pydantic import BaseModel, Field
+
+from worker.models.convert import pipeline, wordpiece
+from worker.models.convert.output import Layout, Slot
+from worker.models.convert.settings import Count, Positive, Unsupported, parse
+
+
+class _Config(BaseModel):
+    """The defaults are those of transformers. A Literal marks what has only one value that converts."""
+
+    vocab_size: Annotated[int, Field(gt=0, le=2**24)]
+    hidden_size: Count
+    intermediate_size: Count
+    num_hidden_layers: Annotated[int, Field(gt=0, le=512)]
+    num_attention_heads: Count
+    max_position_embeddings: Count = 512
+    type_vocab_size: Count = 2
+    layer_norm_eps: Positive = 1e-12
+    # llama.cpp computes GELU by the tanh formula, which is within 0.0005 of the exact one.
+    hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh"] = "gelu"
+    position_embedding_type: Literal["absolute"] = "absolute"
+    is_decoder: Literal[False] = False
+
+
+def describe(folder: Path, values: dict[str, Any]) -> tuple[GGUFWriter, Layout]:
+    config = parse(_Config, values, "config.json")
+    if config.hidden_size % config.num_attention_heads:
+        raise Unsupported("the sizes of the attention heads in config.json do not fit together")
+    around = pipeline.read(folder)
+    writer = GGUFWriter(None, "bert")
+    # Not max_seq_length, which is where sentence-transformers cuts a text: a limit here refuses it.
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_layer_norm_eps(config.layer_norm_eps)
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(around.pooling)
+    writer.add_token_type_count(config.type_vocab_size)
+    wordpiece.add_tokenizer(writer, folder, config.vocab_size, lowercased=around.lowercases)
+    return writer, _layout(config)
+
+
+def _layout(config: _Config) -> Layout:
+    def table(name: str, source: str, rows: int, *, exact: bool = True) -> Slot:
+        return Slot(f"{name}.weight", f"embeddings.{source}.weight", (rows, config.hidden_size), exact=exact)
+
+    slots = [
+        table("token_embd", "word_embeddings", config.vocab_size, exact=False),
+        table("token_types", "token_type_embeddings", config.type_vocab_size),
+        table("position_embd", "position_embeddings", config.max_position_embeddings),
+        *_with_bias("token_embd_norm", "embeddings.LayerNorm", config.hidden_size),
+    ]
+    for layer in range(config.num_hidden_layers):
+        slots += _layer(config, layer)
+    # BERT's "pooler" is a head for next-sentence prediction, which sentence-transformers never runs.
+    return Layout(slots, unused=("embeddings.position_ids", "pooler.dense.weight", "pooler.dense.bias"))
+
+
+def _layer(config: _Config, layer: int) -> list[Slot]:
+    def slots(name: str, source: str, *shape: int) -> list[Slot]:
+        return _with_bias(f"blk.{layer}.{name}", f"encoder.layer.{layer}.{source}", *shape)
+
+    width, inner = config.hidden_size, config.intermediate_size
+    return [
+        *slots("attn_q", "attention.self.query", width, width),
+        *slots("attn_k", "attention.self.key", width, width),
+        *slots("attn_v", "attention.self.value", width, width),
+        *slots("attn_output", "attention.output.dense", width, width),
+        *slots("attn_output_norm", "attention.output.LayerNorm", width),
+        *slots("ffn_up", "intermediate.dense", inner, width),
+        *slots("ffn_down", "output.dense", width, inner),
+        *slots("layer_output_norm", "output.LayerNorm", width),
+    ]
+
+
+def _with_bias(name: str, source: str, *shape: int) -> list[Slot]:
+    return [
+        Slot(f"{name}.weight", f"{source}.weight", shape),
+        Slot(f"{name}.bias", f"{source}.bias", shape[:1]),
+    ]
