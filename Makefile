@@ -4,9 +4,13 @@ UV ?= uv
 
 .PHONY: run test check lock settings install install-dev
 
+# Spaces separate models, unless all of MODEL is one path (with or without a :QUANT).
 # `exec` hands Ctrl-C and SIGTERM straight to the server.
 run: install
-	exec .venv/bin/llamarelay serve "$(MODEL)"
+	@set -f; model="$(MODEL)"; path=$$(printf %s "$$model" | sed 's/:[^: ]*$$//'); \
+	case $$path in "~/"*) path=$$HOME/$${path#??};; esac; \
+	if [ -e "$$model" ] || [ -e "$$path" ]; then set -- "$$model"; else set -- $$model; fi; \
+	exec .venv/bin/llamarelay serve "$$@"
 
 # Fault tests mostly wait, so several run at once. The real model needs the cores to itself.
 test: install-dev

@@ -43,11 +43,18 @@ def _root(
 
 @app.command()
 @with_settings
-def serve(model: Annotated[str, _MODEL], settings: ServeSettings) -> None:
-    """Run everything: the API, a worker and, without --redis-url, a private Redis."""
+def serve(
+    model: Annotated[str, _MODEL],
+    settings: ServeSettings,
+    more: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="MORE", help="More models, such as one for embeddings."),
+    ] = None,
+) -> None:
+    """Run everything: the API, a worker for each model and, without --redis-url, a private Redis."""
     from cli.serve import serve
 
-    _run("api", settings, serve(model, settings))
+    _run("api", settings, serve([model, *(more or [])], settings))
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`llamarelay serve`: a pod, a worker and a Redis under one command."""
+"""`llamarelay serve`: a pod, a worker for each model and a Redis under one command."""
 
 import asyncio
 import contextlib
@@ -13,39 +13,35 @@ import typer
 from arq.connections import ArqRedis
 
 from api.service import bind, run_api
+from cli import lineup
 from cli.api import url_of
 from cli.children import child, find_redis_server, private_redis
 from cli.fetch import fetch_aside
-from cli.options import as_environment
+from cli.health import joint_health
+from cli.options import as_environment, variable
 from shared.connection import connected
 from shared.errors import StartupError
-from shared.fleet import read_fleet
+from shared.fleet import ModelStatus, read_fleet
 from shared.scripts import Scripts
 from shared.settings import ServeSettings, WorkerSettings
 from shared.shutdown import Shutdown, running
-from worker.models import ModelFile
 
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.5
 
 
-async def serve(model: str, settings: ServeSettings) -> None:
+async def serve(models: list[str], settings: ServeSettings) -> None:
     with bind(settings) as listener:
+        names = lineup.names(models, settings.name)
         async with _redis(settings) as (redis, redis_url):
-            file = await fetch_aside(model)
-            name = settings.name or file.name
+            files = {name: await fetch_aside(model) for name, model in zip(names, models, strict=True)}
             settings = settings.model_copy(
-                update={
-                    "redis_url": redis_url,
-                    "name": name,
-                    "declare_model": [*settings.declare_model, name],
-                }
+                update={"redis_url": redis_url, "declare_model": [*settings.declare_model, *names]}
             )
+            workers = lineup.plan(files, settings)
             shutdown = Shutdown.on_signals(settings.grace)
-            ready = asyncio.Event()
-            workers = _supervise(file, settings, ready) if redis_url else _work_here(redis, file, settings)
-            async with running(workers, _greet(redis, url_of(listener), settings, ready)):
+            async with running(_run_workers(redis, workers, url_of(listener), settings)):
                 await run_api(redis, settings, listener, shutdown)
 
 
@@ -67,35 +63,67 @@ async def _redis(settings: ServeSettings) -> AsyncIterator[tuple[ArqRedis, str |
             yield await stack.enter_async_context(connected(url)), url
 
 
-async def _supervise(file: ModelFile, settings: ServeSettings, ready: asyncio.Event) -> None:
-    environment = as_environment(settings, set(WorkerSettings.model_fields))
+async def _run_workers(
+    redis: ArqRedis, workers: list[lineup.Worker], url: str, settings: ServeSettings
+) -> None:
+    """They start one after another, so that each sees the memory that those before it have taken."""
+    async with contextlib.AsyncExitStack() as stack:
+        health_files = await stack.enter_async_context(joint_health(settings.health_file, len(workers)))
+        served = []
+        for worker, health_file in zip(workers, health_files, strict=True):
+            worker = worker.with_(health_file=health_file)
+            ready = asyncio.Event()
+            if settings.redis_url:
+                await stack.enter_async_context(running(_supervise(worker, ready, alone=len(workers) == 1)))
+            else:
+                await stack.enter_async_context(running(_work_here(redis, worker)))
+            served.append(await _served(redis, worker.name))
+            ready.set()
+        print(_greeting(served, url, has_keys=bool(settings.api_key)), flush=True)
+        await asyncio.Future()
+
+
+async def _supervise(worker: lineup.Worker, ready: asyncio.Event, *, alone: bool) -> None:
+    # An option that is not for this worker must not reach it through a variable of ours either.
+    environment = {variable(name): "" for name in WorkerSettings.model_fields}
+    environment |= as_environment(worker.settings, set(WorkerSettings.model_fields))
+    # -P keeps the working directory, which may have an api/ or shared/ of its own, off the import path.
+    command = sys.executable, "-P", "-m", "cli", "worker", str(worker.file.path)
+    who = "the worker" if alone else f"the worker for {worker.name}"
     while True:
-        # -P keeps the working directory, which may have an api/ or shared/ of its own, off the import path.
-        with child(sys.executable, "-P", "-m", "cli", "worker", str(file.path), env=environment) as worker:
-            while (status := worker.poll()) is None:
+        with child(*command, env=environment) as process:
+            while (status := process.poll()) is None:
                 await asyncio.sleep(_POLL_S)
         if not ready.is_set():
             if status < 0:
-                raise StartupError(
-                    f"the worker was killed by {signal.Signals(-status).name} while it started"
-                )
-            raise typer.Exit(1)  # It has said why.
-        logger.warning("the worker ended with status %d: starting another", status)
+                raise StartupError(f"{who} was killed by {signal.Signals(-status).name} while it started")
+            raise typer.Exit(1) if alone else StartupError(f"{who} did not start")  # It has said why.
+        logger.warning("%s ended with status %d: starting another", who, status)
         await asyncio.sleep(_POLL_S)
 
 
-async def _work_here(redis: ArqRedis, file: ModelFile, settings: ServeSettings) -> None:
+async def _work_here(redis: ArqRedis, worker: lineup.Worker) -> None:
     from cli.worker import work
 
-    await work(redis, file, settings, Shutdown())
+    await work(redis, worker.file, worker.settings, Shutdown())
 
 
-async def _greet(redis: ArqRedis, url: str, settings: ServeSettings, ready: asyncio.Event) -> None:
+async def _served(redis: ArqRedis, name: str) -> ModelStatus:
     scripts = Scripts(redis)
-    while not any(model.name == settings.name and model.workers for model in await read_fleet(scripts)):
+    while True:
+        for model in await read_fleet(scripts):
+            if model.name == name and model.workers:
+                return model
         await asyncio.sleep(0.05)
-    ready.set()
-    body = json.dumps({"model": settings.name, "messages": [{"role": "user", "content": "Hello!"}]})
-    key = ' -H "Authorization: Bearer $KEY"' if settings.api_key else ""
-    print(f"\nServing {settings.name} at {url}/v1, with a live page at {url}\n")
-    print(f"  curl {url}/v1/chat/completions{key} -d {shlex.quote(body)}\n", flush=True)
+
+
+def _greeting(models: list[ModelStatus], url: str, *, has_keys: bool) -> str:
+    names = ", ".join(model.name for model in models)
+    lines = [f"\nServing {names} at {url}/v1, with a live page at {url}\n"]
+    key = ' -H "Authorization: Bearer $KEY"' if has_keys else ""
+    for model in models:
+        route = "embeddings" if model.embeds else "chat/completions"
+        hello = {"input": "Hello!"} if model.embeds else {"messages": [{"role": "user", "content": "Hello!"}]}
+        body = json.dumps({"model": model.name, **hello})
+        lines.append(f"  curl {url}/v1/{route}{key} -d {shlex.quote(body)}\n")
+    return "\n".join(lines)

@@ -48,6 +48,37 @@ def digest(path: Path) -> str:
     return hasher.hexdigest()[:32]
 
 
+@dataclass(frozen=True)
+class Facts:
+    """What a model will need, known without loading it. A size that the file does not give is 0."""
+
+    embeds: bool
+    context: int
+    weight_bytes: int
+    kv_bytes_per_token: int  # As if every layer attended to everything, which is an upper bound.
+
+
+def facts(path: Path) -> Facts:
+    """Of a file that `digest` has checked."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        values = _read_header(_Cursor(data)).values
+
+    def number(key: bytes, default: int = 0) -> int:
+        architecture = values.get(b"general.architecture")
+        value = values.get(architecture + b"." + key) if isinstance(architecture, bytes) else None
+        return value if isinstance(value, int) else default
+
+    heads = number(b"attention.head_count") or 1
+    width = number(b"embedding_length") // heads
+    widths = number(b"attention.key_length", width) + number(b"attention.value_length", width)
+    return Facts(
+        embeds=number(b"pooling_type") > 0 or not number(b"attention.causal", 1),
+        context=number(b"context_length"),
+        weight_bytes=sum(path.with_name(name).stat().st_size for name in part_names(path.name)),
+        kv_bytes_per_token=number(b"block_count") * number(b"attention.head_count_kv", heads) * widths * 2,
+    )
+
+
 def _hash_part(path: Path, parts: int) -> bytes:
     _check_magic(path)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
