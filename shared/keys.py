@@ -1,6 +1,6 @@
 """Every name that llamarelay uses in Redis. Each key has a time to live.
 
-The Lua scripts get these as variables of the same names. No client chooses any part of a key: job ids are
+The Lua scripts get these as variables of the same names. No client chooses any part of a key: ids are
 random, tenants and affinities are digests, and a model's name is used only once it is known.
 """
 
@@ -18,12 +18,20 @@ QUEUE = _V1 + "queue:"  # + model: waiting job ids by turn
 SHARE = _V1 + "share:"  # + tenant:model: that tenant's part of the queue
 RUNNING = _V1 + "running:"  # + model: claimed job ids by the end of their lease
 DOORBELL = _V1 + "doorbell:"  # + model: channel that wakes its workers
+BULK = "\0bulk"  # After a model in the four above, for the lines of batches. No model's name has a NUL.
 AFFINITY = _V1 + "affinity:"  # + digest of a conversation: the worker that has it cached
 DETACHED = _V1 + "detached"  # job id:tenant of the jobs that have no pod, by when one should look at them
 
 RESPONSE = _V1 + "response:"  # + tenant:job id: hash of a stored response and its input
 STORED = _V1 + "stored:"  # + tenant: the job ids of its responses, by when they expire
 STORED_BYTES = _V1 + "stored-bytes:"  # + tenant: hash of their sizes, and the total
+
+ITEM = _V1 + "item:"  # + tenant:id: hash of a file or a batch: its record, and its content in chunks
+ITEMS = _V1 + "items:"  # + tenant: the ids of its items, which sort by age
+ITEM_ENDS = _V1 + "item-ends"  # tenant:id of all items, by when they go
+ITEM_BYTES = _V1 + "item-bytes"  # hash of their sizes, and the total
+BATCHES = _V1 + "batches"  # tenant:id of the unfinished batches, by when a pod should take their next step
+LINES = _V1 + "lines:"  # + tenant:id: hash of a batch's lines that are jobs now, by job id
 
 MODELS = _V1 + "models"  # model names by when they are forgotten
 MODEL = _V1 + "model:"  # + model: hash of what its workers say about it

@@ -60,7 +60,8 @@ class Consumer(Worker):
 
     async def main(self) -> None:
         subscriber = Subscriber(self.pool)
-        subscriber.subscribe(keys.DOORBELL + self._runner.model.name, lambda _: self._doorbell.set())
+        for queue in (self._runner.model.name, self._runner.model.name + keys.BULK):
+            subscriber.subscribe(keys.DOORBELL + queue, lambda _: self._doorbell.set())
         async with running(subscriber.run()), asyncio.TaskGroup() as self._group:
             try:
                 while True:
@@ -87,6 +88,8 @@ class Consumer(Worker):
             if earlier:  # This worker lost the job and won it back. arq can run an id only once at a time.
                 await asyncio.wait([earlier])
             self._current[lease.job_id] = lease
+            if lease.alone and not lease.bulk:
+                await self._membership.hand_back_bulk()
             while lease.alone and self._has_company(lease) and not lease.ended.is_set():
                 await asyncio.sleep(0.05)
             if lease.logged:
@@ -105,8 +108,12 @@ class Consumer(Worker):
             self._doorbell.set()
 
     def _has_company(self, lease: Lease) -> bool:
-        """A worker with a suspect claims nothing more, so only the jobs that it had can be in the way."""
-        return any(other is not lease and not other.ended.is_set() for other in self._membership.leases)
+        """A worker with a suspect claims nothing more, so only the jobs that it had can be in the way.
+
+        A bulk job keeps only its own kind away, since no client should wait for it.
+        """
+        others = self._membership.leases - {lease}
+        return any(other.bulk == lease.bulk and not other.ended.is_set() for other in others)
 
     async def _generate(self, ctx: dict[Any, Any], sealed: Sealed) -> None:
         lease = self._current[ctx["job_id"]]

@@ -35,8 +35,13 @@ class Membership:
 
     @property
     def busy(self) -> int:
-        taken = sum(lease.slots for lease in self.leases)
+        """Bulk jobs do not count, as they give way."""
+        taken = sum(lease.slots for lease in self.leases if not lease.bulk)
         return max(taken, self._slots) if self._engine.crowded else taken
+
+    @property
+    def _load(self) -> tuple[int, int, int]:
+        return self._slots, self.busy, sum(lease.slots for lease in self.leases if lease.bulk)
 
     async def claim(self) -> tuple[list[Lease], bool]:
         """Returns the new leases, and whether a job was left for a peer that may not come for it."""
@@ -44,11 +49,11 @@ class Membership:
             return [], False
         token = secrets.token_hex(8)
         passed_over, rows = await self._scripts.run(
-            "claim", self._model.name, self.id, token, self._slots, self.busy, self._trusts_clock()
+            "claim", self._model.name, self.id, token, *self._load, self._trusts_clock()
         )
         leases = [
-            Lease(job_id.decode(), token, weight, bool(alone), logged=logged)
-            for job_id, alone, weight, logged in rows
+            Lease(job_id.decode(), token, weight, bool(alone), bool(bulk), logged=logged)
+            for job_id, alone, bulk, weight, logged in rows
         ]
         self.leases.update(leases)
         return leases, bool(passed_over)
@@ -68,7 +73,8 @@ class Membership:
         leases = [lease for lease in self.leases if not lease.ended.is_set()]
         args: list[Argument] = [
             *(self._model.name, self.id, self._model.digest, self._model.backend.capacity.context),
-            *(self._slots, self.busy, int(self.open), self._engine.stats().model_dump_json()),
+            *(*self._load, int(self.open), self._engine.stats().model_dump_json()),
+            int(self._model.embeds),
             self._trusts_clock(),
             *(part for lease in leases for part in (lease.job_id, lease.token)),
         ]

@@ -7,12 +7,10 @@ and brought up to date from its job's log.
 
 import asyncio
 import re
-import time
 import zlib
 from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
-from redis.exceptions import RedisError
 
 from api.relay import Relay
 from api.responses.dialect import CANCELLED, ResponsesDialect
@@ -22,9 +20,6 @@ from shared.errors import RelayError
 FORMAT_VERSION = 1
 
 _ID = re.compile(r"resp_([0-9a-f]{32})")
-# A finished answer is not thrown away for a restart of Redis.
-_SAVE_PATIENCE_S = 10
-_RETRY_S = 0.25
 
 
 def job_id_of(response_id: str) -> str | None:
@@ -39,20 +34,14 @@ class Store:
         self._tenant = tenant
 
     async def save(self, response: Json, items: list[Json]) -> None:
-        settings, deadline = self._relay.settings, time.monotonic() + _SAVE_PATIENCE_S
+        settings = self._relay.settings
         parts = await asyncio.to_thread(lambda: [zlib.compress(to_json(p), 1) for p in (response, items)])
         limits = settings.response_ttl * 1000, settings.response_quota_mb * 1e6
         job_id = response["id"].removeprefix("resp_")
-        while True:
-            try:
-                await self._relay.scripts.run(
-                    "store_response", self._tenant, job_id, FORMAT_VERSION, *parts, *limits
-                )
-                return
-            except RedisError:
-                if time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(_RETRY_S)
+        # A finished answer is not thrown away for a restart of Redis.
+        await self._relay.scripts.insist(
+            "store_response", self._tenant, job_id, FORMAT_VERSION, *parts, *limits
+        )
 
     async def as_stored(self, job_id: str) -> Json | None:
         response: Json | None = await self._read(job_id, "response")

@@ -1,7 +1,7 @@
--- Lease waiting jobs to a worker while it has room.
--- Returns whether it passed over a job that it may get a moment later, then {id, alone, weight, logged} for each.
+-- Lease waiting jobs to a worker while it has room, and then lines of batches for the slots that are left.
+-- Returns whether it passed over a job that it may get a moment later, then {id, alone, bulk, weight, logged} for each.
 local model, worker, token = ARGV[1], ARGV[2], ARGV[3]
-local slots, busy, trusts_clock = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6] == '1'
+local slots, busy, bulk, trusts_clock = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7] == '1'
 
 local LOOK_AHEAD = 16
 -- How long a job is left for a better worker: one that has it cached, or one with less to do.
@@ -9,44 +9,52 @@ local CACHE_PATIENCE_MS, LOAD_PATIENCE_MS = 250, 25
 local SUSPECT_TRIES = 2
 
 local peers = peers_of(model, worker)
-local least_load = 1
-for _, peer in pairs(peers) do
-  least_load = math.min(least_load, peer.busy / peer.slots)
-end
 
-local function suits_a_peer(wants, age_ms)
+local function suits_a_peer(wants, age_ms, is_less_loaded)
   local holder = wants ~= '' and redis.call('GET', AFFINITY .. wants)
   if holder == worker then return false end
   local peer = holder and peers[holder]
   if peer and peer.busy < peer.slots then return age_ms < CACHE_PATIENCE_MS end
-  return least_load < busy / slots and age_ms < LOAD_PATIENCE_MS
+  return is_less_loaded and age_ms < LOAD_PATIENCE_MS
 end
 
 local claimed, passed_over = {}, 0
-for _, id in ipairs(redis.call('ZRANGE', QUEUE .. model, 0, slots + LOOK_AHEAD)) do
-  if busy >= slots then break end
-  local tenant, since, weight, wants, leaves =
-    unpack(redis.call('HMGET', STATE .. id, 'tenant', 'since', 'weight', 'wants', 'leaves'))
-  if not tenant or (trusts_clock and is_orphan(id)) then
-    redis.call('ZREM', QUEUE .. model, id)
-    forget_job(id)
-    passed_over = 1
-  elseif suits_a_peer(wants, now - tonumber(since)) then
-    passed_over = 1
-  else
-    local tries = tonumber(redis.call('GET', TRIES .. id)) or 0
-    -- A job that has lost two workers takes a whole one, so that its neighbours do not pay for a third.
-    weight = tries >= SUSPECT_TRIES and slots or math.min(tonumber(weight), slots)
-    redis.call('HSET', STATE .. id, 'lease', token)
-    take_from_queue(id, model, tenant)
-    add_expiring(RUNNING .. model, now + LEASE_MS, id, JOB_TTL_MS)
-    if leaves ~= '' then redis.call('SET', AFFINITY .. leaves, worker, 'PX', AFFINITY_TTL_MS) end
-    busy = busy + weight
-    table.insert(claimed, {id, tries >= SUSPECT_TRIES and 1 or 0, weight, redis.call('XLEN', LOG .. id)})
+
+-- Returns how many slots are taken afterwards. Those of bulk jobs count as taken only for other bulk jobs.
+local function claim_from(queue, taken, is_bulk)
+  local least_load = 1
+  for _, peer in pairs(peers) do
+    least_load = math.min(least_load, (peer.busy + is_bulk * peer.bulk) / peer.slots)
   end
+  for _, id in ipairs(redis.call('ZRANGE', QUEUE .. queue, 0, slots + LOOK_AHEAD)) do
+    if taken >= slots then break end
+    local tenant, since, weight, wants, leaves =
+      unpack(redis.call('HMGET', STATE .. id, 'tenant', 'since', 'weight', 'wants', 'leaves'))
+    if not tenant or (trusts_clock and is_orphan(id)) then
+      redis.call('ZREM', QUEUE .. queue, id)
+      forget_job(id)
+      passed_over = 1
+    elseif suits_a_peer(wants, now - tonumber(since), least_load < taken / slots) then
+      passed_over = 1
+    else
+      local is_suspect = (tonumber(redis.call('GET', TRIES .. id)) or 0) >= SUSPECT_TRIES
+      -- A job that has lost two workers takes a whole one, so that its neighbours do not pay for a third.
+      weight = is_suspect and slots or math.min(tonumber(weight), slots)
+      redis.call('HSET', STATE .. id, 'lease', token)
+      take_from_queue(id, queue, tenant)
+      add_expiring(RUNNING .. queue, now + LEASE_MS, id, JOB_TTL_MS)
+      if leaves ~= '' then redis.call('SET', AFFINITY .. leaves, worker, 'PX', AFFINITY_TTL_MS) end
+      taken = taken + weight
+      table.insert(claimed, {id, is_suspect and 1 or 0, is_bulk, weight, redis.call('XLEN', LOG .. id)})
+    end
+  end
+  return taken
 end
 
+busy = claim_from(model, busy, 0)
+bulk = claim_from(model .. BULK, busy + bulk, 1) - busy
+
 if redis.call('EXISTS', WORKER .. worker) == 1 then
-  redis.call('HSET', WORKER .. worker, 'busy', busy)
+  redis.call('HSET', WORKER .. worker, 'busy', busy, 'bulk', bulk)
 end
 return {passed_over, claimed}

@@ -25,15 +25,7 @@ if request_cost_ms > 0 then
   charge(RATE .. 'requests:' .. tenant, request_cost_ms)
 end
 
--- Tenants take turns: a job stands behind the head of the queue and its own tenant's jobs, not behind a flood.
-local head = tonumber(redis.call('ZRANGE', QUEUE .. model, 0, 0, 'WITHSCORES')[2]) or now
-local own_last = tonumber(redis.call('ZRANGE', share, -1, -1, 'WITHSCORES')[2]) or 0
-local turn = math.max(head, own_last) + 1
-
-redis.call('SET', JOB .. id, envelope, 'PX', JOB_TTL_MS)
-redis.call('HSET', STATE .. id, 'model', model, 'tenant', tenant, 'turn', whole(turn),
-  'since', whole(now), 'weight', weight, 'wants', wants, 'leaves', leaves)
-redis.call('PEXPIRE', STATE .. id, JOB_TTL_MS)
+add_job(id, envelope, model, tenant, weight, wants, leaves)
 if pod == '' then
   redis.call('HSET', STATE .. id, 'keep_until', whole(now + keep_ms), 'patience', whole(patience_ms))
   look_again(id, tenant, now + patience_ms)
@@ -41,5 +33,4 @@ else
   redis.call('HSET', STATE .. id, 'pod', pod)
   redis.call('SET', POD .. pod, '', 'PX', POD_TTL_MS)
 end
-put_in_queue(id)
 return {'ok', 0}

@@ -1,15 +1,20 @@
--- Returns {name, created, context, waiting, running, workers} for each known model.
+-- Returns {name, created, context, embeds, waiting, running, bulk waiting, bulk running, workers} for each known model.
 local models = {}
 for _, model in ipairs(redis.call('ZRANGEBYSCORE', MODELS, whole(now), '+inf')) do
   local workers = {}
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', WORKERS .. model, whole(now), '+inf')) do
-    local slots, busy, open, stats = unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'open', 'stats'))
-    if slots then table.insert(workers, {id, slots, busy, open, stats}) end
+    local slots, busy, bulk, open, stats =
+      unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'bulk', 'open', 'stats'))
+    if slots then
+      table.insert(workers, {id, slots, math.min(tonumber(busy) + (tonumber(bulk) or 0), tonumber(slots)), open, stats})
+    end
   end
-  local created, context = unpack(redis.call('HMGET', MODEL .. model, 'created', 'context'))
+  local created, context, embeds = unpack(redis.call('HMGET', MODEL .. model, 'created', 'context', 'embeds'))
   table.insert(models, {
-    model, created or 0, context or 0,
-    redis.call('ZCARD', QUEUE .. model), redis.call('ZCARD', RUNNING .. model), workers,
+    model, created or 0, context or 0, embeds or 0,
+    redis.call('ZCARD', QUEUE .. model), redis.call('ZCARD', RUNNING .. model),
+    redis.call('ZCARD', QUEUE .. model .. BULK), redis.call('ZCARD', RUNNING .. model .. BULK),
+    workers,
   })
 end
 return models

@@ -34,6 +34,18 @@ local function put_in_queue(id)
   redis.call('PUBLISH', DOORBELL .. model, '')
 end
 
+-- A job's `model` names its queue, and so ends in BULK for a line of a batch.
+local function add_job(id, envelope, model, tenant, weight, wants, leaves)
+  -- Tenants take turns: a job stands behind the head of the queue and its own tenant's jobs, not behind a flood.
+  local head = tonumber(redis.call('ZRANGE', QUEUE .. model, 0, 0, 'WITHSCORES')[2]) or now
+  local own_last = tonumber(redis.call('ZRANGE', SHARE .. tenant .. ':' .. model, -1, -1, 'WITHSCORES')[2]) or 0
+  redis.call('SET', JOB .. id, envelope, 'PX', JOB_TTL_MS)
+  redis.call('HSET', STATE .. id, 'model', model, 'tenant', tenant, 'turn', whole(math.max(head, own_last) + 1),
+    'since', whole(now), 'weight', weight, 'wants', wants, 'leaves', leaves)
+  redis.call('PEXPIRE', STATE .. id, JOB_TTL_MS)
+  put_in_queue(id)
+end
+
 local function take_from_queue(id, model, tenant)
   redis.call('ZREM', QUEUE .. model, id)
   redis.call('ZREM', SHARE .. tenant .. ':' .. model, id)
@@ -65,7 +77,7 @@ local function drop_response(tenant, id)
   forget_job(id)
 end
 
--- A detached job names no pod, and so is never an orphan.
+-- A detached job and a line of a batch name no pod, and so are never orphans.
 local function is_orphan(id)
   local pod = redis.call('HGET', STATE .. id, 'pod')
   return pod and redis.call('EXISTS', POD .. pod) == 0
@@ -84,9 +96,10 @@ end
 local function peers_of(model, worker)
   local peers = {}
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', WORKERS .. model, whole(now), '+inf')) do
-    local slots, busy, digest, open = unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'digest', 'open'))
+    local slots, busy, bulk, digest, open =
+      unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'bulk', 'digest', 'open'))
     if id ~= worker and open == '1' then
-      peers[id] = {slots = tonumber(slots), busy = tonumber(busy), digest = digest}
+      peers[id] = {slots = tonumber(slots), busy = tonumber(busy), bulk = tonumber(bulk) or 0, digest = digest}
     end
   end
   return peers

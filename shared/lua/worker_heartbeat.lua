@@ -1,32 +1,35 @@
 -- Register a worker, renew its leases, given as (job id, token) each, and requeue the jobs of dead workers.
 -- Returns the free slots of peers that could resume its jobs, and 1 or 0 for each lease: kept or lost.
-local model, worker, digest, context, slots, busy, open, stats = unpack(ARGV, 1, 8)
-local trusts_clock = ARGV[9] == '1'
+local model, worker, digest, context, slots, busy, bulk, open, stats, embeds = unpack(ARGV, 1, 10)
+local trusts_clock = ARGV[11] == '1'
 
 write_even_if_full()
 keep_model_known(model, MODEL_TTL_MS)
-redis.call('HSET', MODEL .. model, 'context', context)
-redis.call('HSET', WORKER .. worker, 'digest', digest, 'slots', slots, 'busy', busy, 'open', open, 'stats', stats)
+redis.call('HSET', MODEL .. model, 'context', context, 'embeds', embeds)
+redis.call('HSET', WORKER .. worker, 'digest', digest, 'slots', slots, 'busy', busy, 'bulk', bulk,
+  'open', open, 'stats', stats)
 redis.call('PEXPIRE', WORKER .. worker, LEASE_MS)
 add_expiring(WORKERS .. model, now + LEASE_MS, worker, LEASE_MS)
 redis.call('ZREMRANGEBYSCORE', WORKERS .. model, '-inf', whole(now))
 
 local kept = {}
-for i = 10, #ARGV, 2 do
+for i = 12, #ARGV, 2 do
   local id = ARGV[i]
   if trusts_clock and is_orphan(id) then
     forget_job(id)
     redis.call('DEL', LOG .. id)
   end
   local is_kept = holds(id, ARGV[i + 1])
-  if is_kept then add_expiring(RUNNING .. model, now + LEASE_MS, id, JOB_TTL_MS) end
+  if is_kept then add_expiring(RUNNING .. redis.call('HGET', STATE .. id, 'model'), now + LEASE_MS, id, JOB_TTL_MS) end
   table.insert(kept, is_kept and 1 or 0)
 end
 
 if trusts_clock then
-  for _, id in ipairs(redis.call('ZRANGEBYSCORE', RUNNING .. model, '-inf', whole(now))) do
-    redis.call('ZREM', RUNNING .. model, id)
-    if redis.call('EXISTS', STATE .. id) == 1 then put_in_queue(id) end
+  for _, running in ipairs({RUNNING .. model, RUNNING .. model .. BULK}) do
+    for _, id in ipairs(redis.call('ZRANGEBYSCORE', running, '-inf', whole(now))) do
+      redis.call('ZREM', running, id)
+      if redis.call('EXISTS', STATE .. id) == 1 then put_in_queue(id) end
+    end
   end
 end
 

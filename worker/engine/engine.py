@@ -11,15 +11,10 @@ from shared.errors import RelayError
 from shared.events import Delta, Event, Failure
 from shared.stats import WorkerStats
 from worker.engine.backend import Backend, Logits, Span
-from worker.engine.scheduler import Scheduler
+from worker.engine.scheduler import LEAST_CHUNK, Scheduler
 from worker.engine.sequence import Generation, Sequence
 
 logger = logging.getLogger(__name__)
-
-# How long a chunk of someone else's prompt should hold up running streams.
-_PAUSE_S = 0.5
-# Smaller chunks would cost more for each token than they save in pause.
-_LEAST_CHUNK = 32
 
 
 class Engine:
@@ -29,7 +24,7 @@ class Engine:
         self._backend = backend
         self._scheduler = Scheduler(backend)
         self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._chunk = _LEAST_CHUNK
+        self._tokens_per_s = 0.0
         self._generated_tokens = 0
         self._used_tokens = 0
         self.step_began: float | None = None
@@ -95,12 +90,12 @@ class Engine:
     def _step(self) -> None:
         self.step_began = began = time.monotonic()
         while True:
-            batch = self._scheduler.plan(self._chunk)
+            batch = self._scheduler.plan(self._tokens_per_s)
             if (outputs := self._backend.decode([span for _, span in batch])) is not None:
                 break
             self._scheduler.make_room()
         self._scheduler.record(batch)
-        self._fit_chunk(sum(len(span.tokens) for _, span in batch), time.monotonic() - began)
+        self._note_pace(sum(len(span.tokens) for _, span in batch), time.monotonic() - began)
 
         failed: set[Generation] = set()
         end = 0
@@ -144,9 +139,9 @@ class Engine:
             self._scheduler.drop_wrong_guesses(sequence)
         return deltas
 
-    def _fit_chunk(self, tokens: int, seconds: float) -> None:
-        if tokens >= _LEAST_CHUNK and seconds > 0:
-            self._chunk = max(_LEAST_CHUNK, int(_PAUSE_S * tokens / seconds))
+    def _note_pace(self, tokens: int, seconds: float) -> None:
+        if tokens >= LEAST_CHUNK and seconds > 0:
+            self._tokens_per_s = tokens / seconds
 
 
 def failure_of(error: BaseException) -> Failure:

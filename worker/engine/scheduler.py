@@ -10,6 +10,14 @@ from worker.engine.sequence import Generation, Sequence
 _WORTH_WAITING = 12
 # A longer backlog is a prompt to be cut into chunks. A shorter one, such as forced tokens, is fed whole.
 _DECODING_BACKLOG = 16
+# How long a chunk of someone else's prompt should hold up running streams.
+_PAUSE_S = 0.5
+# How long a step of bulk jobs should last, which is how long a request may have to wait for it.
+_BULK_STEP_S = 0.25
+# Bulk jobs may make the step of a stream this long: on a GPU they all ride along, on a slow CPU none.
+_SHARED_STEP_S = 0.05
+LEAST_CHUNK = 32
+"""Smaller chunks would cost more for each token than they save in pause."""
 
 Batch = list[tuple[Sequence, Span]]
 
@@ -22,6 +30,7 @@ class Scheduler:
         self._running: dict[Sequence, Lane] = {}  # Oldest first.
         self.crowded = False
         """The pool has overflowed. Nothing more is admitted until a sequence leaves."""
+        self._crowded_for_bulk = False
         self.preemptions = 0
 
     @property
@@ -39,22 +48,32 @@ class Scheduler:
     def remove(self, sequence: Sequence) -> None:
         if lane := self._running.pop(sequence, None):
             self._cache.keep(lane)
-            self.crowded = False
+            self.crowded = self._crowded_for_bulk = False
         elif sequence in self._waiting:
             self._waiting.remove(sequence)
 
-    def plan(self, prefill_beside_streams: int) -> Batch:
-        """Everyone who is decoding, then prompts, oldest first.
-
-        Prompts get `prefill_beside_streams` tokens if they would hold up another job's stream. A job that
-        runs alone always gets full batches, so that timing cannot change its arithmetic.
-        """
+    def plan(self, tokens_per_s: float) -> Batch:
+        """Those for whom a client waits, and then bulk jobs, as far as they keep the step short."""
         self._admit()
-        decoding = [sequence for sequence in self._running if self._backlog(sequence) <= _DECODING_BACKLOG]
-        prefilling = [sequence for sequence in self._running if self._backlog(sequence) > _DECODING_BACKLOG]
-        budget = self._capacity.batch_tokens
+        batch: Batch = []
+        limit, chunk = self._capacity.batch_tokens, max(int(_PAUSE_S * tokens_per_s), LEAST_CHUNK)
+        self._fill(batch, [s for s in self._running if not s.generation.bulk], limit, chunk)
+        if bulk := self._running_bulk():
+            size = _SHARED_STEP_S * tokens_per_s if batch else max(_BULK_STEP_S * tokens_per_s, LEAST_CHUNK)
+            spare = min(int(size), limit) - sum(len(span.tokens) for _, span in batch)
+            self._fill(batch, bulk, max(spare, 0), chunk)
+        return batch
+
+    def _fill(self, batch: Batch, sequences: list[Sequence], budget: int, chunk: int) -> None:
+        """Add everyone who is decoding, then prompts, oldest first.
+
+        Prompts get only `chunk` tokens if they would hold up another job's stream. A job that runs alone
+        always gets the whole budget, so that timing cannot change its arithmetic.
+        """
+        decoding = [sequence for sequence in sequences if self._backlog(sequence) <= _DECODING_BACKLOG]
+        prefilling = [sequence for sequence in sequences if self._backlog(sequence) > _DECODING_BACKLOG]
         if prefilling and _holds_up_a_stream(decoding, prefilling):
-            budget = min(budget, sum(map(self._backlog, decoding)) + prefill_beside_streams)
+            budget = min(budget, sum(map(self._backlog, decoding)) + chunk)
         caps: dict[Sequence, int] = {}
         if (
             len({sequence.generation for sequence in prefilling}) > 1
@@ -63,10 +82,10 @@ class Scheduler:
             # A long prompt goes on at half speed, and short ones pass it instead of waiting it out.
             caps[prefilling[0]] = max((budget - len(decoding)) // 2, 1)
             prefilling[1:] = sorted(prefilling[1:], key=self._backlog)
-        batch: Batch = []
-        spare_rows = self._capacity.lanes - len(self._running)
+        extra_rows = sum(max(span.outputs - 1, 0) for _, span in batch)
+        spare_rows = self._capacity.lanes - len(self._running) - extra_rows
         # In a shared step, a guess would take its time from the others. And a wrong one must be wound back.
-        may_draft = len(self._running) == 1 and self._capacity.can_share
+        may_draft = len(sequences) == 1 and not batch and self._capacity.can_share
         for sequence in decoding + prefilling:
             if budget == 0:
                 break
@@ -84,7 +103,6 @@ class Scheduler:
                 tokens, outputs = tokens + draft, 1 + len(draft)
             batch.append((sequence, Span(lane.id, position, tokens, outputs)))
             budget -= len(tokens)
-        return batch
 
     def record(self, batch: Batch) -> None:
         for sequence, span in batch:
@@ -96,25 +114,36 @@ class Scheduler:
         self._cache.shorten(lane, min(common_prefix(lane.tokens, sequence.tokens), len(sequence.tokens) - 1))
 
     def make_room(self) -> None:
-        """Evict from the cache or else preempt the youngest, who rejoins the queue with its tokens."""
+        """Evict from the cache or else preempt the youngest, bulk first, who waits again with its tokens."""
         if self._cache.evict():
             return
         if len(self._running) == 1:
             raise RuntimeError("the KV pool does not hold one context")
-        sequence, lane = self._running.popitem()
-        self._cache.discard(lane)
-        self._waiting.appendleft(sequence)
-        self.crowded = True
+        sequence = (self._running_bulk() or list(self._running))[-1]
+        self._cache.discard(self._suspend(sequence))
+        self.crowded |= not sequence.generation.bulk
+        self._crowded_for_bulk = True
         self.preemptions += 1
+
+    def _running_bulk(self) -> list[Sequence]:
+        return [sequence for sequence in self._running if sequence.generation.bulk]
+
+    def _suspend(self, sequence: Sequence) -> Lane:
+        self._waiting.appendleft(sequence)
+        return self._running.pop(sequence)
 
     def _backlog(self, sequence: Sequence) -> int:
         return len(sequence.tokens) - len(self._running[sequence].tokens)
 
     def _admit(self) -> None:
-        for sequence in list(self._waiting):
-            if self.crowded or len(self._running) == self._capacity.slots:
-                return
+        for sequence in sorted(self._waiting, key=lambda sequence: sequence.generation.bulk):
             generation = sequence.generation
+            if self._crowded_for_bulk if generation.bulk else self.crowded:
+                return
+            if len(self._running) == self._capacity.slots:
+                if generation.bulk or not (bulk := self._running_bulk()):
+                    return
+                self._cache.keep(self._suspend(bulk[-1]))  # It goes on from there when a slot is free.
             reusable = sequence.tokens[: sequence.scores_from + 1] if sequence.unscored else sequence.tokens
             source, length = self._cache.longest_match(generation.tenant, reusable)
             if not sequence.unscored and self._is_being_decoded(sequence, length + _WORTH_WAITING):
@@ -134,6 +163,7 @@ class Scheduler:
             and any(
                 len(lane.tokens) < length
                 and other.generation.tenant == sequence.generation.tenant
+                and (sequence.generation.bulk or not other.generation.bulk)
                 and common_prefix(other.tokens, sequence.tokens) >= length
                 for other, lane in self._running.items()
             )

@@ -61,7 +61,7 @@ def test_forced_tokens_cost_no_steps_and_change_no_answer():
 
 
 def test_a_long_prompt_is_cut_small_beside_a_stream_but_not_alone(monkeypatch):
-    monkeypatch.setattr("worker.engine.engine._PAUSE_S", 0)
+    monkeypatch.setattr("worker.engine.scheduler._PAUSE_S", 0)
     b = bench()
     b.run(short("x" * 1000))
     assert [len(batch[0].tokens) for batch in b.batches[:3]] == [256] * 3
