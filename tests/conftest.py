@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from shared.errors import StartupError
-from tests.support.needs import MODEL, missing
+from tests.support.needs import EMBEDDING_MODEL, MODEL, missing
 from tests.support.processes import Cluster
 from tests.support.stack import Stack
 
@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "model_path" in item.fixturenames:
+        if {"model_path", "embedding_model_path"} & set(item.fixturenames):
             item.add_marker(pytest.mark.model)
 
 
@@ -35,12 +35,21 @@ def reference():
 
 @pytest.fixture(scope="session")
 def model_path():
+    return _fetch(MODEL)
+
+
+@pytest.fixture(scope="session")
+def embedding_model_path():
+    return _fetch(EMBEDDING_MODEL)
+
+
+def _fetch(model):
     from worker.models import fetch
 
     try:
-        return fetch(MODEL).path
+        return fetch(model).path
     except StartupError as error:
-        missing(f"{MODEL} could not be fetched: {error}")
+        missing(f"{model} could not be fetched: {error}")
 
 
 @pytest.fixture

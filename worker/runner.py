@@ -1,29 +1,36 @@
 """One job on this worker, from its claim to its last event."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from shared.envelope import Sealed
 from shared.errors import RelayError
-from shared.events import Failure, Started, decode_events
+from shared.events import Event, Failure, Started, decode_events
 from shared.job import Job
 from shared.log import read_all
 from shared.scripts import Scripts
-from worker.engine.engine import Engine, failure_of
+from worker.engine.engine import failure_of
+from worker.engine.loop import Loop, Work
 from worker.engine.sequence import Generation
 from worker.lease import Lease
 from worker.publisher import Publisher
 from worker.report import Report, reporting
-from worker.served import ServedModel, prepare
+from worker.served import AnyModel
+
+Prepare = Callable[[Job, list[Event], Callable[[list[Event]], None]], tuple[Work, str]]
+"""Makes an engine's work of a job and its log, and returns the job's fingerprint too."""
 
 
 @dataclass(frozen=True)
 class Runner:
     worker_id: str
-    model: ServedModel
-    engine: Engine
+    model: AnyModel
+    engine: Loop[Any]
+    prepare: Prepare
     scripts: Scripts
     publisher: Publisher
     preparers: Executor
@@ -43,27 +50,29 @@ class Runner:
         report.resumed = bool(lease.entries)
         emit = partial(self.publisher.post, lease)
 
-        def prepare_if_wanted() -> tuple[Generation, str]:
+        def prepare_if_wanted() -> tuple[Work, str]:
             if lease.ended.is_set():
                 raise RelayError(499, "The job was cancelled.")
             history = [event for entry in lease.entries for event in decode_events(entry.events)]
-            return prepare(self.model, job, history, emit)
+            return self.prepare(job, history, emit)
 
         try:
-            generation, fingerprint = await asyncio.wrap_future(self.preparers.submit(prepare_if_wanted))
+            work, fingerprint = await asyncio.wrap_future(self.preparers.submit(prepare_if_wanted))
         except Exception as error:
             report.failure = failure_of(error)
             await self.fail(lease, report.failure)
             return
-        emit([Started(self.worker_id, fingerprint, generation.usage().prompt_tokens)])
-        lease.generation, generation.bulk = generation, lease.bulk
-        self.engine.submit(generation)
+        emit([Started(self.worker_id, fingerprint, work.usage().prompt_tokens)])
+        work.bulk = lease.bulk
+        if isinstance(work, Generation):
+            lease.generation = work
+        self.engine.submit(work)
         try:
             await lease.ended.wait()
         finally:
-            self.engine.abort(generation)
-            report.usage, report.finished = generation.usage(), generation.finished
-            if lease.complete and not generation.finished:
+            self.engine.abort(work)
+            report.usage, report.finished = work.usage(), work.finished
+            if lease.complete and not work.finished:
                 last = decode_events(lease.entries[-1].events)[-1]
                 report.failure = last if isinstance(last, Failure) else None
 

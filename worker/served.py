@@ -2,13 +2,14 @@
 
 import hashlib
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from shared.errors import RelayError
 from shared.events import Delta, Event, Scores, Started, Tokens
 from shared.job import MAX_LISTED_TOKENS, Chat, Complete, Detokenize, Embed, Job, Tokenize
+from worker.embedding import backend as embedding
 from worker.engine.backend import Backend
 from worker.engine.reader import Reader
 from worker.engine.sequence import Generation, Sequence
@@ -26,6 +27,25 @@ class ServedModel:
     chat: ChatFormat
 
     embeds: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class EmbeddingModel:
+    name: str
+    digest: str
+    backend: embedding.Backend
+    vocabulary: Vocabulary
+    head: list[int]
+    tail: list[int]
+    """The tokens that it expects before and after a text, such as CLS and SEP."""
+
+    embeds: ClassVar[bool] = True
+
+    def framed(self, tokens: list[int]) -> list[int]:
+        return self.head + tokens + self.tail
+
+
+AnyModel = ServedModel | EmbeddingModel
 
 
 @dataclass(frozen=True)
@@ -53,8 +73,7 @@ def prepare(
     sampling, context = job.sampling, model.backend.capacity.context
     check_tokens(list(sampling.logit_bias), model.vocabulary, "logit_bias")
     work = _work(model, job)
-    tokens = b"".join(array("i", prompt).tobytes() for prompt in work.prompts)
-    fingerprint = hashlib.blake2b(model.digest.encode() + tokens, digest_size=8).hexdigest()
+    fingerprint = fingerprint_of(model.digest, work.prompts)
     generation = Generation(job.tenant, work.prompts, sampling, context, model.vocabulary.pieces, emit)
     generation.prediction = work.prediction
     listed = {event.prompt for event in history if isinstance(event, Tokens)}
@@ -85,11 +104,11 @@ def _work(model: ServedModel, job: Job) -> _Work:
             if task.reports == "count":
                 return _Work([tokens])
             return _Work(
-                [tokens], listings=[_listing(0, tokens, vocabulary, spelled=task.reports == "pieces")]
+                [tokens], listings=[listing_of(0, tokens, vocabulary, spelled=task.reports == "pieces")]
             )
         case Detokenize():
             check_tokens(task.tokens, vocabulary, "tokens")
-            return _Work([task.tokens], listings=[_listing(0, task.tokens, vocabulary)])
+            return _Work([task.tokens], listings=[listing_of(0, task.tokens, vocabulary)])
         case Embed():
             message = f"The model {job.model!r} generates text and makes no embeddings."
             raise RelayError(400, message, param="model", code="model_not_supported")
@@ -105,7 +124,7 @@ def _completion(task: Complete, job: Job, vocabulary: Vocabulary, context: int) 
     return _Work(
         prompts,
         [RawReader(vocabulary, job.sampling) for _ in range(job.choices)],
-        [_listing(index, prompt, vocabulary) for index, prompt in enumerate(prompts) if task.echo],
+        [listing_of(index, prompt, vocabulary) for index, prompt in enumerate(prompts) if task.echo],
         scores_prompts=task.echo and job.sampling.logprobs is not None,
     )
 
@@ -118,7 +137,7 @@ def _tokenize(task: Tokenize, created: int, model: ServedModel) -> list[int]:
     return vocabulary.with_one_bos(tokens) if task.adds_bos else tokens
 
 
-def _listing(index: int, tokens: list[int], vocabulary: Vocabulary, *, spelled: bool = True) -> Tokens:
+def listing_of(index: int, tokens: list[int], vocabulary: Vocabulary, *, spelled: bool = True) -> Tokens:
     if len(tokens) > MAX_LISTED_TOKENS:
         message = f"The prompt has {len(tokens)} tokens, and at most {MAX_LISTED_TOKENS} can be listed."
         raise RelayError(400, message, param="prompt")
@@ -127,17 +146,29 @@ def _listing(index: int, tokens: list[int], vocabulary: Vocabulary, *, spelled: 
 
 def _progress(history: list[Event], choices: int, fingerprint: str) -> list[_Progress]:
     progress = [_Progress() for _ in range(choices)]
-    written_under = fingerprint
-    for event in history:
-        if isinstance(event, Started):
-            written_under = event.fingerprint
-        elif written_under != fingerprint:
-            raise _cannot_resume("model file or chat template")
-        elif isinstance(event, Delta):
+    for event in written_under(fingerprint, history):
+        if isinstance(event, Delta):
             progress[event.choice].deltas.append(event)
         elif isinstance(event, Scores):
             progress[event.choice].scores += len(event.logprobs)
     return progress
+
+
+def fingerprint_of(digest: str, prompts: list[list[int]]) -> str:
+    tokens = b"".join(array("i", prompt).tobytes() for prompt in prompts)
+    return hashlib.blake2b(digest.encode() + tokens, digest_size=8).hexdigest()
+
+
+def written_under(fingerprint: str, history: list[Event]) -> Iterator[Event]:
+    """What earlier workers wrote. Raises if any of it came from other weights or tokens."""
+    writer = fingerprint
+    for event in history:
+        if isinstance(event, Started):
+            writer = event.fingerprint
+        elif writer != fingerprint:
+            raise _cannot_resume("model file or chat template")
+        else:
+            yield event
 
 
 def _too_long(context: int, length: int, param: str) -> RelayError:

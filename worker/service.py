@@ -6,17 +6,22 @@ import logging
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 from arq.connections import ArqRedis
 
 from shared.scripts import Scripts
 from shared.shutdown import Shutdown, running
 from worker.consumer import Consumer
+from worker.embedding.engine import EmbeddingEngine
+from worker.embedding.prepare import prepare_embedding
 from worker.engine.engine import Engine
+from worker.engine.loop import Loop
 from worker.membership import Membership
 from worker.publisher import Publisher
-from worker.runner import Runner
-from worker.served import ServedModel
+from worker.runner import Prepare, Runner
+from worker.served import AnyModel, EmbeddingModel, prepare
 
 logger = logging.getLogger(__name__)
 
@@ -24,15 +29,14 @@ _STUCK_STEP_S = 300
 _DRAIN_POLL_S = 0.1
 
 
-async def run_worker(redis: ArqRedis, model: ServedModel, shutdown: Shutdown) -> None:
+async def run_worker(redis: ArqRedis, model: AnyModel, shutdown: Shutdown) -> None:
     scripts = Scripts(redis)
-    engine = Engine(model.backend)
+    engine, prepare_job = _engine_for(model)
     publisher = Publisher(scripts)
-    membership = Membership(scripts, model, engine)
+    membership = Membership(scripts, model, engine)  # type: ignore[arg-type]
     preparers = ThreadPoolExecutor(thread_name_prefix="prepare")
-    consumer = Consumer(
-        redis, membership, Runner(membership.id, model, engine, scripts, publisher, preparers)
-    )
+    runner = Runner(membership.id, model, engine, prepare_job, scripts, publisher, preparers)
+    consumer = Consumer(redis, membership, runner)
     await membership.beat()
     thread = engine.start(on_crash=_crash)
     try:
@@ -46,6 +50,12 @@ async def run_worker(redis: ArqRedis, model: ServedModel, shutdown: Shutdown) ->
         preparers.shutdown(cancel_futures=True)
         thread.join()
     logger.info("stopped", extra={"fields": {"worker": membership.id}})
+
+
+def _engine_for(model: AnyModel) -> tuple[Loop[Any], Prepare]:
+    if isinstance(model, EmbeddingModel):
+        return EmbeddingEngine(model.backend), partial(prepare_embedding, model)
+    return Engine(model.backend), partial(prepare, model)  # type: ignore[return-value]
 
 
 async def _drain(membership: Membership, shutdown: Shutdown) -> None:
@@ -64,7 +74,7 @@ async def _drain(membership: Membership, shutdown: Shutdown) -> None:
             await asyncio.wait_for(shutdown.overdue.wait(), _DRAIN_POLL_S)
 
 
-async def _watch(engine: Engine) -> None:
+async def _watch(engine: Loop[Any]) -> None:
     """The event loop would renew a hung engine's leases for ever."""
     while True:
         await asyncio.sleep(1)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def missing(reason):

@@ -106,11 +106,11 @@ class Cluster:
         process.url = f"http://127.0.0.1:{options['port']}"
         return process.wait_for("listening on http")
 
-    def worker(self, model=None, *, step_s=0.01, digest="scripted", **options):
+    def worker(self, model=None, *, embeds=False, step_s=0.01, digest="scripted", **options):
         """A scripted one, unless a model is given."""
         options = {"redis_url": self.redis_url, **options}
         env = {f"LLAMARELAY_{name.upper()}": str(value) for name, value in options.items()}
-        env |= {"SCRIPTED_STEP_S": str(step_s), "SCRIPTED_DIGEST": digest}
+        env |= {"SCRIPTED_STEP_S": str(step_s), "SCRIPTED_DIGEST": digest, "SCRIPTED_EMBEDS": "1" * embeds}
         scripted = [sys.executable, "-m", "tests.support.scripted"]
         process = self.spawn([*LLAMARELAY, "worker", str(model)] if model else scripted, env=env)
         return process.wait_for("taking jobs")

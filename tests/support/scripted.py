@@ -17,6 +17,7 @@ from shared.logs import configure_logging
 from shared.settings import WorkerSettings
 from shared.shutdown import Shutdown
 from shared.tracing import configure_tracing
+from tests.support.embedder import scripted_embedder
 from tests.support.vocabulary import CHATML, byte_vocabulary
 from worker.engine.backend import Capacity
 from worker.formats.chat import ChatFormat
@@ -124,13 +125,11 @@ async def main():
     settings = WorkerSettings()
     configure_logging(settings)
     configure_tracing("llamarelay-worker")
-    model = scripted_model(
-        name=settings.name or NAME,
+    given = settings.model_dump(include={"name", "slots", "context", "kv_tokens"}, exclude_none=True)
+    model = (scripted_embedder if os.environ.get("SCRIPTED_EMBEDS") else scripted_model)(
         digest=os.environ.get("SCRIPTED_DIGEST", "scripted"),
-        slots=settings.slots,
-        context=settings.context or 4096,
-        kv_tokens=settings.kv_tokens,
         step_s=float(os.environ.get("SCRIPTED_STEP_S", 0)),
+        **given,
     )
     async with connected(settings.redis_url) as redis:
         await run_worker(redis, model, Shutdown.on_signals(settings.grace))

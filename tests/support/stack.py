@@ -12,6 +12,7 @@ from shared.scripts import Scripts
 from shared.settings import ApiSettings
 from shared.shutdown import Shutdown
 from tests.support.chat import until
+from tests.support.embedder import scripted_embedder
 from tests.support.scripted import scripted_model
 from worker.service import run_worker
 
@@ -37,11 +38,12 @@ class Stack:
         await client.get("/ready")
         return client
 
-    async def worker(self, **options):
-        """Returns the new worker's Shutdown. The options are those of `scripted_model`."""
+    async def worker(self, *, embeds=False, **options):
+        """Returns the new worker's Shutdown. The options are `scripted_model`'s or `scripted_embedder`'s."""
         known = await self.workers()
         shutdown = Shutdown()
-        self._start(run_worker(self._connect(), scripted_model(**options), shutdown), shutdown)
+        model = scripted_embedder(**options) if embeds else scripted_model(**options)
+        self._start(run_worker(self._connect(), model, shutdown), shutdown)
 
         async def has_registered():
             return (await self.workers()).keys() - known.keys()

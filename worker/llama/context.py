@@ -9,8 +9,9 @@ import numpy as np
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.engine.backend import Capacity, Logits, Span
+from worker.llama.batch import Batch
 from worker.llama.model import Model
-from worker.llama.sizing import Shape, plan_capacity
+from worker.llama.sizing import plan_capacity
 from worker.machine import usable_cores, usable_memory
 
 _NO_ROOM = 1
@@ -25,7 +26,7 @@ class Context:
         self._memory = llama_cpp.llama_get_memory(self._pointer)
         self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model.pointer))
         self._row_type = ctypes.POINTER(ctypes.c_float * self._vocabulary_size)
-        self._batch = _Batch(self.capacity.batch_tokens)
+        self._batch = Batch(self.capacity.batch_tokens)
 
     def close(self) -> None:
         llama_cpp.llama_free(self._pointer)
@@ -59,47 +60,9 @@ class Context:
         return np.frombuffer(ctypes.cast(row, self._row_type).contents, np.float32)
 
 
-class _Batch:
-    """A llama_batch over arrays of our own, so that a span is written in one go and not token by token."""
-
-    def __init__(self, size: int) -> None:
-        int32, int32s = ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)
-        arrays: list[Any] = [(kind * size)() for kind in (int32, int32, int32, ctypes.c_int8)]
-        self._tokens, self._positions, self._lanes, self._outputs = arrays
-        lane_pointers = [ctypes.cast(ctypes.byref(self._lanes, 4 * index), int32s) for index in range(size)]
-        self.struct = llama_cpp.llama_batch(
-            token=self._tokens,
-            pos=self._positions,
-            n_seq_id=(int32 * size)(*[1] * size),
-            seq_id=(int32s * size)(*lane_pointers),
-            logits=self._outputs,
-        )
-
-    def fill(self, spans: list[Span], vocabulary_size: int) -> list[int]:
-        """Returns the indexes that will have logits."""
-        tokens = [token for span in spans for token in span.tokens]
-        # llama.cpp answers either mistake by aborting the process.
-        if not 0 < len(tokens) <= len(self._tokens) or min(tokens) < 0 or max(tokens) >= vocabulary_size:
-            raise ValueError("the batch is empty or too large, or has a token outside the vocabulary")
-        self.struct.n_tokens = len(tokens)
-        self._tokens[: len(tokens)] = tokens
-        outputs: list[int] = []
-        start = 0
-        for span in spans:
-            count = len(span.tokens)
-            end = start + count
-            self._positions[start:end] = range(span.position, span.position + count)
-            self._lanes[start:end] = [span.lane] * count
-            self._outputs[start:end] = [0] * (count - span.outputs) + [1] * span.outputs
-            outputs += range(end - span.outputs, end)
-            start = end
-        return outputs
-
-
 def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any, Capacity]:
     """The bindings cannot tell how much of a GPU is free, so a default size is halved until it fits."""
-    can_share = not model.has_recurrent_state and not model.window
-    shape = Shape(model.trained_context, model.kv_bytes_per_token, can_share, model.on_gpu)
+    shape = model.shape
     budget = (usable_memory() - (0 if model.on_gpu else model.weight_bytes)) // 3
     capacity = plan_capacity(settings, shape, budget)
     while not (pointer := llama_cpp.llama_init_from_model(model.pointer, _params(capacity, threads))):

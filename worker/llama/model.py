@@ -7,11 +7,18 @@ from pathlib import Path
 import llama_cpp
 
 from shared.errors import StartupError
+from worker.llama.sizing import Shape
 
 logger = logging.getLogger(__name__)
 
 _GGML_LOG_LEVEL_ERROR = 4
 _ALL_LAYERS = -1
+_POOLINGS = {
+    str(llama_cpp.LLAMA_POOLING_TYPE_MEAN): "mean",
+    str(llama_cpp.LLAMA_POOLING_TYPE_CLS): "cls",
+    str(llama_cpp.LLAMA_POOLING_TYPE_LAST): "last",
+    str(llama_cpp.LLAMA_POOLING_TYPE_RANK): "rank",
+}
 
 
 class Model:
@@ -29,6 +36,9 @@ class Model:
             hint = " (if the GPU is too small, lower --gpu-layers)" if self.on_gpu else ""
             raise StartupError(f"llama.cpp cannot load {path}: {self.take_error()}{hint}")
         self.pointer = pointer
+        self._architecture = self._metadata("general.architecture")
+        self.pooling = _POOLINGS.get(self._metadata(f"{self._architecture}.pooling_type"))
+        """How it makes one vector of an input's tokens. A model that generates text has none."""
 
     def close(self) -> None:
         llama_cpp.llama_model_free(self.pointer)
@@ -43,6 +53,20 @@ class Model:
     def chat_template(self) -> str | None:
         template = llama_cpp.llama_model_chat_template(self.pointer, None)
         return template.decode() if template else None
+
+    @property
+    def is_causal(self) -> bool:
+        return self._metadata(f"{self._architecture}.attention.causal") != "false"
+
+    @property
+    def is_classifier(self) -> bool:
+        """As a reranker is."""
+        return self.pooling == "rank" or bool(llama_cpp.llama_model_cls_label(self.pointer, 0))
+
+    @property
+    def shape(self) -> Shape:
+        can_share = not self.has_recurrent_state and not self.window
+        return Shape(self.trained_context, self.kv_bytes_per_token, can_share, self.on_gpu)
 
     @property
     def trained_context(self) -> int:
@@ -66,7 +90,7 @@ class Model:
     @property
     def kv_bytes_per_token(self) -> int:
         """As if every layer attended to everything, which is an upper bound."""
-        prefix = f"{self._metadata('general.architecture')}.attention."
+        prefix = f"{self._architecture}.attention."
         heads = llama_cpp.llama_model_n_head(self.pointer) or 1
         width = llama_cpp.llama_model_n_embd(self.pointer) // heads
         widths = sum(int(self._metadata(prefix + name) or width) for name in ("key_length", "value_length"))

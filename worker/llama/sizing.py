@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
+from worker.embedding import backend as embedding
 from worker.engine.backend import Capacity
 
 _MAX_DEFAULT_CONTEXT = 32768
@@ -13,6 +14,7 @@ _CACHE_LANES = 80
 # Beyond one context, the pool is only a cache and headroom. llama.cpp fills all of it at the start.
 _SPARE_TOKENS_PER_SLOT = 1024
 _SPARE_BYTES = 2 << 30
+_MAX_DEFAULT_INPUT = 8192  # OpenAI's limit. An encoder's memory grows with its square.
 
 
 @dataclass(frozen=True)
@@ -45,4 +47,17 @@ def plan_capacity(settings: WorkerSettings, shape: Shape, kv_budget_bytes: int) 
         # A CPU is no faster on more, and a step cannot be interrupted.
         batch_tokens=2048 if shape.on_gpu else 256,
         can_share=shape.can_share,
+    )
+
+
+def plan_embedding(settings: WorkerSettings, shape: Shape, *, can_split: bool) -> embedding.Capacity:
+    """Here --context is only a ceiling, as `serve` may have it for the sake of a chat model."""
+    batch_tokens = 2048 if shape.on_gpu else 256
+    return embedding.Capacity(
+        slots=settings.slots,
+        context=min(settings.context or _MAX_DEFAULT_INPUT, shape.trained_context),
+        batch_tokens=batch_tokens,
+        # Where nothing is shared, every lane has a state or window of its own to pay for.
+        batch_inputs=min(batch_tokens // 4, _MAX_LANES - 1) if shape.can_share or not can_split else 16,
+        can_split=can_split,
     )

@@ -41,6 +41,19 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
     )
 
 
+def load_frame(model: llama_cpp.llama_model_p) -> tuple[list[int], list[int]]:
+    """The tokens that the model expects before and after a text, by the rule of llama.cpp's tokenizer."""
+    vocab = llama_cpp.llama_model_get_vocab(model)
+    if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM:
+        head, tail = [llama_cpp.llama_vocab_bos(vocab)], [llama_cpp.llama_vocab_sep(vocab)]
+    else:
+        head = [llama_cpp.llama_vocab_bos(vocab)] if llama_cpp.llama_vocab_get_add_bos(vocab) else []
+        tail = [llama_cpp.llama_vocab_eos(vocab)] if llama_cpp.llama_vocab_get_add_eos(vocab) else []
+    if not all(0 <= token < llama_cpp.llama_vocab_n_tokens(vocab) for token in head + tail):
+        raise StartupError("The model file does not name the tokens that should begin and end a text.")
+    return head, tail
+
+
 def _read_pieces(vocab: llama_cpp.llama_vocab_p, size: int) -> list[bytes]:
     buffer = ctypes.create_string_buffer(64)
     pieces = []

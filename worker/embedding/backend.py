@@ -1,0 +1,40 @@
+"""What the engine needs from an embedding model."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pooled = NDArray[np.float32]
+"""As the model pools it: not normalised, and not even sure to be finite."""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    slots: int
+    context: int
+    """The most tokens in one input."""
+    batch_tokens: int
+    """The most that share a batch. A longer input has one to itself, or several if the model `can_split`."""
+    batch_inputs: int
+    can_split: bool
+    """Whether the model can read an input in parts. An encoder must see all of it at once."""
+
+
+class Backend(Protocol):
+    @property
+    def capacity(self) -> Capacity: ...
+
+    @property
+    def width(self) -> int:
+        """How many values a vector has."""
+
+    def embed(self, inputs: list[list[int]]) -> Pooled:
+        """Run one batch, and return a row for each input."""
+
+    def embed_part(self, tokens: list[int], position: int) -> Pooled:
+        """Read on in the one input that is being read in parts, and return its vector so far.
+
+        Position 0 begins another. Batches in between do not disturb it.
+        """

@@ -1,0 +1,45 @@
+"""Spans of tokens in the form that llama.cpp takes them."""
+
+import ctypes
+from typing import Any
+
+import llama_cpp
+
+from worker.engine.backend import Span
+
+
+class Batch:
+    """A llama_batch over arrays of our own, so that a span is written in one go and not token by token."""
+
+    def __init__(self, size: int) -> None:
+        int32, int32s = ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)
+        arrays: list[Any] = [(kind * size)() for kind in (int32, int32, int32, ctypes.c_int8)]
+        self._tokens, self._positions, self._lanes, self._outputs = arrays
+        lane_pointers = [ctypes.cast(ctypes.byref(self._lanes, 4 * index), int32s) for index in range(size)]
+        self.struct = llama_cpp.llama_batch(
+            token=self._tokens,
+            pos=self._positions,
+            n_seq_id=(int32 * size)(*[1] * size),
+            seq_id=(int32s * size)(*lane_pointers),
+            logits=self._outputs,
+        )
+
+    def fill(self, spans: list[Span], vocabulary_size: int) -> list[int]:
+        """Returns the indexes that will have logits."""
+        tokens = [token for span in spans for token in span.tokens]
+        # llama.cpp answers either mistake by aborting the process.
+        if not 0 < len(tokens) <= len(self._tokens) or min(tokens) < 0 or max(tokens) >= vocabulary_size:
+            raise ValueError("the batch is empty or too large, or has a token outside the vocabulary")
+        self.struct.n_tokens = len(tokens)
+        self._tokens[: len(tokens)] = tokens
+        outputs: list[int] = []
+        start = 0
+        for span in spans:
+            count = len(span.tokens)
+            end = start + count
+            self._positions[start:end] = range(span.position, span.position + count)
+            self._lanes[start:end] = [span.lane] * count
+            self._outputs[start:end] = [0] * (count - span.outputs) + [1] * span.outputs
+            outputs += range(end - span.outputs, end)
+            start = end
+        return outputs

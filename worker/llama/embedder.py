@@ -1,0 +1,107 @@
+"""One llama.cpp context, as the embedding engine's backend."""
+
+import ctypes
+from typing import Any
+
+import llama_cpp
+import numpy as np
+
+from shared.errors import StartupError
+from shared.settings import WorkerSettings
+from worker.embedding.backend import Capacity, Pooled
+from worker.engine.backend import Span
+from worker.llama.batch import Batch
+from worker.llama.model import Model
+from worker.llama.sizing import plan_embedding
+from worker.machine import usable_cores
+
+_PARTS_LANE = 0
+
+
+class Embedder:
+    def __init__(self, model: Model, settings: WorkerSettings) -> None:
+        self._model = model
+        self.threads = settings.threads or usable_cores()
+        self.width: int = llama_cpp.llama_model_n_embd_out(model.pointer)
+        self._pointer, self.capacity = _allocate(model, settings, self.threads)
+        self._memory = llama_cpp.llama_get_memory(self._pointer)
+        self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model.pointer))
+        self._batch = Batch(_largest_batch(self.capacity))
+        self._so_far: Pooled = np.zeros(self.width, np.float32)
+
+    def close(self) -> None:
+        llama_cpp.llama_free(self._pointer)
+
+    def embed(self, inputs: list[list[int]]) -> Pooled:
+        if len(inputs) > self.capacity.batch_inputs:
+            raise ValueError("the batch has more inputs than the context has lanes")
+        spans = [Span(lane, 0, tokens, len(tokens)) for lane, tokens in enumerate(inputs, _PARTS_LANE + 1)]
+        rows = self._run(spans)
+        if self._memory:
+            for span in spans:
+                llama_cpp.llama_memory_seq_rm(self._memory, span.lane, -1, -1)
+        return rows
+
+    def embed_part(self, tokens: list[int], position: int) -> Pooled:
+        if position == 0:
+            llama_cpp.llama_memory_seq_rm(self._memory, _PARTS_LANE, -1, -1)
+        # llama.cpp pools only what one batch holds.
+        row: Pooled = self._run([Span(_PARTS_LANE, position, tokens, len(tokens))])[0]
+        if position == 0 or self._model.pooling == "last":
+            self._so_far = row
+        elif self._model.pooling == "mean":
+            self._so_far = self._so_far + (row - self._so_far) * (len(tokens) / (position + len(tokens)))
+        return self._so_far
+
+    def _run(self, spans: list[Span]) -> Pooled:
+        # A position past an encoder's table aborts the process.
+        if not all(
+            span.tokens and span.position + len(span.tokens) <= self.capacity.context for span in spans
+        ):
+            raise ValueError("an input is empty or longer than the context")
+        self._batch.fill(spans, self._vocabulary_size)
+        run = llama_cpp.llama_decode if self._memory else llama_cpp.llama_encode
+        if status := run(self._pointer, self._batch.struct):
+            raise RuntimeError(f"llama.cpp returned {status} for a batch: {self._model.take_error()}")
+        rows = np.empty((len(spans), self.width), np.float32)
+        for row, span in zip(rows, spans, strict=True):
+            pooled = llama_cpp.llama_get_embeddings_seq(self._pointer, span.lane)
+            ctypes.memmove(row.ctypes.data, pooled, row.nbytes)
+        return rows
+
+
+def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any, Capacity]:
+    def attempt(*, can_split: bool) -> tuple[Any, Capacity]:
+        capacity = plan_embedding(settings, model.shape, can_split=can_split)
+        if pointer := llama_cpp.llama_init_from_model(model.pointer, _params(capacity, threads)):
+            return pointer, capacity
+        raise StartupError(
+            f"llama.cpp cannot hold {capacity.context} tokens ({model.take_error()}): lower --context"
+        )
+
+    pointer, capacity = attempt(can_split=model.is_causal)
+    if capacity.can_split and not llama_cpp.llama_get_memory(
+        pointer
+    ):  # An encoder whose file does not say so.
+        llama_cpp.llama_free(pointer)
+        return attempt(can_split=False)
+    return pointer, capacity
+
+
+def _largest_batch(capacity: Capacity) -> int:
+    return capacity.batch_tokens if capacity.can_split else max(capacity.batch_tokens, capacity.context)
+
+
+def _params(capacity: Capacity, threads: int) -> llama_cpp.llama_context_params:
+    params = llama_cpp.llama_context_default_params()
+    params.embeddings = True
+    params.n_ctx = (
+        capacity.context + capacity.batch_tokens
+    )  # An input that is partway, and a batch beside it.
+    params.n_batch = params.n_ubatch = _largest_batch(capacity)  # Pooling does not span micro-batches.
+    params.n_seq_max = capacity.batch_inputs + 1
+    params.n_threads = params.n_threads_batch = threads
+    params.kv_unified = True
+    params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
+    params.no_perf = True
+    return params
