@@ -3,7 +3,7 @@
 import asyncio
 import codecs
 import math
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
@@ -19,8 +19,10 @@ MAX_VALUES = 300_000
 
 # Above this, work on a body leaves the event loop, so that other streams go on meanwhile.
 _LARGE_BYTES = 64 * 1024
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 
 class Fields(BaseModel):
@@ -74,7 +76,11 @@ def text_as_part(kind: str) -> Callable[[Any], Any]:
 
 async def read_body(request: Request, model: type[M]) -> M:
     data = await _read_bytes(request)
-    return await asyncio.to_thread(_parse, data, model) if len(data) > _LARGE_BYTES else _parse(data, model)
+    return await aside_if_large(len(data), lambda: validate(load_json(data, "The body"), model))
+
+
+async def aside_if_large(size: int, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if size > _LARGE_BYTES else work()
 
 
 def documents(model: type[BaseModel]) -> dict[str, Any]:
@@ -101,26 +107,42 @@ async def _read_bytes(request: Request) -> bytes:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
     data = bytearray()
-    try:
-        async for chunk in request.stream():
-            data += chunk
-            if len(data) > MAX_BODY_BYTES:
-                raise too_large
-    except ClientDisconnect:
-        raise RelayError(400, "The connection closed before the body was complete.") from None
+    async for chunk in arriving(request):
+        data += chunk
+        if len(data) > MAX_BODY_BYTES:
+            raise too_large
     return bytes(data)
 
 
-def _parse(data: bytes, model: type[M]) -> M:
+async def arriving(request: Request) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in request.stream():
+            yield chunk
+    except ClientDisconnect:
+        raise RelayError(400, "The connection closed before the body was complete.") from None
+
+
+def load_json(data: bytes, subject: str) -> Any:
+    """An error's message begins with `subject`."""
+    try:
+        return _load_json(data)
+    except ValueError as error:
+        raise RelayError(400, f"{subject} {error}.", code="invalid_json") from None
+
+
+def _load_json(data: bytes) -> Any:
     if len(data) > MAX_VALUES and _count_values(data) > MAX_VALUES:
-        raise RelayError(400, f"The body has more than {MAX_VALUES} JSON values.", code="invalid_json")
+        raise ValueError(f"has more than {MAX_VALUES} JSON values")
     try:
         value = from_json(data.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
     except ValueError as error:
-        if "recursion limit" in str(error):
-            raise _too_deep() from None
-        raise RelayError(400, f"The body is not valid JSON in UTF-8: {error}.", code="invalid_json") from None
+        is_too_deep = "recursion limit" in str(error)
+        raise ValueError(_TOO_DEEP if is_too_deep else f"is not valid JSON in UTF-8: {error}") from None
     _check_values(value)
+    return value
+
+
+def validate(value: Any, model: type[M]) -> M:
     try:
         return model.model_validate(value)
     except ValidationError as error:
@@ -144,11 +166,7 @@ def _check_values(value: Any) -> None:
             if isinstance(item, dict | list):
                 below += item.values() if isinstance(item, dict) else item
             elif isinstance(item, float) and not math.isfinite(item):
-                raise RelayError(400, "The body has a number that is too large.", code="invalid_json")
+                raise ValueError("has a number that is too large")
         if not (level := below):
             return
-    raise _too_deep()
-
-
-def _too_deep() -> RelayError:
-    return RelayError(400, f"The body is nested more than {MAX_DEPTH} levels deep.", code="invalid_json")
+    raise ValueError(_TOO_DEEP)

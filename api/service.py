@@ -11,6 +11,7 @@ import uvicorn
 from redis.asyncio import Redis
 
 from api.app import create_app
+from api.batches.tender import tend_batches
 from api.relay import Relay
 from shared.errors import RelayError, StartupError
 from shared.settings import ApiSettings
@@ -58,7 +59,7 @@ async def run_api(redis: Redis, settings: ApiSettings, listener: socket.socket, 
         timeout_keep_alive=_IDLE_CONNECTION_S,
     )
     server = _Server(config)
-    async with relay.running(), running(_stop(server, relay, shutdown)):
+    async with relay.running(), running(_stop(server, relay, shutdown), tend_batches(relay)):
         await server.serve([listener])
 
 

@@ -49,6 +49,13 @@ class ApiSettings(Settings):
     response_quota_mb: float = Field(
         256, gt=0, description="MB of Redis for each key's stored responses, past which the oldest go."
     )
+    file_ttl: int = Field(
+        30 * 86_400,
+        ge=1,
+        le=365 * 86_400,
+        description="Seconds that a file, or a batch that has ended, is kept.",
+    )
+    file_quota_mb: float = Field(512, gt=0, description="MB of Redis for the files and batches of all keys.")
     cors_origin: Strings = Field([], description="A browser origin that may call the API, or *. Repeatable.")
     declare_model: Strings = Field(
         [], description="A model whose requests wait even before it has a worker. Repeatable."

@@ -1,0 +1,92 @@
+"""Reads a whole input file before any of it runs, so that a file with a bad line costs no work."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from api.batches.jsonl import Line, Place, Splitter
+from api.batches.lines import parse_line, read_lines
+from api.batches.record import Batch, Problem
+from api.files.items import Items
+from api.relay import unknown_model
+from shared.errors import RelayError
+from shared.fleet import read_fleet
+
+MAX_REQUESTS = 50_000
+_MAX_LINES = 10 * MAX_REQUESTS
+_MAX_PROBLEMS = 100
+
+
+@dataclass
+class Findings:
+    model: str = ""
+    total: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+    def note(self, error: RelayError, line: int | None) -> None:
+        code = error.code or "invalid_request"
+        self.problems.append(Problem(code=code, message=error.message, param=error.param, line=line))
+
+
+async def check_input(batch: Batch, items: Items) -> Findings:
+    """What is wrong inside a line's body is left for that line to fail on."""
+    checker = _Checker(batch, [model.name for model in await read_fleet(items.scripts)])
+    findings, splitter = checker.findings, Splitter(Place())
+    try:
+        async for line in read_lines(items, batch.input_file_id, splitter):
+            try:
+                await checker.check(line)
+            except RelayError as error:
+                findings.note(error, line.number)
+            if reason := _reason_to_stop(findings, line):
+                findings.note(reason, line.number)
+                break
+    except RelayError as error:
+        findings.note(error, splitter.place.lines + 1)
+    if not findings.total and not findings.problems:
+        findings.note(RelayError(400, "The file has only blank lines.", code="empty_file"), None)
+    return findings
+
+
+def _reason_to_stop(findings: Findings, line: Line) -> RelayError | None:
+    if findings.total > MAX_REQUESTS or line.number > _MAX_LINES:
+        message = f"A batch takes {MAX_REQUESTS} requests at most, in {_MAX_LINES} lines. Split the file."
+        return RelayError(400, message, code="too_many_tasks")
+    if len(findings.problems) == _MAX_PROBLEMS:
+        return RelayError(400, "The file was not read past this line.", code="too_many_errors")
+    return None
+
+
+class _Checker:
+    def __init__(self, batch: Batch, known_models: list[str]) -> None:
+        self.findings = Findings()
+        self._endpoint = batch.endpoint
+        self._known_models = known_models
+        self._first_use: dict[bytes, int] = {}  # By digest, so that long ids take no more memory.
+
+    async def check(self, line: Line) -> None:
+        if not (data := line.utf8()):
+            return
+        self.findings.total += 1
+        request = await parse_line(data)
+        digest = hashlib.blake2b(request.custom_id.encode(), digest_size=12).digest()
+        if (first := self._first_use.setdefault(digest, line.number)) != line.number:
+            reason = f"{request.custom_id!r} is already used on line {first}"
+            raise _wrong("custom_id", reason, "duplicate_custom_id")
+        if request.url != self._endpoint:
+            raise _wrong("url", f"must be the batch's endpoint, {self._endpoint}", "mismatched_endpoint")
+        self._check_model(request.body.get("model"))
+
+    def _check_model(self, model: object) -> None:
+        if not isinstance(model, str) or not 0 < len(model) <= 512:
+            raise _wrong("body.model", "should be the name of a model", "invalid_request")
+        if not self.findings.model:
+            self.findings.model = model
+            if model not in self._known_models:
+                raise unknown_model(model, self._known_models)
+        if model != self.findings.model:
+            reason = f"a batch has one model, and an earlier line names {self.findings.model!r}"
+            raise _wrong("body.model", reason, "mismatched_model")
+
+
+def _wrong(param: str, reason: str, code: str) -> RelayError:
+    return RelayError(400, f"{param}: {reason}.", param=param, code=code)

@@ -1,0 +1,57 @@
+"""The lines of a batch's output and error files."""
+
+from dataclasses import dataclass
+
+from pydantic_core import to_json
+
+from api.batches.record import Ending
+from api.errors import error_body
+from api.wording import Json
+from shared.errors import RelayError
+
+_NOT_RUN: dict[Ending, Json] = {
+    "cancelled": {"code": "batch_cancelled", "message": "The batch was cancelled before this request ended."},
+    "expired": {"code": "batch_expired", "message": "The batch expired before this request ended."},
+    "failed": {
+        "code": "batch_failed",
+        "message": "The batch failed before this request ended. See its errors.",
+    },
+}
+
+
+def request_id(batch_id: str, number: int) -> str:
+    return f"batch_req_{batch_id.removeprefix('batch_')}_{number}"
+
+
+@dataclass(frozen=True)
+class Result:
+    batch_id: str
+    number: int
+    custom_id: str
+
+    def answered(self, body: object) -> bytes:
+        return self._line(self._response(200, body), None)
+
+    def failed(self, error: RelayError) -> bytes:
+        """Says so in both places, since scripts look at only one or the other."""
+        body = error_body(error)
+        summary = {"code": error.code or body["error"]["type"], "message": error.message}
+        return self._line(self._response(error.status, body), summary)
+
+    def not_run(self, ending: Ending) -> bytes:
+        return self._line(None, _NOT_RUN[ending])
+
+    def _response(self, status: int, body: object) -> Json:
+        return {"status_code": status, "request_id": request_id(self.batch_id, self.number), "body": body}
+
+    def _line(self, response: Json | None, error: Json | None) -> bytes:
+        head = {
+            "id": request_id(self.batch_id, self.number),
+            "custom_id": self.custom_id,
+            "line": self.number,
+        }
+        line = to_json({**head, "response": response, "error": error}, inf_nan_mode="null")
+        # JSON allows these inside a string, but Python's splitlines() would end the line there.
+        for character in "\x85\u2028\u2029":
+            line = line.replace(character.encode(), b"\\u%04x" % ord(character))
+        return line + b"\n"

@@ -1,0 +1,101 @@
+import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field, field_validator
+
+from api.batches.record import Batch, Endpoint, batch_of, worded
+from api.body import Fields, documents, read_body
+from api.files.items import FORMAT_VERSION, Items, intake_bytes, items_of, new_id, page_of, quota_reached
+from api.files.record import file_not_found, lifetime_s, read_file
+from api.jobs import Integer, refuse, relay_of
+from api.reply import json_response
+from shared.errors import RelayError
+
+router = APIRouter(prefix="/v1/batches", tags=["Batches"])
+
+_WINDOWS_S = {f"{hours}h": hours * 3600 for hours in range(1, 721)}
+# However short the lifetime of files, an expired batch is still there when a pod comes to end it.
+_WINDING_UP_S = 3600
+
+_MetadataKey = Annotated[str, Field(max_length=64)]
+_MetadataValue = Annotated[str, Field(max_length=512)]
+
+
+class ExpiresAfter(Fields):
+    anchor: Literal["created_at"] = "created_at"
+    seconds: Integer = Field(ge=1)
+
+
+class BatchRequest(Fields):
+    input_file_id: str
+    endpoint: Endpoint
+    completion_window: str = Field("24h", description="From 1h to 720h.")
+    metadata: dict[_MetadataKey, _MetadataValue] | None = Field(None, max_length=16)
+    output_expires_after: ExpiresAfter | None = None
+
+    @field_validator("completion_window")
+    @classmethod
+    def _is_hours(cls, window: str) -> str:
+        if window not in _WINDOWS_S:
+            raise ValueError("should be whole hours from 1h to 720h, such as 24h")
+        return window
+
+
+@router.post("", openapi_extra=documents(BatchRequest))
+async def create_batch(request: Request) -> Response:
+    """Run the requests of an uploaded file in the workers' idle time."""
+    body = await read_body(request, BatchRequest)
+    items, settings = items_of(request), relay_of(request).settings
+    if (await read_file(items, body.input_file_id, "input_file_id")).purpose != "batch":
+        raise refuse("input_file_id", "is the result of a batch, not a file that was uploaded for one")
+    now, window_s = int(time.time()), _WINDOWS_S[body.completion_window]
+    asked_s = body.output_expires_after.seconds if body.output_expires_after else None
+    batch = Batch(
+        **body.model_dump(exclude={"output_expires_after"}),
+        id=new_id("batch_"),
+        created_at=now,
+        expires_at=now + window_s,
+        results_ttl_s=lifetime_s(asked_s, "output_expires_after.seconds", settings),
+    )
+    verdict = await items.scripts.insist(
+        "create_batch",
+        *(items.name(batch.id), items.name(batch.input_file_id), FORMAT_VERSION, batch.model_dump_json()),
+        *((window_s + _WINDING_UP_S + settings.file_ttl) * 1000, intake_bytes(settings)),
+    )
+    if verdict != b"ok":
+        raise quota_reached(settings) if verdict == b"full" else file_not_found("input_file_id")
+    return json_response(worded(batch))
+
+
+@router.get("")
+async def list_batches(
+    request: Request, limit: Annotated[int, Query(ge=1, le=100)] = 20, after: str | None = None
+) -> Response:
+    """This key's batches, the newest first."""
+    batches = (worded(batch_of(item)) async for item in items_of(request).listed("batch_", "desc", after))
+    return json_response(await page_of(batches, limit))
+
+
+@router.get("/{batch_id}")
+async def retrieve_batch(request: Request, batch_id: str) -> Response:
+    return json_response(worded(await _read(items_of(request), batch_id)))
+
+
+@router.post("/{batch_id}/cancel")
+async def cancel_batch(request: Request, batch_id: str) -> Response:
+    """Stop a batch. What has ended stays in its files, and the other lines go into its error file."""
+    items = items_of(request)
+    await _read(items, batch_id)
+    await items.scripts.run("cancel_batch", items.name(batch_id), int(time.time()))
+    batch = await _read(items, batch_id)
+    if not batch.cancelling_at:
+        raise RelayError(409, f"A batch that has {batch.status} cannot be cancelled.", code="batch_ended")
+    return json_response(worded(batch))
+
+
+async def _read(items: Items, batch_id: str) -> Batch:
+    if item := await items.read("batch_", batch_id):
+        return batch_of(item)
+    message = "No batch has this id. It may have expired, or belong to another API key."
+    raise RelayError(404, message, param="batch_id", code="batch_not_found")

@@ -1,0 +1,1 @@
+"""The Files API, and the store that files and batches share."""

@@ -1,0 +1,66 @@
+"""From a form to a stored file, a chunk at a time."""
+
+import contextlib
+from typing import Literal
+
+from pydantic import BaseModel, Field, field_validator
+from redis.exceptions import RedisError
+
+from api.body import validate
+from api.files.form import Form
+from api.files.items import FORMAT_VERSION, Items, intake_bytes, new_id, pack, quota_reached
+from api.files.record import File, lifetime_s
+from api.jobs import refuse
+from shared.errors import RelayError
+from shared.settings import ApiSettings
+
+_SECONDS = "expires_after[seconds]"
+
+
+class UploadFields(BaseModel):
+    purpose: str = Field(json_schema_extra={"enum": ["batch"]})
+    anchor: Literal["created_at"] = Field("created_at", alias="expires_after[anchor]")
+    seconds: int | None = Field(None, ge=1, alias=_SECONDS)
+
+    @field_validator("purpose")
+    @classmethod
+    def _is_batch(cls, purpose: str) -> str:
+        if purpose != "batch":
+            raise ValueError("must be batch, as this server has no other use for a file")
+        return purpose
+
+
+async def upload(form: Form, items: Items, settings: ApiSettings) -> File:
+    file_id = new_id("file-")
+    try:
+        return await _store(form, file_id, items, settings)
+    except RelayError:
+        with contextlib.suppress(RedisError):  # Then it goes with the uploads that have stalled.
+            await items.delete(file_id)
+        raise
+
+
+async def _store(form: Form, file_id: str, items: Items, settings: ApiSettings) -> File:
+    name, count = items.name(file_id), 0
+    async for chunk in form.chunks():
+        verdict = await items.scripts.insist("upload_chunk", name, count, pack(chunk), intake_bytes(settings))
+        _check(verdict, settings)
+        count += 1
+    if not form.size:
+        raise refuse("file", "is required" if form.filename is None else "is empty")
+    ttl_s = lifetime_s(validate(form.fields, UploadFields).seconds, _SECONDS, settings)
+    file = File.new(file_id, form.size, form.filename or "upload", "batch", ttl_s)
+    record = file.model_dump_json()
+    _check(
+        await items.scripts.insist("finish_upload", name, count, FORMAT_VERSION, record, ttl_s * 1000),
+        settings,
+    )
+    return file
+
+
+def _check(verdict: bytes, settings: ApiSettings) -> None:
+    if verdict == b"full":
+        raise quota_reached(settings)
+    if verdict == b"lost":
+        message = "The upload stalled for too long, or Redis lost its first part. Send it again."
+        raise RelayError(503, message, code="state_lost")

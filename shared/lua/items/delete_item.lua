@@ -1,0 +1,2 @@
+write_even_if_full()
+keep_item(ARGV[1], 0)
