@@ -36,8 +36,8 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[AnyModel]:
 
 
 def _check_kind(model: Model, name: str) -> None:
-    if model.is_classifier:
-        raise StartupError(f"{name} is a reranker or classifier. Only chat and embedding models are served.")
+    if model.pooling == "rank":
+        raise StartupError(f"{name} is a reranker. Only chat and embedding models are served.")
     if not model.is_causal and not model.pooling:
         raise StartupError(
             f"{name} is an encoder whose file names no pooling, so it makes neither text nor embeddings. "

@@ -1,6 +1,7 @@
 """One llama.cpp context, as the embedding engine's backend."""
 
 import ctypes
+import math
 from typing import Any
 
 import llama_cpp
@@ -95,11 +96,10 @@ def _largest_batch(capacity: Capacity) -> int:
 def _params(capacity: Capacity, threads: int) -> llama_cpp.llama_context_params:
     params = llama_cpp.llama_context_default_params()
     params.embeddings = True
-    params.n_ctx = (
-        capacity.context + capacity.batch_tokens
-    )  # An input that is partway, and a batch beside it.
-    params.n_batch = params.n_ubatch = _largest_batch(capacity)  # Pooling does not span micro-batches.
-    params.n_seq_max = capacity.batch_inputs + 1
+    params.n_seq_max = lanes = capacity.batch_inputs + 1
+    # Pooling does not span micro-batches. And mean pooling aborts unless the lanes divide their size.
+    params.n_batch = params.n_ubatch = math.ceil(_largest_batch(capacity) / lanes) * lanes
+    params.n_ctx = capacity.context + params.n_batch  # An input that is partway, and a batch beside it.
     params.n_threads = params.n_threads_batch = threads
     params.kv_unified = True
     params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO

@@ -59,11 +59,6 @@ class Model:
         return self._metadata(f"{self._architecture}.attention.causal") != "false"
 
     @property
-    def is_classifier(self) -> bool:
-        """As a reranker is."""
-        return self.pooling == "rank" or bool(llama_cpp.llama_model_cls_label(self.pointer, 0))
-
-    @property
     def shape(self) -> Shape:
         can_share = not self.has_recurrent_state and not self.window
         return Shape(self.trained_context, self.kv_bytes_per_token, can_share, self.on_gpu)

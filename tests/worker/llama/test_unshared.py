@@ -2,8 +2,6 @@
 
 from contextlib import closing
 
-import gguf
-import numpy as np
 import pytest
 
 from shared.events import Delta
@@ -11,60 +9,15 @@ from shared.job import Message
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of
 from tests.support.scripted import VOCABULARY
+from tests.support.tiny import write_model
 from tests.support.vocabulary import CHATML
 from worker.formats.chat import ChatFormat
 from worker.llama.context import Context
 from worker.llama.model import Model
 from worker.served import ServedModel
 
-WIDTH = 64
-NORM, SQUARE = (WIDTH,), (WIDTH, WIDTH)
-COMMON = {"attn_norm": NORM, "ffn_norm": NORM, "ffn_gate": SQUARE, "ffn_up": SQUARE, "ffn_down": SQUARE}
-ATTENTION = {f"attn_{name}": SQUARE for name in ("q", "k", "v", "output")} | {
-    "attn_q_norm": NORM,
-    "attn_k_norm": NORM,
-}
-CONVOLUTION = {
-    "shortconv.conv": (WIDTH, 3),
-    "shortconv.in_proj": (3 * WIDTH, WIDTH),
-    "shortconv.out_proj": SQUARE,
-}
-ARCHITECTURES = {
-    "gemma3": ("output_norm", [ATTENTION | {"post_attention_norm": NORM, "post_ffw_norm": NORM}] * 6),
-    "lfm2": ("token_embd_norm", [CONVOLUTION, ATTENTION]),
-}
 
-
-def write_model(path, architecture):
-    last_norm, layers = ARCHITECTURES[architecture]
-    writer, rng = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(VOCABULARY.size)
-    writer.add_context_length(4096)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(WIDTH)
-    writer.add_block_count(len(layers))
-    writer.add_head_count(1)
-    writer.add_head_count_kv([int("attn_q" in layer) for layer in layers])
-    writer.add_layer_norm_rms_eps(1e-5)
-    if architecture == "gemma3":
-        writer.add_sliding_window(32)
-    else:
-        writer.add_shortconv_l_cache(3)
-    shapes = {"token_embd": (VOCABULARY.size, WIDTH), last_norm: NORM}
-    shapes |= {
-        f"blk.{n}.{name}": shape for n, layer in enumerate(layers) for name, shape in (COMMON | layer).items()
-    }
-    for name, shape in shapes.items():
-        weights = np.ones(shape) if shape == NORM else rng.normal(size=shape) / np.sqrt(shape[-1])
-        writer.add_tensor(f"{name}.weight", weights.astype(np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-@pytest.fixture(params=ARCHITECTURES)
+@pytest.fixture(params=["gemma3", "lfm2"])
 def bench(request, tmp_path):
     write_model(tmp_path / "tiny.gguf", request.param)
     settings = WorkerSettings(slots=3, context=2048, kv_tokens=2048, threads=1)
