@@ -72,7 +72,7 @@ def facts(path: Path) -> Facts:
     width = number(b"embedding_length") // heads
     widths = number(b"attention.key_length", width) + number(b"attention.value_length", width)
     return Facts(
-        embeds=number(b"pooling_type") > 0 or not number(b"attention.causal", 1),
+        embeds=number(b"pooling_type") > 0,
         context=number(b"context_length"),
         weight_bytes=sum(path.with_name(name).stat().st_size for name in part_names(path.name)),
         kv_bytes_per_token=number(b"block_count") * number(b"attention.head_count_kv", heads) * widths * 2,

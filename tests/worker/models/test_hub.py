@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import constants, hf_hub_download, hf_hub_url
 
+from tests.worker.models.bert import write_bert
 from tests.worker.models.builders import write_checkpoint, write_gguf
 from tests.worker.models.stand_in import Hub
-from worker.models import fetch
+from worker.models import fetch, listing
 
 
 @pytest.fixture
@@ -105,6 +106,16 @@ def test_weights_that_cannot_convert_are_not_downloaded(hub, refusal):
     write_checkpoint(hub.root / "org/st", config={"architectures": ["Qwen3ForCausalLM"]})
     assert "Qwen3ForCausalLM" in refusal("org/st")
     assert "model.safetensors" not in hub.downloads
+
+
+def test_an_embedding_repos_other_builds_are_not_downloaded(hub):
+    folder = write_bert(hub.root / "org/bert")
+    needed = listing.walk(folder)
+    for spare in ("onnx/model.onnx", "onnx/config.json", "openvino/model.safetensors", "pytorch_model.bin"):
+        (folder / spare).parent.mkdir(exist_ok=True)
+        (folder / spare).write_text("another build")
+    assert fetch("org/bert").digest == fetch(str(folder)).digest
+    assert sorted(hub.downloads) == needed
 
 
 def test_workers_that_start_together_download_and_convert_once(hub, home):

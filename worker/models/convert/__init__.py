@@ -35,10 +35,13 @@ def _describe(folder: Path) -> tuple[GGUFWriter, Layout]:
     config = read_json(folder / "config.json")
     found = config.get("architectures") or config.get("model_type")
     describe = next((describe for name, describe in _ARCHITECTURES.items() if found == [name]), None)
-    if describe is None:
+    if describe is None and config.get("model_type") == "bert":
         raise Unsupported(
-            f"its architecture is {found}, and only LlamaForCausalLM and BertModel (to embed) convert"
+            f"its architecture is {found}, which is BERT with a head for another task than embedding",
+            advice="Use an embedding model, such as sentence-transformers/all-MiniLM-L6-v2",
         )
+    if describe is None:
+        raise Unsupported(f"its architecture is {found}, and only {' and '.join(_ARCHITECTURES)} convert")
     if config.get("quantization_config") or config.get("quantization"):
         raise Unsupported("its weights are already quantized")
     if config.get("auto_map"):
@@ -51,4 +54,4 @@ def _refusing(name: str) -> Iterator[None]:
     try:
         yield
     except Unsupported as error:
-        raise StartupError(f"Cannot convert {name}: {error}. Use a GGUF of this model.") from error
+        raise StartupError(f"Cannot convert {name}: {error}. {error.advice}.") from error

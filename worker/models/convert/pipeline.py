@@ -75,7 +75,10 @@ def read(folder: Path) -> Pipeline:
 
 def _check_modules(folder: Path) -> None:
     if not (folder / "modules.json").exists():
-        raise Unsupported("it has no modules.json of sentence-transformers to say how its vectors are pooled")
+        raise Unsupported(
+            "it has no modules.json to say how its vectors are pooled",
+            advice="Use a model that sentence-transformers has saved",
+        )
     modules = parse(_Modules, {"modules": read_value(folder / "modules.json")}, "modules.json").modules
     names = [module.name for module in modules]
     # Vectors are served normalised, with or without the last one.

@@ -16,6 +16,10 @@ Positive = Annotated[float, Field(gt=0, lt=1e38)]
 class Unsupported(Exception):
     """The model is sound, but the converter does not know how to carry this over."""
 
+    def __init__(self, reason: str, *, advice: str = "Use a GGUF of this model") -> None:
+        super().__init__(reason)
+        self.advice = advice
+
 
 def read_value(path: Path) -> Any:
     if not path.exists():
