@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -22,39 +23,47 @@ class Reply:
 
 
 @dataclass
-class _Recording:
+class Recording:
     blocks: list[tuple[float, bytes]] = field(default_factory=list)
     error: str | None = None
 
 
-class _Invalid(Exception):
+class Invalid(Exception):
     pass
 
 
 async def drive(
     session: aiohttp.ClientSession, url: str, model: str, bodies: list[Body], clients: int
 ) -> tuple[float, list[Reply]]:
-    """Each client sends its next request when its last has ended. Gives the seconds that all took."""
     stream = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
-    waiting = iter([(index, json.dumps(body | stream).encode()) for index, body in enumerate(bodies)])
-    recordings: dict[int, _Recording] = {}
+    sent = [body | stream for body in bodies]
+    seconds, recordings = await record_all(session, f"{url}/chat/completions", sent, clients)
+    return seconds, judged(_read, bodies, recordings)
+
+
+async def record_all(
+    session: aiohttp.ClientSession, url: str, bodies: list[Body], clients: int
+) -> tuple[float, list[Recording]]:
+    """Each client sends its next request when its last has ended. Gives the seconds that all took."""
+    waiting = iter([(index, json.dumps(body).encode()) for index, body in enumerate(bodies)])
+    recordings: dict[int, Recording] = {}
 
     async def client() -> None:
         for index, payload in waiting:
-            recordings[index] = await _record(session, f"{url}/chat/completions", payload)
+            recordings[index] = await _record(session, url, payload)
 
     start = time.perf_counter()
     await asyncio.gather(*(client() for _ in range(clients)))
     seconds = time.perf_counter() - start
-    return seconds, [_judge(body, recordings[index]) for index, body in enumerate(bodies)]
+    return seconds, [recordings[index] for index in range(len(bodies))]
 
 
-async def _record(session: aiohttp.ClientSession, url: str, payload: bytes) -> _Recording:
-    recording, start = _Recording(), time.perf_counter()
+async def _record(session: aiohttp.ClientSession, url: str, payload: bytes) -> Recording:
+    recording, start = Recording(), time.perf_counter()
     try:
         async with session.post(url, data=payload, headers={"Content-Type": "application/json"}) as response:
             if response.status != 200:
-                return _Recording(error=f"HTTP {response.status}: {(await response.read())[:200]!r}")
+                return Recording(error=f"HTTP {response.status}: {(await response.read())[:200]!r}")
             async for block in response.content.iter_any():
                 recording.blocks.append((time.perf_counter() - start, block))
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -62,20 +71,27 @@ async def _record(session: aiohttp.ClientSession, url: str, payload: bytes) -> _
     return recording
 
 
-def _judge(body: Body, recording: _Recording) -> Reply:
-    if recording.error:
-        return Reply(error=recording.error)
-    try:
-        reply, finish = _fold(_events(recording))
-        _check(body, reply, finish)
-    except _Invalid as error:
-        return Reply(error=str(error))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        return Reply(error=f"a malformed chunk: {error!r}")
+def judged(
+    read: Callable[[Body, Recording], Reply], bodies: list[Body], recordings: list[Recording]
+) -> list[Reply]:
+    def judge(body: Body, recording: Recording) -> Reply:
+        try:
+            return Reply(error=recording.error) if recording.error else read(body, recording)
+        except Invalid as error:
+            return Reply(error=str(error))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return Reply(error=f"a malformed reply: {error!r}")
+
+    return list(map(judge, bodies, recordings))
+
+
+def _read(body: Body, recording: Recording) -> Reply:
+    reply, finish = _fold(_events(recording))
+    _check(body, reply, finish)
     return reply
 
 
-def _events(recording: _Recording) -> list[tuple[float, bytes]]:
+def _events(recording: Recording) -> list[tuple[float, bytes]]:
     events, rest = [], b""
     for at, block in recording.blocks:
         *lines, rest = (rest + block).split(b"\n")
@@ -90,7 +106,7 @@ def _fold(events: list[tuple[float, bytes]]) -> tuple[Reply, str | None]:
             return reply, finish
         chunk = json.loads(data)
         if chunk.get("error"):
-            raise _Invalid(f"an error in the stream: {chunk['error']}")
+            raise Invalid(f"an error in the stream: {chunk['error']}")
         if usage := chunk.get("usage"):
             reply.prompt_tokens, reply.tokens = usage["prompt_tokens"], usage["completion_tokens"]
         for choice in chunk.get("choices") or ():
@@ -99,28 +115,28 @@ def _fold(events: list[tuple[float, bytes]]) -> tuple[Reply, str | None]:
             if delta.get("content") or delta.get("reasoning_content") or delta.get("reasoning"):
                 reply.times_s.append(at)
             finish = choice.get("finish_reason") or finish
-    raise _Invalid("the stream ended without [DONE]")
+    raise Invalid("the stream ended without [DONE]")
 
 
 def _check(body: Body, reply: Reply, finish: str | None) -> None:
     if not reply.times_s:
-        raise _Invalid("an empty reply")
+        raise Invalid("an empty reply")
     if not 0 < reply.tokens <= body["max_tokens"]:
-        raise _Invalid(f"usage reports {reply.tokens} tokens, with a limit of {body['max_tokens']}")
+        raise Invalid(f"usage reports {reply.tokens} tokens, with a limit of {body['max_tokens']}")
     if "response_format" in body:
         _check_schema(reply.text, body["response_format"]["json_schema"]["schema"], finish)
         return
     reply.short = reply.tokens < body["max_tokens"]
     if finish != "stop" and (reply.short or finish != "length"):
-        raise _Invalid(f"finish_reason is {finish!r} after {reply.tokens} of {body['max_tokens']} tokens")
+        raise Invalid(f"finish_reason is {finish!r} after {reply.tokens} of {body['max_tokens']} tokens")
 
 
 def _check_schema(text: str, schema: Body, finish: str | None) -> None:
     if finish != "stop":
-        raise _Invalid(f"finish_reason is {finish!r}, so the JSON is not whole")
+        raise Invalid(f"finish_reason is {finish!r}, so the JSON is not whole")
     try:
         jsonschema.validate(json.loads(text), schema)
     except ValueError as error:
-        raise _Invalid(f"not JSON: {text[:80]!r}") from error
+        raise Invalid(f"not JSON: {text[:80]!r}") from error
     except jsonschema.ValidationError as error:
-        raise _Invalid(f"the JSON breaks its schema: {error.message}") from error
+        raise Invalid(f"the JSON breaks its schema: {error.message}") from error

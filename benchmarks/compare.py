@@ -18,14 +18,15 @@ import platform
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 
-from benchmarks import chart, client, results, tables
+from benchmarks import chart, client, embeddings, results, tables
 from benchmarks.results import Run
 from benchmarks.servers import BenchmarkError, Server, running
-from benchmarks.workloads import SAMPLING, WORKLOADS, Workload, warm_up
+from benchmarks.workloads import SAMPLING, WORKLOADS, Workload
 
 _FORMAT = 1  # Of the JSON file.
 
@@ -33,10 +34,11 @@ _FORMAT = 1  # Of the JSON file.
 def main(argv: list[str] | None = None) -> int:
     options = _options(argv)
     runs: list[Run] = []
+    known: embeddings.Known = {}
     try:
         options.out.parent.mkdir(parents=True, exist_ok=True)
         for number, workload, server in _schedule(options):
-            runs.append(run := asyncio.run(_measure(server, workload, number, options)))
+            runs.append(run := asyncio.run(_measure(server, workload, number, options, known)))
             rate = run.figures["requests_per_s"]
             print(f"round {number}  {workload.name:8}{rate:7.2f} requests/s  {server.name}", file=sys.stderr)
             for error in dict.fromkeys(run.errors):
@@ -60,7 +62,10 @@ def _options(argv: list[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--server", nargs=2, action="append", required=True, metavar=("NAME", "COMMAND_OR_URL"))
-    add("--workloads", type=_workloads, default=list(WORKLOADS), help=f"some of {','.join(WORKLOADS)}")
+    chat, embedding = (
+        ",".join(n for n, w in WORKLOADS.items() if w.embeds == kind) for kind in (False, True)
+    )
+    add("--workloads", type=_workloads, default=chat, help=f"some of {chat} (default), or of {embedding}")
     add(
         "--only", nargs=2, action="append", default=[], metavar=("NAME", "WORKLOADS"), help="limit one server"
     )
@@ -101,7 +106,10 @@ def _schedule(options: argparse.Namespace) -> Iterator[tuple[int, Workload, Serv
                 yield index + 1, WORKLOADS[name], servers[(index + turn) % len(servers)]
 
 
-async def _measure(server: Server, workload: Workload, number: int, options: argparse.Namespace) -> Run:
+async def _measure(
+    server: Server, workload: Workload, number: int, options: argparse.Namespace, known: embeddings.Known
+) -> Run:
+    drive = partial(embeddings.drive, known=known) if workload.embeds else client.drive
     key = os.environ.get("BENCHMARK_API_KEY")
     session = aiohttp.ClientSession(
         headers={"Authorization": f"Bearer {key}"} if key else None,
@@ -111,15 +119,15 @@ async def _measure(server: Server, workload: Workload, number: int, options: arg
         with running(server) as live:
             listed = await live.model(session)
             model = options.model or listed
-            _, replies = await client.drive(session, live.url, model, warm_up(), clients=1)
+            _, replies = await drive(session, live.url, model, workload.warm_up(), clients=1)
             if all(reply.error for reply in replies):
                 raise BenchmarkError(f"{server.name} failed its warm-up: {replies[0].error}{live.tail()}")
             bodies = workload.bodies(f"{options.seed} {number}", options.size)
             watcher = asyncio.create_task(live.watch_memory())
-            seconds, replies = await client.drive(session, live.url, model, bodies, workload.clients)
+            seconds, replies = await drive(session, live.url, model, bodies, workload.clients)
             watcher.cancel()
             await asyncio.wait([watcher])
-    figures = results.figures(seconds, replies, live.peak_bytes)
+    figures = results.figures(seconds, replies, live.peak_bytes, embeds=workload.embeds)
     errors = [reply.error for reply in replies if reply.error]
     return Run(workload.name, server.name, number, figures, sum(reply.short for reply in replies), errors)
 

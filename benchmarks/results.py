@@ -45,10 +45,16 @@ class Row:
     subject_first_token_delay_ms: Spread | None
 
 
-def figures(seconds: float, replies: list[Reply], peak_bytes: int) -> dict[str, float]:
+def figures(seconds: float, replies: list[Reply], peak_bytes: int, *, embeds: bool) -> dict[str, float]:
     valid = [reply for reply in replies if not reply.error]
-    found = {"requests_per_s": len(valid) / seconds, "tokens_per_s": sum(r.tokens for r in valid) / seconds}
-    if valid:
+    tokens = sum(reply.prompt_tokens if embeds else reply.tokens for reply in valid)
+    found = {"requests_per_s": len(valid) / seconds, "tokens_per_s": tokens / seconds}
+    if valid and embeds:
+        found |= {
+            "reply_ms": 1000 * median(r.times_s[0] for r in valid),
+            "prompt_tokens": mean(r.prompt_tokens for r in valid),
+        }
+    elif valid:
         # Per token, not per chunk: a server may send several tokens in one.
         per_token = [(r.times_s[-1] - r.times_s[0]) / max(1, r.tokens - 1) for r in valid]
         pauses = [after - before for r in valid for before, after in pairwise(r.times_s)]
@@ -94,7 +100,11 @@ def _row(runs: list[Run], subject_runs: list[Run]) -> Row:
         (answered[r.round], r.figures) for r in runs if r.round in answered and r.figures["requests_per_s"]
     ]
     ratios = [ours["requests_per_s"] / theirs["requests_per_s"] for ours, theirs in pairs]
-    delays = [ours["first_token_ms"] - theirs["first_token_ms"] for ours, theirs in pairs]
+    delays = [
+        ours["first_token_ms"] - theirs["first_token_ms"]
+        for ours, theirs in pairs
+        if "first_token_ms" in ours
+    ]
     return Row(
         runs[0].workload,
         runs[0].server,
@@ -102,5 +112,5 @@ def _row(runs: list[Run], subject_runs: list[Run]) -> Row:
         short_replies=sum(run.short_replies for run in runs),
         invalid_replies=sum(len(run.errors) for run in runs),
         subject_ratio=Spread.of(ratios) if pairs else None,
-        subject_first_token_delay_ms=Spread.of(delays) if pairs else None,
+        subject_first_token_delay_ms=Spread.of(delays) if delays else None,
     )

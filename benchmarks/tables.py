@@ -2,12 +2,14 @@
 
 from benchmarks.results import Row, Spread, best_peers
 
+_NONE = "n/a"
 _COLUMNS = {
     "requests_per_s": ("Requests/s", ".2f"),
     "tokens_per_s": ("Tokens/s", ".0f"),
     "first_token_ms": ("First token, ms", ".0f"),
     "inter_token_ms": ("Between tokens, ms", ".1f"),
     "longest_pause_ms": ("Longest pause, ms", ".0f"),
+    "reply_ms": ("Reply, ms", ".1f"),
     "peak_memory_mb": ("Peak memory, MB", ".0f"),
 }
 
@@ -62,12 +64,14 @@ def _details(rows: list[Row]) -> str:
 
 def _cell(spread: Spread | None, spec: str) -> str:
     if spread is None:
-        return "n/a"
+        return _NONE
     if spread.low == spread.high:
         return f"{spread.median:{spec}}"
     return f"{spread.median:{spec}} ({spread.low:{spec}} to {spread.high:{spec}})"
 
 
 def _table(titles: list[str], rows: list[list[str]]) -> str:
-    lines = [titles, ["---"] * len(titles), *rows]
+    """Leaves out the columns that apply to no row."""
+    columns = zip(titles, ["---"] * len(titles), *rows, strict=True)
+    lines = zip(*(column for column in columns if set(column[2:]) != {_NONE}), strict=True)
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)

@@ -1,4 +1,4 @@
-"""The four workloads. A seed fixes every request, so that all servers get the same ones."""
+"""The workloads. A seed fixes every request, so that all servers get the same ones."""
 
 import random
 from collections.abc import Callable
@@ -34,6 +34,7 @@ _TROUBLES = ("arrived broken", "never arrived", "was billed twice", "is the wron
 _ACTIONS = ("offer a refund", "send a spare", "call the depot", "ask for a photo", "open a ticket")
 _WISHES = ("I want my money back.", "Please send another.", "No hurry, thank you.", "This is urgent!")
 _RULES = 45  # About 1,100 tokens for SmolLM2.
+_PASSAGES = 32
 
 
 @dataclass(frozen=True)
@@ -42,21 +43,23 @@ class Workload:
     clients: int
     requests: int
     make: Callable[[random.Random, int, float], list[Body]]
+    embeds: bool = False
 
     def bodies(self, seed: str, size: float) -> list[Body]:
         """`size` scales the number of requests, down to one a client, and every length that is fixed."""
         rng = random.Random(f"{self.name} {seed}")
         bodies = self.make(rng, max(self.clients, round(self.requests * size)), size)
-        return [SAMPLING | body | {"seed": rng.randrange(2**31)} for body in bodies]
+        return bodies if self.embeds else [SAMPLING | b | {"seed": rng.randrange(2**31)} for b in bodies]
 
-
-def warm_up() -> list[Body]:
-    """Pays for what a server sets up on first use, and leaves nothing in its cache that a workload asks."""
-    messages = [{"role": "user", "content": "Is water wet?"}]
-    return [
-        SAMPLING | {"messages": messages, "max_tokens": 8, "ignore_eos": True},
-        SAMPLING | {"messages": messages, **_schema({"wet": {"type": "boolean"}})},
-    ]
+    def warm_up(self) -> list[Body]:
+        """Pays for what a server sets up on first use, and leaves nothing cached that a workload asks."""
+        question = "Is water wet?"
+        if self.embeds:
+            return [_embed([question]), _embed([question * 50] * 4)]
+        return [
+            SAMPLING | {"messages": [_user(question)], "max_tokens": 8, "ignore_eos": True},
+            SAMPLING | {"messages": [_user(question)], **_schema({"wet": {"type": "boolean"}})},
+        ]
 
 
 def _stories(tokens: int) -> Callable[[random.Random, int, float], list[Body]]:
@@ -74,11 +77,7 @@ def _stories(tokens: int) -> Callable[[random.Random, int, float], list[Body]]:
 
 
 def _agents(rng: random.Random, count: int, size: float) -> list[Body]:
-    rules = "\n".join(
-        f"If the {rng.choice(_THINGS)} of a {rng.choice(_PEOPLE)} from the {rng.choice(_PLACES)} "
-        f"{rng.choice(_TROUBLES)}, first {rng.choice(_ACTIONS)} and then {rng.choice(_ACTIONS)}."
-        for _ in range(max(1, round(_RULES * size)))
-    )
+    rules = "\n".join(_rule(rng) for _ in range(max(1, round(_RULES * size))))
     # The number comes first, so that no earlier round has left a prefix of this prompt in a cache.
     system = {
         "role": "system",
@@ -93,6 +92,30 @@ def _extract(rng: random.Random, count: int, size: float) -> list[Body]:
         count, lambda: f"{_complaint(rng)} I bought {rng.randint(1, 20)}. {rng.choice(_WISHES)}"
     )
     return [{"messages": [_user(f"File this ticket as JSON: {note}")], **_schema(TICKET)} for note in notes]
+
+
+def _queries(rng: random.Random, count: int, size: float) -> list[Body]:
+    return [_embed([_complaint(rng)]) for _ in range(count)]
+
+
+def _passages(rng: random.Random, count: int, size: float) -> list[Body]:
+    """Of 2 to 9 sentences, which is up to about 230 tokens, as a splitter makes them."""
+
+    def passage() -> str:
+        return " ".join(_rule(rng) for _ in range(rng.randint(2, 9)))
+
+    return [_embed([passage() for _ in range(max(1, round(_PASSAGES * size)))]) for _ in range(count)]
+
+
+def _embed(texts: list[str]) -> Body:
+    return {"input": texts, "encoding_format": "base64"}  # As the official SDKs ask.
+
+
+def _rule(rng: random.Random) -> str:
+    return (
+        f"If the {rng.choice(_THINGS)} of a {rng.choice(_PEOPLE)} from the {rng.choice(_PLACES)} "
+        f"{rng.choice(_TROUBLES)}, first {rng.choice(_ACTIONS)} and then {rng.choice(_ACTIONS)}."
+    )
 
 
 def _complaint(rng: random.Random) -> str:
@@ -127,5 +150,8 @@ WORKLOADS = {
         Workload("crowd", clients=16, requests=32, make=_stories(64)),
         Workload("agents", clients=16, requests=16, make=_agents),
         Workload("extract", clients=8, requests=16, make=_extract),
+        Workload("query", clients=1, requests=300, make=_queries, embeds=True),
+        Workload("search", clients=16, requests=600, make=_queries, embeds=True),
+        Workload("ingest", clients=2, requests=6, make=_passages, embeds=True),
     )
 }

@@ -1,7 +1,9 @@
 """An instant OpenAI-like server, with one chosen fault. Run it as: scripted_server.py PORT [FAULT]."""
 
 import json
+import struct
 import sys
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -26,6 +28,13 @@ def events(body, fault):
         yield "[DONE]"
 
 
+def embeddings(body, fault):
+    values = {"long": (2, 0), "nan": (float("nan"), 0), "other": (0, 1)}.get(fault, (1, 0))
+    vector = b64encode(struct.pack("<2f", *values)).decode()
+    data = [{"index": index, "embedding": vector} for index in range(len(body["input"]) - (fault == "few"))]
+    return json.dumps({"data": data, "usage": {"prompt_tokens": 0 if fault == "no usage" else 50}})
+
+
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
 
@@ -42,9 +51,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
+        if self.path.endswith("/embeddings"):
+            fault = None if "wet" in body["input"][0] else self.server.fault
+            return self._send(200, "application/json", embeddings(body, fault))
         fault = self.server.fault if "seed" in body else None  # The warm-up has no seed.
         stream = "".join(f": ping\r\n\r\ndata: {event}\r\n\r\n" for event in events(body, fault))
-        self._send(500 if fault == "status" else 200, "text/event-stream", stream)
+        return self._send(500 if fault == "status" else 200, "text/event-stream", stream)
 
     def _send(self, status, kind, text):
         self.send_response(status)

@@ -58,6 +58,11 @@ def test_servers_take_turns_and_get_the_same_requests(serve, compare, tmp_path):
         ("truncated", "solo", "after 1 of 128 tokens"),
         ("truncated", "extract", "not whole"),
         ("schema", "extract", "breaks its schema"),
+        ("few", "ingest", "31 vectors for 32 inputs"),
+        ("long", "ingest", "not of length 1"),
+        ("nan", "ingest", "not of length 1"),
+        ("other", "ingest", "cosine of 0.00"),
+        ("no usage", "ingest", "reports 0 tokens"),
     ],
 )
 def test_an_invalid_reply_counts_for_nothing_and_fails_the_run(serve, compare, fault, workload, cause):
@@ -72,6 +77,15 @@ def test_a_server_without_ignore_eos_is_reported_with_its_true_tokens(serve, com
     status, record = compare(servers, "--workloads", "solo,agents", "--only", "early", "solo")
     assert (status, [run["figures"]["reply_tokens"] for run in record["runs"]]) == (0, [128, 1, 24])
     assert "early ended 4 of its solo replies before the fixed length" in capsys.readouterr().out
+
+
+def test_embeddings_are_measured_by_their_input_tokens(serve, compare, capsys):
+    status, record = compare(
+        {"ours": serve()[1], "peer": serve()[1]}, "--workloads", "query", "--size", "0.01"
+    )
+    figures, table = record["runs"][0]["figures"], capsys.readouterr().out
+    assert status == 0 and figures["tokens_per_s"] == pytest.approx(50 * figures["requests_per_s"])
+    assert "Reply, ms" in table and "First token" not in table
 
 
 def test_a_command_is_started_measured_and_stopped(compare):
