@@ -43,22 +43,11 @@ def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
     spare = usable_memory() - sum(each.weight_bytes for each in facts.values())
     budget = spare // 3 // max(chats, 1)
     return [
-        _embedder(worker, facts[worker.name])
+        worker.with_(kv_tokens=None, chat_template=None, family=None)
         if facts[worker.name].embeds
         else _within(budget, worker, facts[worker.name])
         for worker in workers
     ]
-
-
-def _embedder(worker: Worker, facts: gguf_file.Facts) -> Worker:
-    """A context that suits a chat model is often more than this one has."""
-    context = worker.settings.context
-    return worker.with_(
-        context=context if context and context < facts.context else None,
-        kv_tokens=None,
-        chat_template=None,
-        family=None,
-    )
 
 
 def _within(budget_bytes: int, worker: Worker, facts: gguf_file.Facts) -> Worker:

@@ -23,6 +23,20 @@ def test_a_path_that_is_no_model(tmp_path):
     assert "GGUF" in complaint("serve", path, "--port", "0")
 
 
+def test_a_model_in_the_variable_is_one_path_whatever_it_holds(tmp_path):
+    path = tmp_path / "my model, v2.gguf"
+    path.write_text("<html>Not found</html>")
+    env = {"LLAMARELAY_MODEL": str(path)}
+    assert f"{path} is not a GGUF" in complaint("serve", "--port", "0", env=env)
+
+
+def test_two_models_of_one_name_are_refused_before_either_is_read(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model.gguf").touch()
+    line = complaint("serve", tmp_path / "model", tmp_path / "model.gguf", "--port", "0")
+    assert "two models would be named 'model'" in line
+
+
 def test_a_taken_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
