@@ -1,5 +1,6 @@
 # docker compose up                                  http://127.0.0.1:8000
 # docker compose up --scale api=3 --scale worker=2
+# docker compose --profile embeddings up             adds a worker for /v1/embeddings
 # Settings go in .env: see .env.example and docs/deployment.md.
 name: llamarelay
 
@@ -57,7 +58,7 @@ services:
       HF_TOKEN: "" # Only workers need it.
     networks: [front, back]
 
-  worker:
+  worker: &worker
     <<: *llamarelay
     image: llamarelay-worker
     build:
@@ -67,7 +68,7 @@ services:
         NATIVE: ${NATIVE:-OFF}
         TRACING: ${OTEL_EXPORTER_OTLP_ENDPOINT:+on}
     command: [worker]
-    environment:
+    environment: &worker-environment
       LLAMARELAY_REDIS_URL: *redis-url
       LLAMARELAY_MODEL: ${LLAMARELAY_MODEL:-HuggingFaceTB/SmolLM2-1.7B-Instruct}
       LLAMARELAY_NAME: *name
@@ -77,6 +78,20 @@ services:
     volumes:
       - models:/models
     networks: [back]
+
+  embedder:
+    <<: *worker
+    profiles: [embeddings]
+    image: llamarelay-embedder # The same layers. Two builds at once cannot share a tag.
+    environment:
+      <<: *worker-environment
+      LLAMARELAY_MODEL: ${EMBEDDING_MODEL:-sentence-transformers/all-MiniLM-L6-v2}
+      LLAMARELAY_NAME: ${EMBEDDING_NAME:-}
+      # In .env, these are meant for the chat model.
+      LLAMARELAY_CONTEXT: ""
+      LLAMARELAY_KV_TOKENS: ""
+      LLAMARELAY_CHAT_TEMPLATE: ""
+      LLAMARELAY_FAMILY: ""
 
   redis:
     <<: *confined

@@ -82,6 +82,9 @@ class Compose:
         self.workers.append(self._start("worker"))
         return self.workers[-1]
 
+    def start_embedder(self):
+        return self._start("embedder")
+
     def _start(self, name, **addresses):
         service = self.services[name]
         image = declared(

@@ -6,6 +6,7 @@ from cli.options import variable
 from shared.settings import ApiSettings, ServeSettings, WorkerSettings
 from tests.deploy.compose import read_services
 from tests.deploy.stages import read_stages
+from tests.support.needs import EMBEDDING_MODEL
 from tests.support.processes import ROOT
 
 EXAMPLE = (ROOT / ".env.example").read_text()
@@ -44,6 +45,19 @@ def test_every_combination_is_accepted_by_compose_and_by_the_commands(tmp_path, 
     assert [(name, port["host_ip"], port["published"]) for name, (port,) in published.items()] == [
         ("gateway", "127.0.0.1", "8000")
     ]
+
+
+def test_the_embedder_is_a_worker_on_request_without_the_chat_models_settings(tmp_path, monkeypatch):
+    assert "embedder" not in read_services(tmp_path, dotenv=EXAMPLE)
+    chat_only = "LLAMARELAY_KV_TOKENS=9000\nLLAMARELAY_FAMILY=qwen\nLLAMARELAY_CHAT_TEMPLATE=/chat.jinja\n"
+    services = read_services(tmp_path, dotenv=DOTENVS["uncommented"] + chat_only)
+    embedder, worker = services["embedder"], services["worker"]
+    assert embedder["environment"]["LLAMARELAY_MODEL"] == EMBEDDING_MODEL
+    assert settings_of(WorkerSettings, embedder, monkeypatch) == WorkerSettings(
+        redis_url=worker["environment"]["LLAMARELAY_REDIS_URL"], name="embed", threads=4, log_format="json"
+    )
+    different = {key for key in embedder | worker if embedder.get(key) != worker.get(key)}
+    assert different == {"profiles", "image", "environment"}
 
 
 @pytest.mark.parametrize("source", ["dotenv", "shell"])

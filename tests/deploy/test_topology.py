@@ -13,7 +13,7 @@ from shared.events import Delta, decode_events
 from shared.log import Entry
 from tests.deploy.compose import Compose
 from tests.support.chat import PATH, exactly, midway, streamed, until, whole
-from tests.support.needs import MODEL
+from tests.support.needs import EMBEDDING_MODEL, MODEL
 from tests.support.processes import Cluster
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8")
@@ -25,6 +25,7 @@ LLAMARELAY_API_KEY=sesame
 LLAMARELAY_THREADS=1
 LLAMARELAY_SLOTS=4
 LLAMARELAY_CONTEXT=2048
+COMPOSE_PROFILES=embeddings
 """
 KEY = {"authorization": "Bearer sesame"}
 
@@ -135,6 +136,16 @@ async def test_leaving_before_a_whole_reply_stops_the_work(compose, client):
 async def test_a_refusal_arrives_though_the_body_is_still_being_sent(compose, client):
     await scale(compose)
     assert (await client.post(PATH, content=b" " * (17 << 20))).status_code == 413
+
+
+async def test_the_embedder_answers_through_the_gateway(compose, client, embedding_model_path):
+    await scale(compose, workers=0)
+    embedder = compose.start_embedder()
+    await asyncio.to_thread(embedder.wait_for, "taking jobs")
+    response = await client.post("/v1/embeddings", json={"model": EMBEDDING_MODEL, "input": "Hello!"})
+    assert len(response.json()["data"][0]["embedding"]) == 384
+    await until(lambda: is_healthy(embedder))
+    await retire(embedder)
 
 
 async def test_a_rolling_restart_under_load_loses_no_request(compose, client):
