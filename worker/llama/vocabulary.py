@@ -2,6 +2,8 @@
 
 import ctypes
 import re
+import unicodedata
+from collections.abc import Callable
 from functools import partial
 
 import llama_cpp
@@ -32,7 +34,7 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
         pieces,
         markers=[token for token, piece in enumerate(pieces) if _is_marker(vocab, token, piece)],
         end_tokens=[token for token in range(size) if llama_cpp.llama_vocab_is_eog(vocab, token)],
-        encode=partial(_encode, vocab),
+        encode=_encoder(vocab),
         bos=bos if 0 <= bos < size else None,
         eos=eos if 0 <= eos < size else None,
         adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
@@ -69,6 +71,14 @@ def _is_marker(vocab: llama_cpp.llama_vocab_p, token: int, piece: bytes) -> bool
     if attributes & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED:
         return bool(_BRACKETED.fullmatch(piece)) and not _HTML_TAG.fullmatch(piece)
     return bool(attributes & _CONTROL)
+
+
+def _encoder(vocab: llama_cpp.llama_vocab_p) -> Callable[[str], list[int]]:
+    encode = partial(_encode, vocab)
+    if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM and encode("é") == encode("e"):
+        # To strip accents llama.cpp keeps the first part of each character, which loses most of Korean.
+        return lambda text: encode(unicodedata.normalize("NFD", text))
+    return encode
 
 
 def _encode(vocab: llama_cpp.llama_vocab_p, text: str) -> list[int]:
