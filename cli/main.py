@@ -6,6 +6,7 @@ import resource
 import sys
 from collections.abc import Coroutine
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +15,7 @@ import uvloop
 from cli.options import variable, with_settings
 from shared.errors import StartupError
 from shared.logs import configure_logging
-from shared.settings import ApiSettings, RedisSettings, ServeSettings, Settings, WorkerSettings
+from shared.settings import ApiSettings, BatchSettings, RedisSettings, ServeSettings, Settings, WorkerSettings
 from shared.tracing import configure_tracing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -93,6 +94,24 @@ def status(
     from cli.status import status
 
     asyncio.run(status(settings, as_json=as_json))
+
+
+@app.command()
+@with_settings
+def batch(
+    source: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Requests in the JSONL of OpenAI's Batch API.")
+    ],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", envvar=variable("output"), help="Where each request's result goes."),
+    ],
+    settings: BatchSettings,
+) -> None:
+    """Run a file of requests as a batch on a server. If it is interrupted, the same command picks it up."""
+    from cli.batch.command import run_batch
+
+    raise typer.Exit(run_batch(source, output, settings))
 
 
 def _run(role: str, settings: Settings, service: Coroutine[Any, Any, None]) -> None:

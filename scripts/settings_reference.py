@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from cli.options import flag, variable
-from shared.settings import ApiSettings, RedisSettings, Settings, WorkerSettings
+from shared.settings import ApiSettings, BatchSettings, RedisSettings, Settings, WorkerSettings
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 
@@ -14,7 +14,7 @@ _HEAD = f"""<!-- Generated from shared/settings.py by `make settings`. -->
 # Settings
 
 Every setting is an option and a variable, and the option wins. An empty variable counts as unset.
-A repeatable option's variable holds its items separated by commas. `serve` takes every setting on this page.
+A repeatable option's variable holds its items separated by commas. `serve` takes those of `api` and `worker`.
 
 The `MODEL` argument of `serve`, `worker` and `pull` can come from `{variable("model")}`.
 Its forms and the `HF_*` variables are in [models.md](models.md), and the `OTEL_*` variables in
@@ -25,17 +25,17 @@ _SECTIONS = {
     "`api` and `worker`": Settings,
     "`api`": ApiSettings,
     "`worker`": WorkerSettings,
+    "`batch`": BatchSettings,
 }
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
 def render() -> str:
-    lines, listed = [_HEAD], set[str]()
+    lines = [_HEAD]
     for title, settings in _SECTIONS.items():
         lines += [f"## For {title}\n", "| Option and variable | Default | Meaning |", "|---|---|---|"]
-        lines += [_row(name, field) for name, field in settings.model_fields.items() if name not in listed]
+        lines += [_row(name, settings.model_fields[name]) for name in settings.__annotations__]
         lines.append("")
-        listed |= settings.model_fields.keys()
     return "\n".join(lines)
 
 

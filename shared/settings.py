@@ -17,9 +17,11 @@ def _split(value: Any) -> Any:
 Strings = Annotated[list[Annotated[str, Field(min_length=1)]], NoDecode, BeforeValidator(_split)]
 
 
-class RedisSettings(BaseSettings):
+class _Variables(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True)
 
+
+class RedisSettings(_Variables):
     redis_url: str | None = Field(
         None, repr=False, description="A redis://, rediss://, unix:// or redis+sentinel:// URL."
     )
@@ -90,3 +92,9 @@ class WorkerSettings(Settings):
 
 class ServeSettings(WorkerSettings, ApiSettings):
     pass
+
+
+class BatchSettings(_Variables):
+    url: str = Field("http://127.0.0.1:8000", description="The server, with or without /v1.")
+    api_key: Strings = Field([], repr=False, description="The key to send. Of several, the first.")
+    completion_window: str = Field("24h", description="How long the batch may take, from 1h to 720h.")

@@ -1,0 +1,1 @@
+"""`llamarelay batch`: an ordinary client of the Files and Batch APIs."""

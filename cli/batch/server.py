@@ -1,0 +1,88 @@
+"""Calls to the server, with its errors as lines for a person."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import IO, Any, TypeVar
+
+import httpx2
+
+from shared.errors import StartupError
+from shared.settings import BatchSettings
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+_TIMEOUT_S = 60
+_PATIENCE_S = 300
+_RETRY_S = 1
+
+
+class Unavailable(StartupError):
+    """It may be back in a moment."""
+
+
+class Missing(StartupError):
+    pass
+
+
+class Server:
+    def __init__(self, settings: BatchSettings) -> None:
+        headers = [(b"authorization", f"Bearer {key}".encode()) for key in settings.api_key[:1]]
+        base = settings.url.rstrip("/").removesuffix("/v1")
+        try:
+            self._http = httpx2.Client(base_url=f"{base}/v1", headers=headers, timeout=_TIMEOUT_S)
+        except httpx2.InvalidURL as error:
+            raise StartupError(f"--url: {error}") from None
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, method: str, path: str, **options: Any) -> Json:
+        with self._reply(method, path, **options) as reply:
+            reply.read()
+            try:
+                body: Json = reply.json()
+            except ValueError:
+                raise StartupError(f"the server's reply to {method} /v1{path} is not JSON") from None
+        return body
+
+    def download(self, file_id: str, into: IO[bytes], start: int) -> None:
+        into.seek(start)
+        into.truncate()
+        with self._reply("GET", f"/files/{file_id}/content") as reply:
+            into.writelines(reply.iter_bytes())
+
+    @contextlib.contextmanager
+    def _reply(self, method: str, path: str, **options: Any) -> Iterator[httpx2.Response]:
+        try:
+            with self._http.stream(method, path, **options) as reply:
+                if not reply.is_success:
+                    status = reply.status_code
+                    kind = Unavailable if status >= 500 else Missing if status == 404 else StartupError
+                    raise kind(f"the server answered {status}: {_message(reply)}")
+                yield reply
+        except httpx2.HTTPError as error:
+            raise Unavailable(
+                f"cannot reach the server at --url: {str(error) or type(error).__name__}"
+            ) from None
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Wait out a restart of the server."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return call()
+        except Unavailable as error:
+            if time.monotonic() > deadline:
+                raise StartupError(f"{error}. Run the same command again to pick the batch up.") from None
+            time.sleep(_RETRY_S)
+
+
+def _message(reply: httpx2.Response) -> str:
+    reply.read()
+    try:
+        return str(reply.json()["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        return reply.reason_phrase
