@@ -1,0 +1,94 @@
+"""Bulk jobs get only what others leave, and their answers are none the worse for it."""
+
+import pytest
+
+from tests.support.engine import Bench, job_of, tokens_of
+from tests.support.scripted import scripted_model
+from worker.engine.engine import Engine
+from worker.served import prepare
+
+SLOW, FAST = 10, 100_000
+
+
+class Stepper:
+    """Steps an engine by hand, on a machine that does so many tokens a second."""
+
+    def __init__(self, tokens_per_s, **options):
+        self.model = scripted_model(**options)
+        self.batches = self.model.backend.batches = []
+        self.engine = Engine(self.model.backend)
+        self._tokens_per_s = tokens_per_s
+
+    def add(self, job, *, bulk=False):
+        log = []
+        generation, _ = prepare(self.model, job, [], log.extend)
+        generation.bulk = bulk
+        self.engine._add(generation)
+        return log
+
+    def step(self, count=1):
+        for _ in range(count):
+            self.engine._tokens_per_s = self._tokens_per_s
+            if not self.engine._scheduler.idle:
+                self.engine._step()
+
+
+def job(content, tokens):
+    return job_of(content, max_tokens=tokens, ignore_eos=True)
+
+
+def undisturbed(job):
+    return tokens_of(Bench(scripted_model()).run(job)[0])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"can_share": False, "lanes": 2}, {"kv_tokens": 300, "context": 300}]
+)
+def test_a_request_takes_a_slot_at_once_and_the_bulk_job_goes_on_after_it(options):
+    stepper, lines, request = (
+        Stepper(SLOW, slots=2, **options),
+        [job(c, 100) for c in "ab"],
+        job("c" * 150, 20),
+    )
+    logs = [stepper.add(line, bulk=True) for line in lines]
+    stepper.step(60)
+    before, log = [len(log) for log in logs], stepper.add(request)
+    stepper.step(20)
+    assert tokens_of(log) == undisturbed(request)
+    assert [len(log) for log in logs] == before and not stepper.engine.crowded
+    stepper.step(200)
+    assert list(map(tokens_of, logs)) == list(map(undisturbed, lines))
+
+
+def test_a_bulk_job_that_gave_way_is_not_prefilled_again():
+    stepper = Stepper(SLOW, slots=1)
+    stepper.add(job("a" * 100, 50), bulk=True)
+    stepper.step(10)
+    stepper.add(job("b", 1))
+    stepper.step(2)
+    assert [len(span.tokens) for span in stepper.batches[-1]] == [1]
+
+
+def test_on_a_fast_machine_bulk_jobs_ride_along_with_a_stream():
+    stepper = Stepper(FAST, slots=3)
+    for content, bulk in zip("abc", (True, True, False), strict=True):
+        stepper.add(job(content, 50), bulk=bulk)
+    stepper.step(10)
+    assert len(stepper.batches[-1]) == 3
+
+
+@pytest.mark.parametrize(("tokens_per_s", "size"), [(SLOW, 32), (400, 100), (FAST, 256)])
+def test_a_bulk_prompt_is_cut_into_short_steps_even_when_it_is_alone(tokens_per_s, size):
+    stepper = Stepper(tokens_per_s)
+    stepper.add(job("a" * 1000, 1), bulk=True)
+    stepper.step()
+    assert [len(span.tokens) for span in stepper.batches[0]] == [size]
+
+
+def test_a_request_does_not_wait_for_a_bulk_job_to_decode_their_common_prefix():
+    stepper = Stepper(SLOW)
+    stepper.add(job("a" * 200 + "b", 5), bulk=True)
+    stepper.step()
+    log = stepper.add(job("a" * 200 + "c", 5))
+    stepper.step()
+    assert tokens_of(log)
