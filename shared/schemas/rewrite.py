@@ -4,6 +4,7 @@ Where the two differ the result is narrower: an object that lists its properties
 """
 
 import time
+from decimal import Decimal
 from itertools import permutations
 from math import perm
 from typing import Any
@@ -119,13 +120,15 @@ class _Rewriter:
         return found
 
     def peek(self, schema: Any) -> JsonObject:
-        """The valid keywords of a schema that is not rewritten yet, behind its references."""
+        """The valid and the unsupported keywords of a schema not yet rewritten, behind its references."""
         seen: JsonObject = {}
         for _ in range(MAX_DEPTH):
             if not isinstance(schema, dict):
                 break
-            seen = {k: v for k, v in modernize(schema).items() if k in SHAPES and SHAPES[k](v)} | seen
-            schema = self.find(seen.pop("$ref", ""))
+            own = modernize(schema).items()
+            seen = {k: v for k, v in own if k in UNSUPPORTED or (k in SHAPES and SHAPES[k](v))} | seen
+            if (schema := self.find(seen.get("$ref", ""))) is not None:
+                del seen["$ref"]
         return seen
 
     def strings(self, node: JsonObject, path: str) -> None:
@@ -139,6 +142,8 @@ class _Rewriter:
             return
         if name in strings.COMPILED_FORMATS:
             node["format"] = name
+            if name in strings.CALENDAR_PATTERNS:
+                node.setdefault("pattern", strings.CALENDAR_PATTERNS[name])
         elif "pattern" in node:
             return  # zod names its own formats, and spells each out beside the name.
         elif name in strings.FORMAT_PATTERNS:
@@ -148,6 +153,9 @@ class _Rewriter:
 
     def numbers(self, node: JsonObject, path: str) -> None:
         """llguidance counts in doubles, so the limits of an int64 or a double are drawn in."""
+        for key in ("const", "enum"):
+            if not _is_written_exactly(node.get(key)):
+                self.drop(node, key, path, "holds an integer with more digits than a double keeps")
         for key in BOUNDS:
             if abs(node.get(key, 0)) <= _LARGEST_EXACT:
                 continue
@@ -206,7 +214,11 @@ class _Rewriter:
             node["maxItems"] = min(node.get("maxItems", len(values)), len(values))
         if least < 2 and "prefixItems" not in node:
             node[OWN_KEYWORD] = {"uniqueItems": True}
-        elif 0 < len(values) < 32 and perm(len(values), node["maxItems"]) <= _MAX_SPELLED_ARRAYS:
+        elif (
+            "enum" not in node
+            and 0 < len(values) < 32
+            and perm(len(values), node["maxItems"]) <= _MAX_SPELLED_ARRAYS
+        ):
             sizes = range(least, node["maxItems"] + 1)
             node["enum"] = [list(order) for size in sizes for order in permutations(values, size)]
         else:
@@ -223,14 +235,24 @@ class _Rewriter:
         if not names and given is not False:
             return
         values = node.get("additionalProperties", True)
-        if node.get("properties") or not names:
-            self.drop(node, "propertyNames", path, "is not supported beside properties")
-        elif keys := self.values_of(given):
+        if node.get("properties") or node.get("patternProperties"):
+            self.drop(node, "propertyNames", path, "is not supported beside properties or patternProperties")
+        elif len(names) == 1 and (keys := self.values_of(given)):
             node |= {"properties": {str(key): values for key in keys}, "additionalProperties": False}
-        elif (pattern := _name_pattern(names)) and "patternProperties" not in node:
+        elif names and (pattern := _name_pattern(names)):
             node |= {"patternProperties": {pattern: values}, "additionalProperties": False}
         else:
-            self.drop(node, "propertyNames", path, "must be an enum, a pattern, a format or a length")
+            self.drop(node, "propertyNames", path, "must be just an enum, a pattern, a format or a length")
+
+
+def _is_written_exactly(value: Any) -> bool:
+    """llguidance reads a fixed integer as a double. It writes that as an int64, or else as Python would."""
+    if isinstance(value, dict | list):
+        return all(map(_is_written_exactly, value.values() if isinstance(value, dict) else value))
+    if not isinstance(value, int):
+        return True
+    double = float(Decimal(value))
+    return value == (double if abs(value) < 2**63 else Decimal(repr(double)))
 
 
 def _name_pattern(names: JsonObject) -> str | None:

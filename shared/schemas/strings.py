@@ -13,6 +13,13 @@ COMPILED_FORMATS = frozenset(
 )
 """llguidance has grammars for these."""
 
+_YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
+_FOURTH = "(0[48]|[2468][048]|[13579][26])"
+_DAY = rf"({_YEAR}-((0[13-9]|1\d)-\d\d|02-([01]\d|2[0-8]))|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
+_TIME = r"\d\d:\d\d:[0-5][0-9.:Zz+-]*"
+CALENDAR_PATTERNS = {"date": f"^{_DAY}$", "time": f"^{_TIME}$", "date-time": f"^{_DAY}[Tt]{_TIME}$"}
+"""Those grammars allow year 0, February 29 in any year and second 60 in any minute, which parsers refuse."""
+
 ANY_TEXT_FORMATS = frozenset({"binary", "password", "path", "file-path", "directory-path", "textarea"})
 """These say how a string is used, not what it holds."""
 

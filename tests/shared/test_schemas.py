@@ -1,3 +1,4 @@
+import calendar
 import datetime
 import json
 import uuid
@@ -115,6 +116,44 @@ def test_repeated_items_are_left_out_only_where_they_must_be_unique():
     assert answer(schema, written) == r'{"set": [1, "a,]\"", true, {"x": 1, "y": [2, 2]}], "list": [1, 1]}'
 
 
+@pytest.mark.parametrize("tags", [("set", "list"), (1, 2), (True, None)])
+def test_a_set_in_one_branch_of_a_union_takes_nothing_from_a_list_in_another(tags):
+    arrays = [{"type": "array", "uniqueItems": True}, {"type": "array"}]
+    branches = [{"kind": {"const": tag}, "all": array} for tag, array in zip(tags, arrays, strict=True)]
+    schema = {"oneOf": [{"properties": branch} for branch in branches]}
+    said = [json.loads(answer(schema, json.dumps({"kind": tag, "all": [6, 6]})))["all"] for tag in tags]
+    assert said == [[6], [6, 6]]
+
+
+def test_february_has_a_29th_in_leap_years_only():
+    run = Run(own_format("generic"), make_job(answer_schema={"type": "string", "format": "date"}))
+    for year in [*range(1, 30), *range(100, 10_000, 100), *range(1990, 2030), 9996]:
+        run.reader = run.prepared.reader(0)
+        assert run.write(f'"{year:04}-02-2').reader.allowed()[ord("9")] == calendar.isleap(year), year
+
+
+@pytest.mark.parametrize(
+    ("name", "real", "unreal"),
+    [
+        ("date", "0001-12-31", "0000-12-31"),
+        ("date-time", "2024-02-29T23:59:59.5+01:00", "2023-02-29T23:59:59Z"),
+        ("date-time", "2023-01-29t10:20:59z", "2023-01-29T10:20:60Z"),
+        ("time", "10:20:59Z", "10:20:60Z"),
+    ],
+)
+def test_a_date_or_time_is_one_that_exists(name, real, unreal):
+    schema = {"type": "string", "format": name}
+    assert answer(schema, f'"{real}"') == f'"{real}"'
+    with pytest.raises(Barred):
+        answer(schema, f'"{unreal}"')
+
+
+def test_a_large_integer_is_written_exactly_if_it_is_accepted():
+    for value in (2**53 - 1, -(2**53), 2**62, 10**20, 1e21):
+        reply = Run(own_format("generic"), make_job(answer_schema={"const": value})).babble(0, 40)
+        assert json.loads(reply.text) == value
+
+
 def test_a_decimal_step_is_not_lost_to_floating_point():
     assert answer({"type": "number", "multipleOf": 0.01}, "0.07") == "0.07"
 
@@ -145,6 +184,13 @@ REFUSED = [
     ("'pattern'", {"type": "string", "pattern": "((a{999}){999}){999}"}),
     ("'format'", {"type": "string", "format": "sonnet"}),
     ("'uniqueItems'", {"type": "array", "uniqueItems": True, "minItems": 2}),
+    ("'uniqueItems'", {"items": FLAG, "uniqueItems": True, "minItems": 2, "enum": [[True, False]]}),
+    ("'propertyNames'", {"type": "object", "propertyNames": {"not": {"const": "id"}}}),
+    ("'propertyNames'", {"type": "object", "propertyNames": {"$ref": "#/$defs/missing"}}),
+    ("'propertyNames'", {"type": "object", "propertyNames": {"enum": ["a", "bb"], "maxLength": 1}}),
+    ("'propertyNames'", {"propertyNames": {"enum": ["a"]}, "patternProperties": {"^a": FLAG}}),
+    ("'enum'", {"type": "integer", "enum": [1, 1234567890123456789]}),
+    ("'const'", {"const": {"ids": [10**400]}}),
     ("'$ref'", {"$ref": "http://localhost/schema.json"}),
     ("'$ref'", {"$ref": "#/$defs/missing"}),
     ("'type'", {"type": "text"}),
@@ -172,6 +218,22 @@ def test_what_cannot_be_enforced_is_refused_by_name_unless_the_tool_is_loose(cau
     with pytest.raises(Barred):
         run.write("8")
     assert run.write("7}}\n</tool_call>").end().calls == [("f", {"kept": 7})]
+
+
+@pytest.mark.parametrize("family", ["qwen3-coder", "gemma-4"])
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        ({"type": "object", "additionalProperties": {"not": {}}}, {}),
+        ({"properties": {"a": {"items": {"not": {}}}}, "required": ["a"]}, {"a": []}),
+        ({"properties": {"a": {"type": ["string", "null"], "minLength": 2, "maxLength": 1}}}, {"a": None}),
+        ({"properties": {"a": {"type": ["integer", "null"], "minimum": 2, "maximum": 1}}}, {"a": None}),
+    ],
+)
+def test_a_part_that_allows_no_value_is_never_written(family, parameters, arguments):
+    tools = [Tool(name="f", parameters=parameters | {"required": list(arguments)})]
+    job = make_job(tools=tools, tool_choice="required", parallel_calls=False, reasoning_effort="none")
+    assert Run(own_format(family), job).babble(0, 100, jump=True).calls == [("f", arguments)]
 
 
 def nested(depth):

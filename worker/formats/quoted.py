@@ -24,6 +24,8 @@ class QuotedGrammar:
         if key not in self._rules:
             self._rules[key] = self._lark.reserve()
             options = branches(schema, self._definitions)
+            if options and len(options) > 1:
+                options = [option for option in options if "const" in option or not is_impossible(option)]
             if options and all(map(self._is_natural, options)):
                 ways = [self._branch(option) for option in options]
             else:
@@ -39,7 +41,9 @@ class QuotedGrammar:
                 return Members.of(branch, _BARRED_IN_KEYS) is not None
             case "array":
                 short = max(branch.get("minItems", 0), branch.get("maxItems", 0)) <= _MAX_COUNTED_ITEMS
-                return short and "prefixItems" not in branch and branch.get("items") is not False
+                items = branch.get("items", True)
+                has_items = items if isinstance(items, bool) else not is_impossible(items)
+                return short and has_items and "prefixItems" not in branch
             case None:
                 value = branch["const"]
                 return not isinstance(value, dict | list) and self._quote[:-1] not in str(value)

@@ -9,6 +9,8 @@ from shared.job import JsonObject
 from shared.schemas.compiler import OWN_KEYWORD
 from shared.schemas.keywords import types_of
 from shared.schemas.strings import matches
+from worker.formats.validation import fits
+from worker.formats.values import whole
 
 Placed = list[tuple[int, int]]
 """Bytes, each with its offset in the model's output."""
@@ -36,21 +38,22 @@ class UniqueItems:
     def __init__(self, schema: JsonObject) -> None:
         self._root = schema
         self._open: list[_Container] = []
-        self._string: bytearray | None = None
-        self._last_string = b'""'
+        self._word = bytearray()
+        """The key or scalar since the last bracket, comma or colon."""
+        self._in_string = False
         self._escaped = False
         self._out: Placed = []
 
     def feed(self, data: bytes, offset: int) -> Placed:
         self._out = []
         for place, byte in enumerate(data, offset):
-            if self._string is None:
+            if not self._in_string and byte in b"[]{},:":
                 self._read_structure(place, byte)
+                self._word.clear()
                 continue
             self._write([(place, byte)], self._open)
-            self._string.append(byte)
-            if byte == ord('"') and not self._escaped:
-                self._last_string, self._string = bytes(self._string), None
+            self._word.append(byte)
+            self._in_string ^= byte == ord('"') and not self._escaped
             self._escaped = byte == ord("\\") and not self._escaped
         return self._out
 
@@ -60,15 +63,26 @@ class UniqueItems:
         if byte in b"]}":
             self._open.pop()
         self._write([(place, byte)], self._open)
-        if byte == ord('"'):
-            self._string = bytearray(b'"')
-        elif byte == ord(":"):
-            self._open[-1].key = json.loads(self._last_string)
+        if byte == ord(":"):
+            self._open[-1].key = json.loads(self._word)
+        elif byte == ord(","):
+            self._rule_out(self._open[-1])
         elif byte in b"[{":
             is_array = byte == ord("[")
             schemas = self._schemas_here("array" if is_array else "object")
             unique = is_array and any(OWN_KEYWORD in schema for schema in schemas)
             self._open.append(_Container(is_array, schemas, unique))
+
+    def _rule_out(self, container: _Container) -> None:
+        """A union's tag tells which branch this is, and a list in it is not the set of another."""
+        if container.is_array or len(container.schemas) < 2 or not self._word.strip():
+            return
+        value, definitions = json.loads(self._word), self._root.get("$defs", {})
+        container.schemas = [
+            schema
+            for schema in container.schemas
+            if fits(value, whole({"allOf": _parts(schema, container)}, definitions))
+        ]
 
     def _write(self, placed: Placed, containers: list[_Container]) -> None:
         holder = next((container for container in reversed(containers) if container.unique), None)
@@ -108,7 +122,7 @@ def _parts(schema: JsonObject, parent: _Container) -> list[Any]:
     ]
     if parent.key in schema.get("properties", {}):
         parts.append(schema["properties"][parent.key])
-    return parts or [schema.get("additionalProperties")]
+    return parts or [schema.get("additionalProperties", True)]
 
 
 def _comparable(value: Any) -> Any:

@@ -65,12 +65,13 @@ def whole(schema: JsonObject, definitions: JsonObject) -> JsonObject:
 
 
 def is_impossible(schema: JsonObject) -> bool:
-    """An optional property may allow no value at all. It is then never written."""
+    """An optional part may allow no value at all. It is then never written."""
     return '"$ref"' not in json.dumps(schema) and bool(compile_error(schema))
 
 
 def is_plain_string(branch: JsonObject) -> bool:
-    countable = max(branch.get("minLength", 0), branch.get("maxLength", 0)) <= _MAX_COUNTED_LENGTH
+    least: int = branch.get("minLength", 0)
+    countable = least <= branch.get("maxLength", least) <= _MAX_COUNTED_LENGTH
     return branch.get("type") == "string" and countable and not branch.keys() & {"pattern", "format"}
 
 
@@ -95,4 +96,6 @@ class Members:
         if not set(required) <= properties.keys() or any(not k or set(k) & set(barred) for k in properties):
             return None
         others: Any = branch.get("additionalProperties", True)
-        return cls(properties, required, None if others is False else {} if others is True else others)
+        if isinstance(others, bool):
+            return cls(properties, required, {} if others else None)
+        return cls(properties, required, None if is_impossible(others) else others)
