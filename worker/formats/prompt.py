@@ -47,7 +47,7 @@ def build_prompt(
     text, phase, may_think = _settle_thinking(
         text, family, wanted=options.get("enable_thinking") is not False
     )
-    if final and (final.content or final.reasoning):
+    if final and (final.content or (final.reasoning and family.thinking)):
         text, phase = _continue(text, phase, final, family, vocabulary.guard)
     tokens = vocabulary.with_one_bos(vocabulary.encode(text, param="messages"))
     return Prompt(tokens, phase, may_think and phase is Phase.GAP, text[-1:].isspace())

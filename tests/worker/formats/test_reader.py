@@ -171,6 +171,15 @@ def test_a_continued_message_keeps_its_leading_space():
     assert start(messages=messages, continue_final=True).write(" the end").end().text == " the end"
 
 
+@pytest.mark.parametrize(
+    "fields", [{"answer_schema": {"type": "object"}}, {"tools": TOOLS, "tool_choice": "required"}]
+)
+def test_continuing_from_reasoning_alone_does_not_free_a_model_that_cannot_think(fields):
+    messages = [Message(role="user", content="Hi"), Message(role="assistant", reasoning="Hm.")]
+    with pytest.raises(Barred):
+        start("qwen2.5", messages=messages, continue_final=True, **fields).write("Hello")
+
+
 def test_tokens_outside_the_grammar_are_an_error_and_not_an_answer():
     for token in (ord("x"), start().lexicon.end_token):
         with pytest.raises(RelayError) as failure:
