@@ -31,6 +31,15 @@ def to_tools(functions: list[Function], param: str = "tools") -> list[Tool]:
     ]
 
 
+def described(schema: JsonObject, description: str) -> JsonObject:
+    """The model is shown only the schema, so a format's description goes into it."""
+    own = schema.get("description")
+    if not description or description == own:
+        return schema
+    rest = {key: value for key, value in schema.items() if key != "description"}
+    return {"description": f"{description}\n{own}" if own else description} | rest
+
+
 def check_callable(names: list[str] | None, tools: list[Tool], param: str = "tool_choice") -> None:
     """For a choice that asks for a call, or that limits calls to `names`."""
     if not tools:

@@ -3,9 +3,9 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from api.body import Fields
+from api.body import Fields, Tagged
 from api.jobs import (
     MAX_MESSAGES,
     MAX_TOOLS,
@@ -19,23 +19,11 @@ from api.tools import Function
 from shared.job import JsonObject, ReasoningEffort
 
 
-class Part(Fields):
-    type: Literal["text", "refusal"]
+class Part(Tagged):
+    NEEDS = {"text": ("text",), "refusal": ("refusal",)}
+
     text: str = ""
     refusal: str = ""
-
-    @field_validator("type", mode="before")
-    @classmethod
-    def _only_text(cls, kind: Any) -> Any:
-        if kind in ("image_url", "input_audio", "file", "video_url"):
-            raise ValueError(f"{kind} parts are not supported, as this server reads text only")
-        return kind
-
-    @model_validator(mode="after")
-    def _has_its_text(self) -> "Part":
-        if self.type not in self.model_fields_set:
-            raise ValueError(f"a part of type {self.type} needs the field {self.type}")
-        return self
 
 
 def _as_parts(content: Any) -> Any:
@@ -113,20 +101,21 @@ class AllowedTools(Fields):
     tools: list[NamedTool] = Field(min_length=1, max_length=MAX_TOOLS)
 
 
-class ToolChoice(Fields):
-    type: Literal["auto", "none", "required", "function", "allowed_tools"]
+class ToolChoice(Tagged):
+    NEEDS = {
+        "auto": (),
+        "none": (),
+        "required": (),
+        "function": ("function",),
+        "allowed_tools": ("allowed_tools",),
+    }
+
     function: Named | None = None
     allowed_tools: AllowedTools | None = None
 
-    @model_validator(mode="after")
-    def _has_its_detail(self) -> "ToolChoice":
-        if self.type in ("function", "allowed_tools") and self.type not in self.model_fields_set:
-            raise ValueError(f"a choice of type {self.type} needs the field {self.type}")
-        return self
-
 
 def _as_choice(choice: Any) -> Any:
-    if isinstance(choice, dict) and "name" in choice and "function" not in choice:
+    if isinstance(choice, dict) and choice.get("name") is not None and choice.get("function") is None:
         return {"type": "function", "function": choice}
     return {"type": choice} if isinstance(choice, str) else choice
 
@@ -140,12 +129,23 @@ Choice = Annotated[
 
 
 class JsonSchemaFormat(Fields):
+    model_config = ConfigDict(extra="allow")
+
     description: str = ""
-    schema_: JsonObject = Field({"type": "object"}, alias="schema")
+    schema_: JsonObject | None = Field(None, alias="schema")
+
+    @model_validator(mode="after")
+    def _has_no_misplaced_schema(self) -> "JsonSchemaFormat":
+        """The schema is optional, so one that is put anywhere else would go unenforced."""
+        strays = [name for name in self.model_extra or {} if name not in ("name", "strict")]
+        if strays and self.schema_ is None:
+            raise ValueError(f"has {strays[0][:64]!r} but no field schema, which is where the schema goes")
+        return self
 
 
-class ResponseFormat(Fields):
-    type: Literal["text", "json_object", "json_schema"]
+class ResponseFormat(Tagged):
+    NEEDS = {"text": (), "json_object": (), "json_schema": ()}
+
     json_schema: JsonSchemaFormat | None = None
     schema_: JsonObject | None = Field(None, alias="schema", description="Where llama-server takes it.")
 
@@ -187,7 +187,7 @@ class ChatRequest(SamplingFields):
     parallel_tool_calls: bool = True
     functions: list[Function] = Field([], max_length=MAX_TOOLS)
     function_call: Choice | None = None
-    reasoning_effort: ReasoningEffort | None = None
+    reasoning_effort: Literal[ReasoningEffort, "max"] | None = None
     thinking_token_budget: TokenCount | None = None
     chat_template_kwargs: JsonObject = {}
     continue_final_message: bool = False

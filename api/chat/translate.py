@@ -3,12 +3,13 @@
 from typing import Literal
 
 from api.chat.dialect import ChatDialect
-from api.chat.request import ChatMessage, ChatRequest, MessageCall, ResponseFormat
+from api.chat.request import ChatMessage, ChatRequest, JsonSchemaFormat, MessageCall, ResponseFormat
 from api.jobs import UNSUPPORTED, Origin, refuse
 from api.reply import Order
-from api.tools import check_callable, check_schemas, to_tools
+from api.tools import check_callable, check_schemas, described, to_tools
 from shared.job import Chat, JsonObject, Message, Sampling, Tool, ToolCall
 
+_UNSUPPORTED = {**UNSUPPORTED, "moderation": ()}
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "system": "system",
     "developer": "system",
@@ -39,7 +40,7 @@ def to_sampling(request: ChatRequest) -> Sampling:
 
 def to_chat(request: ChatRequest) -> Chat:
     implied = {"add_generation_prompt": (True, False)} if request.continue_final_message else {}
-    request.check_extras({**UNSUPPORTED, **implied})
+    request.check_extras({**_UNSUPPORTED, **implied})
     tools = _tools(request)
     mode, allowed, is_named = _choice(request, tools)
     if request.continue_final_message and request.messages[-1].role != "assistant":
@@ -52,7 +53,7 @@ def to_chat(request: ChatRequest) -> Chat:
         allowed_tools=allowed,
         parallel_calls=request.parallel_tool_calls and not is_named and not request.functions,
         answer_schema=_answer_schema(request.response_format),
-        reasoning_effort=request.reasoning_effort,
+        reasoning_effort="xhigh" if request.reasoning_effort == "max" else request.reasoning_effort,
         reasoning_budget=request.thinking_token_budget,
         template_kwargs=request.chat_template_kwargs,
         continue_final=request.continue_final_message,
@@ -63,7 +64,7 @@ def to_chat(request: ChatRequest) -> Chat:
 def _messages(messages: list[ChatMessage]) -> list[Message]:
     """Every call gets an id, and every result the id of its call, which the old `functions` form lacks."""
     result: list[Message] = []
-    unanswered: dict[str, None] = {}
+    unanswered: dict[str, str] = {}
     for index, message in enumerate(messages):
         old_form = [MessageCall(function=message.function_call)] if message.function_call else []
         calls = [
@@ -74,9 +75,10 @@ def _messages(messages: list[ChatMessage]) -> list[Message]:
         ]
         role, call_id = _ROLES[message.role], None
         if role == "assistant":
-            unanswered = dict.fromkeys(call.id for call in calls)
+            unanswered = {call.id: call.name for call in calls}
         elif role == "tool":
-            call_id = message.tool_call_id or next(iter(unanswered), None)
+            named = (call for call, name in unanswered.items() if name == message.name)
+            call_id = message.tool_call_id or next(named, None) or next(iter(unanswered), None)
             unanswered.pop(call_id or "", None)
         content = "\n".join(part.text or part.refusal for part in message.content) or message.refusal
         reasoning = message.reasoning_content or message.reasoning
@@ -125,7 +127,6 @@ def _choice(
 def _answer_schema(form: ResponseFormat | None) -> JsonObject | None:
     if form is None or form.type == "text":
         return None
-    if form.json_schema is None:
-        return {"type": "object"} if form.schema_ is None else form.schema_
-    description = {"description": form.json_schema.description} if form.json_schema.description else {}
-    return description | form.json_schema.schema_
+    inner = form.json_schema or JsonSchemaFormat()
+    schema = form.schema_ if inner.schema_ is None else inner.schema_
+    return described({"type": "object"} if schema is None else schema, inner.description)

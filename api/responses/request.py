@@ -104,7 +104,7 @@ class Text(Fields):
 
 
 class Reasoning(Fields):
-    effort: ReasoningEffort | Literal["max"] | None = None
+    effort: Literal[ReasoningEffort, "max"] | None = None
     summary: Literal["auto", "concise", "detailed"] | None = None
 
 

@@ -10,7 +10,7 @@ from api.responses.history import gather_input
 from api.responses.items import to_messages, with_ids
 from api.responses.request import Format, ResponsesRequest, ToolChoice
 from api.responses.store import Store
-from api.tools import check_callable, check_schemas, to_tools
+from api.tools import check_callable, check_schemas, described, to_tools
 from api.wording import Json
 from shared.job import Chat, Job, JsonObject, Message, Tool
 
@@ -91,7 +91,7 @@ def _choice(
 def _answer_schema(form: Format) -> JsonObject | None:
     if form.type != "json_schema":
         return {"type": "object"} if form.type == "json_object" else None
-    return ({"description": form.description} if form.description else {}) | form.schema_
+    return described(form.schema_, form.description)
 
 
 def _response(request: ResponsesRequest, job: Job) -> Json:

@@ -141,6 +141,7 @@ async def test_a_body_becomes_a_job_with_no_request_at_hand():
 
 
 REFUSALS = [
+    ({"reasoning": {"effort": "huge"}}, "reasoning.effort", "max"),
     ({"tools": [TALLY, {"type": "web_search"}]}, "tools[1].type", "web_search"),
     ({"tools": [{"type": "file_search", "vector_store_ids": ["a"]}]}, "tools[0].type", "file_search"),
     ({"tools": [TALLY, TALLY]}, "tools", "twice"),

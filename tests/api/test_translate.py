@@ -39,6 +39,35 @@ def test_an_old_function_result_is_tied_to_its_call():
     assert result.role == "tool"
 
 
+def test_results_without_ids_find_their_calls_by_name_and_then_in_order():
+    calls = [{"function": {"name": name}} for name in ("f", "g", "h")]
+    results = [{"role": "tool", "name": name, "content": ""} for name in ("h", "other", None)]
+    turn, *answers = chat(messages=[{"role": "assistant", "tool_calls": calls}, *results]).messages
+    assert [answer.call_id for answer in answers] == [turn.calls[n].id for n in (2, 0, 1)]
+
+
+def test_a_schema_counts_in_either_place_and_keeps_both_descriptions():
+    def schema(**form):
+        return chat(response_format={"type": "json_schema", **form}).answer_schema
+
+    own = {"type": "integer", "description": "Own."}
+    assert schema(schema=own) == schema(json_schema={"name": "out"}, schema=own) == own
+    assert schema(json_schema={"schema": own, "description": "Own."}) == own
+    assert schema(json_schema={"schema": own, "description": "More."})["description"] == "More.\nOwn."
+    assert schema(json_schema={"name": "out", "strict": True}) == {"type": "object"}
+    assert schema(json_schema={"schema": {}}) == {}
+
+
+def test_the_highest_effort_has_two_names():
+    assert chat(reasoning_effort="max").reasoning_effort == "xhigh"
+
+
+def test_a_choice_with_a_null_name_names_nothing():
+    assert chat(tool_choice={"type": "none", "name": None}).tool_choice == "none"
+    choice = {"type": "function", "name": "a", "function": None}
+    assert chat(tools=[as_tool({}, "a")], tool_choice=choice).allowed_tools == ["a"]
+
+
 def test_a_name_beside_the_function_and_no_parameters():
     tools = [{"type": "function", "name": "run", "function": {"description": "Runs.", "name": None}}]
     parameters = {"type": "object", "properties": {}}
