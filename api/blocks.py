@@ -51,9 +51,8 @@ class Blocks:
         for piece in rest:
             yield from self._call(piece)
         if delta.finish:
-            if (
-                not self.all
-            ):  # A stop string came first. Clients look for text without asking if there is any.
+            # If a stop string came first: clients look for text without asking if there is any.
+            if not self.all:
                 yield from self._begin("text")
             yield from self.close(is_whole=delta.finish != "length")
 

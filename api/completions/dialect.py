@@ -95,9 +95,8 @@ class CompletionsDialect:
         pieces = self._pieces[index // self._n]
         spelling = b"".join(map(bytes, pieces)).decode(errors="replace")
         text = prompt if isinstance(prompt, str) else spelling
-        choice.offset = len(text) - len(
-            spelling
-        )  # A BOS or a space that the tokenizer added is not in the text.
+        # A BOS or a space that the tokenizer added is not in the text.
+        choice.offset = len(text) - len(spelling)
         logprobs = self._logprobs(choice, pieces, [None, *choice.scores])
         return {"index": index, "text": text, "logprobs": logprobs, "finish_reason": None}
 
