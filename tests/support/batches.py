@@ -1,5 +1,6 @@
 """Batches for tests to submit, and a strict reading of their results."""
 
+import asyncio
 import json
 
 from tests.support.chat import PATH, ask, until
@@ -41,8 +42,10 @@ async def submit(client, lines, endpoint=PATH, **fields):
 
 async def once(client, batch, condition, timeout_s=60):
     async def read():
-        now = ok(await client.get(f"/v1/batches/{batch['id']}"))
-        return condition(now) and now
+        response = await client.get(f"/v1/batches/{batch['id']}")
+        if response.status_code != 503 and condition(now := ok(response)):
+            return now
+        await asyncio.sleep(0.04)
 
     return await until(read, timeout_s)
 
@@ -71,3 +74,22 @@ async def run_batch(client, lines, endpoint=PATH, **fields):
     batch = await ended(client, await submit(client, lines, endpoint, **fields))
     assert batch["status"] == "completed", batch
     return await results(client, batch)
+
+
+async def break_things(client, batch, faults, timeout_s=60):
+    """Each fault comes once the batch has moved on from the last one, and before it has ended."""
+    for index, fault in enumerate(faults, 1):
+        now = await once(client, batch, lambda now: now["request_counts"]["total"])
+        share = now["request_counts"]["total"] * index // (2 * len(faults))
+        now = await once(client, batch, has_answered(share), timeout_s)
+        assert now["status"] == "in_progress"
+        await asyncio.to_thread(fault)
+
+
+def restarts(process, ready):
+    def restart():
+        process.kill()
+        process.start()
+        process.wait_for(ready)
+
+    return restart
