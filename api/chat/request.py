@@ -129,18 +129,16 @@ Choice = Annotated[
 
 
 class JsonSchemaFormat(Fields):
-    model_config = ConfigDict(extra="allow")
-
     description: str = ""
     schema_: JsonObject | None = Field(None, alias="schema")
 
-    @model_validator(mode="after")
-    def _has_no_misplaced_schema(self) -> "JsonSchemaFormat":
-        """The schema is optional, so one that is put anywhere else would go unenforced."""
-        strays = [name for name in self.model_extra or {} if name not in ("name", "strict")]
-        if strays and self.schema_ is None:
-            raise ValueError(f"has {strays[0][:64]!r} but no field schema, which is where the schema goes")
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _find_misplaced_schema(cls, data: Any) -> Any:
+        """The field schema is optional, so a schema that is given without it would go unenforced."""
+        if isinstance(data, dict) and data.get("schema") is None and "properties" in data:
+            return {"schema": {key: data[key] for key in data if key not in ("name", "strict", "schema")}}
+        return data
 
 
 class ResponseFormat(Tagged):

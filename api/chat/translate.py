@@ -9,7 +9,6 @@ from api.reply import Order
 from api.tools import check_callable, check_schemas, described, to_tools
 from shared.job import Chat, JsonObject, Message, Sampling, Tool, ToolCall
 
-_UNSUPPORTED = {**UNSUPPORTED, "moderation": ()}
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "system": "system",
     "developer": "system",
@@ -40,7 +39,7 @@ def to_sampling(request: ChatRequest) -> Sampling:
 
 def to_chat(request: ChatRequest) -> Chat:
     implied = {"add_generation_prompt": (True, False)} if request.continue_final_message else {}
-    request.check_extras({**_UNSUPPORTED, **implied})
+    request.check_extras({**UNSUPPORTED, **implied})
     tools = _tools(request)
     mode, allowed, is_named = _choice(request, tools)
     if request.continue_final_message and request.messages[-1].role != "assistant":

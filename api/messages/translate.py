@@ -11,7 +11,7 @@ from api.reply import Order
 from api.tools import Function, check_callable, check_schemas, to_tools
 from shared.job import Chat, Message, ReasoningEffort, ToolCall
 
-_UNSUPPORTED = {**UNSUPPORTED, "container": (), "mcp_servers": ([],), "response_format": ({"type": "text"},)}
+_UNSUPPORTED = {**UNSUPPORTED, "container": (), "mcp_servers": ([],)}
 _MODES: dict[str, Literal["auto", "none", "required"]] = {
     "auto": "auto",
     "none": "none",

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from api.body import MAX_BODY_BYTES
 from api.chat.request import ChatRequest
 from api.jobs import UNSUPPORTED
-from tests.support.chat import LONG_SCHEMA, PATH, as_format, as_tool, ask, whole
+from tests.support.chat import PATH, as_format, as_tool, ask, whole
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 CALL = {"function": {"name": "f"}}
@@ -39,7 +39,6 @@ REFUSALS = [
     ("logit_bias", {"logit_bias": {"999999": 1}}),
     ("response_format.type", {"response_format": {"type": "sonnet"}}),
     ("response_format", {"response_format": {"type": "json_schema"}}),
-    ("response_format.json_schema", {"response_format": {"type": "json_schema", "json_schema": LONG_SCHEMA}}),
     ("response_format", {"response_format": as_format({"type": "string", "pattern": "("})}),
     ("response_format", {"response_format": as_format({"$ref": "#/nowhere"})}),
     ("tools", {"tools": [as_tool({}, f"t{n}") for n in range(513)]}),
@@ -51,7 +50,6 @@ REFUSALS = [
     ("tool_choice", {"tools": [as_tool({})], "tool_choice": as_tool(None, "other")}),
     ("tool_choice.type", {"tool_choice": "always"}),
     ("tool_choice", {"tool_choice": {"type": "function"}}),
-    ("moderation", {"moderation": {"model": "omni"}}),
     ("continue_final_message", {"continue_final_message": True}),
     ("modalities", {"modalities": ["text", "audio"]}),
     ("guided_regex", {"guided_regex": "a+"}),

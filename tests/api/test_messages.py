@@ -163,7 +163,6 @@ REFUSALS = [
     ({"messages": [{"role": "user", "content": "x" * 5000}], "stream": True}, 400, "prompt is too long"),
     ({"stop_sequences": ["a"] * 100}, 400, "stop_sequences"),
     ({"mcp_servers": [{}]}, 400, "mcp_servers"),
-    ({"response_format": {"type": "json_object"}}, 400, "response_format"),
     ({"model": "claude"}, 404, SCRIPTED),
 ]
 

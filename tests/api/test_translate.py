@@ -56,6 +56,7 @@ def test_a_schema_counts_in_either_place_and_keeps_both_descriptions():
     assert schema(json_schema={"schema": own, "description": "More."})["description"] == "More.\nOwn."
     assert schema(json_schema={"name": "out", "strict": True}) == {"type": "object"}
     assert schema(json_schema={"schema": {}}) == {}
+    assert schema(json_schema={"name": "out", "properties": {"a": own}}) == {"properties": {"a": own}}
 
 
 def test_the_highest_effort_has_two_names():
