@@ -34,7 +34,8 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def model(model_path):
-    return Llama(str(model_path), n_threads=1, n_threads_batch=1, verbose=False)
+    with closing(Llama(str(model_path), n_threads=1, n_threads_batch=1, verbose=False)) as model:
+        yield model
 
 
 @pytest.fixture(scope="module")
