@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
-from api.relay import redis_unavailable
+from api.refusals import redis_unavailable
 from api.visit import visit_of
 from shared.errors import RelayError
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from api.errors import speaks_anthropic
 from api.jobs import relay_of
-from api.relay import unknown_model
+from api.refusals import unknown_model
 from shared.fleet import ModelStatus, read_fleet
 
 router = APIRouter(tags=["Models"])

@@ -68,7 +68,8 @@ async def _stop(server: uvicorn.Server, relay: Relay, shutdown: Shutdown) -> Non
     server.config.timeout_lame_duck = min(_UNREADY_S, int(shutdown.grace_s))
     server.should_exit = True
     await shutdown.overdue.wait()
-    relay.close(RelayError(503, "The server shut down before the answer was complete.", code="shutting_down"))
+    message = "The server shut down before the answer was complete."
+    relay.watch.close(RelayError(503, message, code="shutting_down"))
     await asyncio.sleep(_LAST_WORDS_S)
     # Whoever has not read its error by now loses the connection, which no client takes for success.
     for connection in list(server.server_state.connections):

@@ -11,7 +11,7 @@ from api.body import Fields, documents, read_body
 from api.chat.request import ChatMessage, ChatRequest, FunctionTool
 from api.chat.translate import to_chat
 from api.jobs import MAX_MESSAGES, MAX_TOOLS, ModelName, TokenId, origin_of, refuse, relay_of
-from api.relay import unknown_model
+from api.refusals import unknown_model
 from api.reply import json_response, run_whole
 from api.wording import Json, spelled
 from shared.events import Event, Tokens

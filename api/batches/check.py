@@ -7,7 +7,7 @@ from api.batches.jsonl import Line, Place, Splitter
 from api.batches.lines import parse_line, read_lines
 from api.batches.record import Batch, Problem
 from api.files.items import Items
-from api.relay import unknown_model
+from api.refusals import unknown_model
 from shared.errors import RelayError
 from shared.fleet import read_fleet
 

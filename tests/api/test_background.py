@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from api import relay, reply
+from api import reply, watch
 from shared import keys
 from tests.support.chat import SCRIPTED, until
 from tests.support.dialects import RESPONSES, add_up_response, events_in, first_events, respond, text_of
@@ -13,8 +13,8 @@ LONG = respond(background=True, max_output_tokens=4000, ignore_eos=True)
 @pytest.fixture(autouse=True)
 def hurry(monkeypatch):
     monkeypatch.setattr(reply, "KEEP_ALIVE_S", 0.05)
-    monkeypatch.setattr(relay, "TICK_S", 0.05)
-    monkeypatch.setattr(relay, "SILENCE_S", 0.05)
+    monkeypatch.setattr(watch, "TICK_S", 0.05)
+    monkeypatch.setattr(watch, "SILENCE_S", 0.05)
 
 
 async def begin(client, body):

@@ -2,15 +2,15 @@ import asyncio
 
 import pytest
 
-from api import relay, reply
+from api import reply, watch
 from tests.support.chat import SCRIPTED, Outcome, ask, exactly, streamed, until, whole
 
 
 @pytest.fixture(autouse=True)
 def hurry(monkeypatch):
     monkeypatch.setattr(reply, "KEEP_ALIVE_S", 0.05)
-    monkeypatch.setattr(relay, "TICK_S", 0.05)
-    monkeypatch.setattr(relay, "SILENCE_S", 0.05)
+    monkeypatch.setattr(watch, "TICK_S", 0.05)
+    monkeypatch.setattr(watch, "SILENCE_S", 0.05)
 
 
 async def test_a_stream_is_kept_alive_until_a_worker_arrives(stack):

@@ -1,0 +1,38 @@
+"""Why the queue does not take a job, or gives it up."""
+
+import math
+
+from redis.exceptions import OutOfMemoryError
+
+from shared.errors import RelayError
+from shared.settings import ApiSettings
+
+
+def redis_unavailable(cause: Exception | None = None) -> RelayError:
+    trouble = "is out of memory" if isinstance(cause, OutOfMemoryError) else "cannot be reached"
+    return RelayError(503, f"The server's Redis {trouble}.", code="redis_unavailable", retry_after_s=1)
+
+
+def unknown_model(name: str, known: list[str]) -> RelayError:
+    offer = f"The known models are: {', '.join(known)}." if known else "No worker has registered a model."
+    return RelayError(
+        404, f"The model {name!r} does not exist. {offer}", param="model", code="model_not_found"
+    )
+
+
+def too_many(verdict: str, wait_ms: int, settings: ApiSettings) -> RelayError:
+    retry_after_s = math.ceil(wait_ms / 1000)
+    if verdict == "queue_full":
+        message = f"The queue is full, with {settings.max_queue} requests waiting."
+        return RelayError(429, message, code="queue_full", retry_after_s=retry_after_s)
+    limit = settings.tokens_per_minute if verdict == "tokens" else settings.requests_per_minute
+    message = f"This key has used its {limit} {verdict} per minute."
+    return RelayError(429, message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
+
+
+def waited_in_vain(model: str, has_workers: bool, timeout_s: float) -> RelayError:
+    why = f"All workers for {model!r} were busy" if has_workers else f"No worker for {model!r} was alive"
+    code = "queue_timeout" if has_workers else "no_worker"
+    return RelayError(
+        503, f"{why} during the {timeout_s:g} s that a request may wait.", code=code, retry_after_s=5
+    )
