@@ -34,6 +34,12 @@ async def status(settings: RedisSettings, *, as_json: bool) -> None:
         if rows := [_worker_row(model, worker) for model in models for worker in model.workers]:
             console.print()
             console.print(_table("WORKER MODEL STATE", "SLOTS KV TOKENS PREEMPTIONS", rows))
+        batches: list[list[object]] = [
+            [model.name, model.batch_running, model.batch_waiting] for model in models
+        ]
+        if rows := [row for row in batches if any(row[1:])]:
+            console.print()
+            console.print(_table("BATCHES", "RUNNING WAITING", rows))
 
 
 def _model_row(model: ModelStatus) -> list[object]:

@@ -12,6 +12,8 @@ _PREFIX = "llamarelay_fleet_"
 _OF_MODEL: list[tuple[str, str, Callable[[ModelStatus], int]]] = [
     ("waiting_jobs", "Jobs in the queue.", lambda model: model.waiting),
     ("running_jobs", "Jobs that a worker holds.", lambda model: model.running),
+    ("batch_waiting_jobs", "Lines of batches in the queue.", lambda model: model.batch_waiting),
+    ("batch_running_jobs", "Lines of batches that a worker holds.", lambda model: model.batch_running),
     ("workers", "Living workers, draining ones included.", lambda model: len(model.workers)),
 ]
 _OF_WORKER: list[tuple[str, str, Callable[[WorkerStatus], int]]] = [

@@ -1,6 +1,10 @@
 import json
 import subprocess
 
+import httpx
+
+from tests.support.batches import sayings, submit
+from tests.support.chat import SCRIPTED, until
 from tests.support.processes import LLAMARELAY, ROOT
 
 
@@ -22,6 +26,20 @@ def test_it_shows_models_and_workers_as_text_and_as_json(cluster):
         [],
         ["WORKER", "MODEL", "STATE", "SLOTS", "KV", "TOKENS", "PREEMPTIONS"],
         [worker["id"], name, "idle", "0/3", "0/1536", "0", "0"],
+    ]
+
+
+async def test_it_shows_the_lines_of_batches_apart(cluster):
+    url = cluster.redis().url
+    async with httpx.AsyncClient(base_url=cluster.api(declare_model=SCRIPTED).url) as client:
+        await submit(client, sayings(3))
+    await until(lambda: cluster.command("KEYS", "*lines*"))
+    rows = [line.split() for line in status("--redis-url", url).stdout.splitlines()]
+    assert rows[1:] == [
+        [SCRIPTED, "-", "0", "0/0", "0", "0"],
+        [],
+        ["BATCHES", "RUNNING", "WAITING"],
+        [SCRIPTED, "0", "3"],
     ]
 
 

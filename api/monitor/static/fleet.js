@@ -45,6 +45,8 @@ function workerTable(workers, rates) {
 
 function modelCard(model, rates) {
   const facts = [`${whole(model.running)} running`, `${whole(model.waiting)} waiting`];
+  if (model.batch_running + model.batch_waiting) facts.push(`${whole(model.batch_running)} batch lines running`);
+  if (model.embeds) facts.push("embeddings");
   if (model.context) facts.push(`context ${whole(model.context)}`);
   const body = model.workers.length
     ? workerTable(model.workers, rates)

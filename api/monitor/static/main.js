@@ -17,7 +17,7 @@ async function poll() {
   try {
     const { models } = await (await request("status", { timeoutMs: TIMEOUT_MS })).json();
     showFleet(models);
-    offerModels(models.map((model) => model.name));
+    offerModels(models.filter((model) => !model.embeds).map((model) => model.name));
     showLink("Live", true);
   } catch (error) {
     showLink(error.name === "Error" ? error.message : "The server cannot be reached.", false);

@@ -45,7 +45,7 @@ const numberField = (id) => ($(id).value === "" ? undefined : $(id).valueAsNumbe
 
 /** All of the request but its messages. */
 function readOptions() {
-  if (!$("model").value) throw new Error("No model is known yet.");
+  if (!$("model").value) throw new Error("No model for chat is known yet.");
   const [schema, tools] = [jsonField("schema"), jsonField("tools")];
   const hasResults = openCall() && $("tool-choice").value === "required";
   return {

@@ -47,8 +47,10 @@ async def say(page, text):
 
 async def test_the_playground_streams_text_reasoning_schemas_and_calls_as_text(stack, page):
     await stack.worker(name=MARKUP, template=CHATML + "{# <think> #}")
+    await stack.worker(name="0 embeds", embeds=True)
     await page.goto(str((await stack.api()).base_url))
-    await expect(page.locator(".model h2")).to_have_text(MARKUP)
+    await expect(page.locator(".model h2")).to_have_text(["0 embeds", MARKUP])
+    await expect(page.locator("#model option")).to_have_text([MARKUP])
 
     _, answer = await say(page, f"say <think>Hm {MARKUP}</think>So {MARKUP}")
     await expect(answer).to_contain_text("tokens in")
