@@ -15,7 +15,7 @@ _PAUSE_S = 0.5
 # How long a step of bulk jobs should last, which is how long a request may have to wait for it.
 _BULK_STEP_S = 0.25
 # Bulk jobs may make the step of a stream this long: on a GPU they all ride along, on a slow CPU none.
-_SHARED_STEP_S = 0.05
+_SHARED_STEP_S = 0.02
 LEAST_CHUNK = 32
 """Smaller chunks would cost more for each token than they save in pause."""
 
