@@ -6,6 +6,7 @@ import tempfile
 import time
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,7 @@ from shared.errors import StartupError
 from shared.settings import BatchSettings
 
 _POLL_S = 0.5
+_SHOWN_ERRORS = 3
 _INTERRUPTED = 130
 
 
@@ -38,6 +40,7 @@ def run_batch(source: Path, target: Path, settings: BatchSettings) -> int:
             batch = _watch(server, batch, console)
             if result_files(batch):
                 _save(server, result_files(batch), scratch, target)
+                _show_first_errors(source, target, console)
     except OSError as error:
         raise StartupError(f"{error.filename or target}: {error.strerror}") from None
     except KeyboardInterrupt:
@@ -89,6 +92,12 @@ def _save(server: Server, file_ids: list[str], scratch: IO[bytes], target: Path)
         partial_file.unlink(missing_ok=True)
     for file_id in file_ids:
         discard(server, file_id)
+
+
+def _show_first_errors(source: Path, target: Path, console: Console) -> None:
+    with target.open("rb") as saved:
+        for result in islice((result for result in map(json.loads, saved) if result["error"]), _SHOWN_ERRORS):
+            console.print(f"{source}:{result['line']}: {result['error']['message']}")
 
 
 def _report(batch: Json, source: Path, target: Path, console: Console) -> int:

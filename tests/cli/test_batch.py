@@ -39,6 +39,7 @@ def test_it_picks_its_batch_up_again_and_saves_every_line_in_order(cluster, pod,
     pod.start()
     cluster.worker()
     assert run.popen.wait(60) == 1 and "41 answered, 1 with an error" in run.log and "42/42" in run.log
+    assert f"{source}:41: n: " in run.log
     saved = [json.loads(text) for text in target.read_text().splitlines()]
     assert [result["custom_id"] for result in saved] == [request["custom_id"] for request in lines]
     assert (text_of(saved[-1]), saved[-2]["response"]["status_code"]) == ("end", 400)
