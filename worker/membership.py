@@ -6,14 +6,15 @@ import logging
 import secrets
 import socket
 import time
+from typing import Any
 
 from redis.exceptions import RedisError
 
 from shared.connection import describe
 from shared.scripts import LEASE_S, Argument, Scripts
-from worker.engine.engine import Engine
+from worker.engine.loop import Loop
 from worker.lease import Lease
-from worker.served import ServedModel
+from worker.served import AnyModel
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ HEARTBEAT_S = 0.5
 
 
 class Membership:
-    def __init__(self, scripts: Scripts, model: ServedModel, engine: Engine) -> None:
+    def __init__(self, scripts: Scripts, model: AnyModel, engine: Loop[Any]) -> None:
         self.id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self.leases: set[Lease] = set()
         self.open = True

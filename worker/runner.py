@@ -10,7 +10,7 @@ from typing import Any
 from shared.envelope import Sealed
 from shared.errors import RelayError
 from shared.events import Event, Failure, Started, decode_events
-from shared.job import Job
+from shared.job import Embed, Job
 from shared.log import read_all
 from shared.scripts import Scripts
 from worker.engine.engine import failure_of
@@ -23,6 +23,8 @@ from worker.served import AnyModel
 
 Prepare = Callable[[Job, list[Event], Callable[[list[Event]], None]], tuple[Work, str]]
 """Makes an engine's work of a job and its log, and returns the job's fingerprint too."""
+
+_LIGHT_CHARS = 1024
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,19 @@ class Runner:
             return self.prepare(job, history, emit)
 
         try:
-            work, fingerprint = await asyncio.wrap_future(self.preparers.submit(prepare_if_wanted))
+            if _is_light(job) and not lease.entries:
+                work, fingerprint = prepare_if_wanted()
+            else:
+                work, fingerprint = await asyncio.wrap_future(self.preparers.submit(prepare_if_wanted))
         except Exception as error:
             report.failure = failure_of(error)
             await self.fail(lease, report.failure)
             return
-        emit([Started(self.worker_id, fingerprint, work.usage().prompt_tokens)])
+        started = Started(self.worker_id, fingerprint, work.usage().prompt_tokens)
+        if _is_light(job):
+            lease.unsealed.append(started)  # It travels with the vectors.
+        else:
+            emit([started])
         work.bulk = lease.bulk
         if isinstance(work, Generation):
             lease.generation = work
@@ -79,3 +88,8 @@ class Runner:
     async def fail(self, lease: Lease, failure: Failure) -> None:
         self.publisher.post(lease, [failure])
         await lease.ended.wait()
+
+
+def _is_light(job: Job) -> bool:
+    """A query takes milliseconds, so a hop to a thread or a trip through Redis is a good part of its cost."""
+    return isinstance(job.task, Embed) and sum(map(len, job.task.inputs)) <= _LIGHT_CHARS

@@ -33,7 +33,7 @@ async def run_worker(redis: ArqRedis, model: AnyModel, shutdown: Shutdown) -> No
     scripts = Scripts(redis)
     engine, prepare_job = _engine_for(model)
     publisher = Publisher(scripts)
-    membership = Membership(scripts, model, engine)  # type: ignore[arg-type]
+    membership = Membership(scripts, model, engine)
     preparers = ThreadPoolExecutor(thread_name_prefix="prepare")
     runner = Runner(membership.id, model, engine, prepare_job, scripts, publisher, preparers)
     consumer = Consumer(redis, membership, runner)
@@ -55,7 +55,7 @@ async def run_worker(redis: ArqRedis, model: AnyModel, shutdown: Shutdown) -> No
 def _engine_for(model: AnyModel) -> tuple[Loop[Any], Prepare]:
     if isinstance(model, EmbeddingModel):
         return EmbeddingEngine(model.backend), partial(prepare_embedding, model)
-    return Engine(model.backend), partial(prepare, model)  # type: ignore[return-value]
+    return Engine(model.backend), partial(prepare, model)
 
 
 async def _drain(membership: Membership, shutdown: Shutdown) -> None:
@@ -78,7 +78,7 @@ async def _watch(engine: Loop[Any]) -> None:
     """The event loop would renew a hung engine's leases for ever."""
     while True:
         await asyncio.sleep(1)
-        began = engine.step_began
+        began = engine.busy_since
         if began is not None and time.monotonic() - began > _STUCK_STEP_S:
             _crash(TimeoutError(f"one step has lasted {_STUCK_STEP_S} s"))
 

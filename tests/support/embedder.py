@@ -38,17 +38,21 @@ class ScriptedEmbedder:
         can_split=False,
         width=WIDTH,
         step_s=0.0,
+        twins=0,
     ):
         self.capacity = Capacity(slots, context, batch_tokens, batch_inputs, can_split)
         self.width = width
         self.step_s = step_s
         self.batches = None  # Set it to a list to record them. A part is a batch of one.
         self._partway = []
+        sizes = {"context": context // 2, "batch_tokens": batch_tokens, "batch_inputs": batch_inputs}
+        self.twins = [ScriptedEmbedder(**sizes, width=width, step_s=step_s) for _ in range(twins)]
 
     def embed(self, inputs):
         capacity = self.capacity
         alone = len(inputs) == 1 and not capacity.can_split
-        assert sum(map(len, inputs)) <= (capacity.context if alone else capacity.batch_tokens)
+        assert alone or sum(map(len, inputs)) <= capacity.batch_tokens
+        assert max(map(len, inputs)) <= capacity.context
         assert 0 < len(inputs) <= capacity.batch_inputs
         self._step(inputs)
         rows = np.stack([_pooled(tokens, self.width) for tokens in inputs])

@@ -1,5 +1,9 @@
 """The embedding engine on the scripted model, with no queue around it."""
 
+from queue import SimpleQueue
+from threading import Event
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,8 +11,10 @@ from hypothesis import strategies as st
 
 from shared.errors import RelayError
 from shared.events import Failure, Started, Usage
+from tests.support.chat import until
 from tests.support.embedder import EmbeddingBench, framed, scripted_embedder, vector_of, vectors_of
 from worker.embedding import engine
+from worker.embedding.work import Embedding
 
 
 def bench_of(**options):
@@ -71,7 +77,8 @@ def test_bulk_jobs_stand_still_while_another_runs():
 
 def test_bulk_steps_shrink_to_a_quarter_of_a_second(monkeypatch):
     bench, batches = bench_of(batch_inputs=64)
-    monkeypatch.setattr(engine, "perf_counter", lambda: sum(len(t) for batch in batches for t in batch) / 256)
+    clock = SimpleNamespace(monotonic=lambda: sum(len(t) for batch in batches for t in batch) / 256)
+    monkeypatch.setattr(engine, "time", clock)
     bench.add(["ab"] * 100, bulk=True)
     bench.step(3)
     bench.add(["ab"] * 100)
@@ -117,3 +124,55 @@ def test_another_model_file_takes_over_only_before_the_first_vector():
     first.step()
     with pytest.raises(RelayError, match="another model file"):
         other.add(["a", "b"], history=history)
+
+
+@pytest.fixture
+def twins():
+    """A running engine, whose first twin holds its batch until it is let go."""
+    backend = scripted_embedder(twins=2, context=64, batch_tokens=3).backend
+    let_go, events, slow = Event(), SimpleQueue(), backend.twins[0].embed
+    backend.batches, backend.twins[1].batches = [], []
+    backend.twins[0].embed = lambda inputs: let_go.wait(30) and slow(inputs)
+    running = engine.EmbeddingEngine(backend)
+    thread = running.start(events.put)
+
+    def submit(texts):
+        running.submit(job := Embedding(list(map(framed, texts)), backend.width, events.put))
+        return job
+
+    def log():
+        found = []
+        while not found or not isinstance(found[-1], Usage):
+            found += events.get(timeout=30)
+        return found
+
+    yield SimpleNamespace(engine=running, backend=backend, let_go=let_go.set, submit=submit, log=log)
+    let_go.set()
+    running.stop()
+    thread.join()
+    assert events.empty()
+
+
+async def test_vectors_keep_their_order_when_one_twin_overtakes_another(twins):
+    twins.submit("abcd")
+    await until(lambda: len(twins.backend.twins[1].batches) == 3)
+    assert twins.engine.busy_since is not None  # Or the watchdog would miss a twin that hangs.
+    twins.let_go()
+    assert is_right(twins.log(), "abcd") and not twins.backend.batches
+
+
+def test_a_lone_batch_and_an_input_too_long_for_a_twin_get_all_the_cores(twins):
+    twins.let_go()
+    for texts in (["a"], ["b", "c" * 40]):
+        twins.submit(texts)
+        assert is_right(twins.log(), texts)
+    assert twins.backend.batches == [[framed("a")], [framed("c" * 40)]]
+
+
+async def test_a_job_that_is_cancelled_while_a_twin_has_its_batch_says_no_more(twins):
+    job = twins.submit("ab")
+    await until(lambda: twins.backend.twins[1].batches)
+    twins.engine.abort(job)
+    twins.let_go()
+    twins.submit(["c" * 40])
+    assert is_right(twins.log(), ["c" * 40])

@@ -1,5 +1,6 @@
 """What the engine needs from an embedding model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -29,6 +30,10 @@ class Backend(Protocol):
     @property
     def width(self) -> int:
         """How many values a vector has."""
+
+    @property
+    def twins(self) -> Sequence["Backend"]:
+        """The same model on a part of the cores each, perhaps with less context. None if it `can_split`."""
 
     def embed(self, inputs: list[list[int]]) -> Pooled:
         """Run one batch, and return a row for each input."""

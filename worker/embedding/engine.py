@@ -1,140 +1,88 @@
-"""Each step is: pack inputs of all running jobs into a batch, run it, and hand each job its vectors."""
+"""Each step is: pack inputs of all running jobs into a batch, run it, and hand each job its vectors.
 
-from base64 import b64encode
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from time import perf_counter
+A small model's threads spend much of a batch waiting for each other. So while there is work for more than
+one batch, the backend's twins each run their own, on their part of the cores.
+"""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
-from shared.events import Event, Failure, Usage, Vectors
+from shared.errors import RelayError
+from shared.events import Event, Failure
 from worker.embedding.backend import Backend, Pooled
+from worker.embedding.scheduler import Batch, Part, Scheduler
+from worker.embedding.work import Embedding
 from worker.engine.loop import Loop
-
-# How long a step of bulk work should keep a request waiting that arrives just after it began.
-_BULK_STEP_S = 0.25
-# Smaller steps would cost more for each token than they save in waiting.
-_LEAST_STEP_TOKENS = 32
-
-
-@dataclass(eq=False)
-class Embedding:
-    """A job as the engine sees it. Its vectors come in the order of its inputs."""
-
-    inputs: list[list[int]]
-    dimensions: int
-    emit: Callable[[list[Event]], None]
-    """Called from the engine's thread."""
-    done: int = 0
-    """How many inputs have their vector, from this worker or an earlier one."""
-    bulk: bool = False
-    """It gets only the time that other jobs leave."""
-    opening: Event | None = None
-    """What is said before any vector."""
-
-    @property
-    def finished(self) -> bool:
-        return self.done == len(self.inputs)
-
-    def usage(self) -> Usage:
-        return Usage(prompt_tokens=sum(map(len, self.inputs)), completion_tokens=0)
 
 
 class EmbeddingEngine(Loop[Embedding]):
     def __init__(self, backend: Backend) -> None:
         super().__init__()
         self._backend = backend
-        self._capacity = backend.capacity
-        self._jobs: deque[Embedding] = deque()  # In the order of their turns.
-        self._bulk_tokens = _LEAST_STEP_TOKENS
-        self._partway: tuple[Embedding, int] | None = None
-        """The job whose next input is being read in parts, and how far."""
+        self._scheduler = Scheduler(backend.capacity)
+        self._threads = ThreadPoolExecutor(thread_name_prefix="twin")
+        self._running: dict[Backend, float] = {}
+        """The twins that have a batch, and since when."""
+
+    @property
+    def busy_since(self) -> float | None:
+        return min(self._running.copy().values(), default=super().busy_since)
+
+    def _run(self) -> None:
+        with self._threads:  # The model must not be freed under a twin.
+            super()._run()
 
     def _is_idle(self) -> bool:
-        return not self._jobs
+        tokens = self._scheduler.next_input
+        return not tokens or (bool(self._running) and not self._free_twin(tokens))
 
     def _add(self, job: Embedding) -> None:
-        self._jobs.append(job)
+        self._scheduler.add(job)
         self._say(job, [job.opening] if job.opening else [])
 
     def _remove(self, job: Embedding) -> None:
-        if job in self._jobs:
-            self._jobs.remove(job)
-        if self._partway and self._partway[0] is job:
-            self._partway = None
+        self._scheduler.remove(job)
 
     def _step(self) -> None:
-        jobs, budget = [job for job in self._jobs if not job.bulk], self._capacity.batch_tokens
-        if not jobs:
-            jobs, budget = list(self._jobs), min(budget, self._bulk_tokens)
-        # The model holds one input partway, so other long ones wait for its end. A bulk one is dropped.
-        reader = self._partway[0] if self._partway and self._partway[0] in jobs else None
-        jobs = [job for job in jobs if reader in (None, job) or not self._needs_parts(job, budget)]
-        began = perf_counter()
-        if jobs[0] is reader or self._needs_parts(jobs[0], budget):
-            tokens = self._read_part(jobs[0], budget)
-        else:
-            tokens = self._read_batch(self._pack([job for job in jobs if job is not reader], budget))
-        if tokens >= _LEAST_STEP_TOKENS // 2 and (seconds := perf_counter() - began) > 0:
-            self._bulk_tokens = max(_LEAST_STEP_TOKENS, int(_BULK_STEP_S * tokens / seconds))
+        twin, began = self._free_twin(self._scheduler.next_input), time.monotonic()
+        match work := self._scheduler.plan():
+            case Part():
+                row = self._backend.embed_part(work.tokens, work.position)
+                self._scheduler.note_pace(len(work.tokens), time.monotonic() - began)
+                if work.is_last:
+                    self._deliver(work.job, work.index, row[np.newaxis])
+            case Batch() if twin and (self._running or self._scheduler.next_input):
+                self._running[twin] = began
+                self._threads.submit(_embed, twin, work.inputs).add_done_callback(
+                    lambda rows: self._orders.put(partial(self._collect, twin, work, rows))
+                )
+            case Batch():
+                self._hand_out(work, _embed(self._backend, work.inputs), began)
 
-    def _needs_parts(self, job: Embedding, budget: int) -> bool:
-        return self._capacity.can_split and len(job.inputs[job.done]) > budget
+    def _free_twin(self, tokens: list[int]) -> Backend | None:
+        free = (twin for twin in self._backend.twins if twin not in self._running)
+        return next((twin for twin in free if len(tokens) <= twin.capacity.context), None)
 
-    def _pack(self, jobs: list[Embedding], budget: int) -> dict[Embedding, list[list[int]]]:
-        """Jobs add one input each in turn, so none waits for another's thousands. The first always fits."""
-        batch: dict[Embedding, list[list[int]]] = {}
-        turns, count = deque(jobs), 0
-        while turns and count < self._capacity.batch_inputs:
-            job = turns.popleft()
-            index = job.done + len(batch.get(job, ()))
-            if index < len(job.inputs) and (not batch or len(job.inputs[index]) <= budget):
-                batch.setdefault(job, []).append(job.inputs[index])
-                budget -= len(job.inputs[index])
-                count += 1
-                turns.append(job)
-        return batch
+    def _collect(self, twin: Backend, batch: Batch, rows: Future[Pooled]) -> None:
+        self._hand_out(batch, rows.result(), self._running.pop(twin))
 
-    def _read_batch(self, batch: dict[Embedding, list[list[int]]]) -> int:
-        inputs = [tokens for share in batch.values() for tokens in share]
-        rows = self._backend.embed(inputs)
-        if len(inputs) > 1 and not np.isfinite(rows).all():
-            # One input's overflow spreads to its neighbours, as masking it only multiplies it by zero.
-            rows = np.concatenate([self._backend.embed([tokens]) for tokens in inputs])
+    def _hand_out(self, batch: Batch, rows: Pooled, began: float) -> None:
+        self._scheduler.note_pace(sum(map(len, batch.inputs)), time.monotonic() - began)
         end = 0
-        for job, share in batch.items():
-            self._to_the_back(job)
-            self._deliver(job, rows[end : (end := end + len(share))])
-        return sum(map(len, inputs))
+        for job, indexes in batch.indexes.items():
+            self._deliver(job, indexes.start, rows[end : (end := end + len(indexes))])
 
-    def _read_part(self, job: Embedding, budget: int) -> int:
-        start = self._partway[1] if self._partway and self._partway[0] is job else 0
-        tokens, end = job.inputs[job.done], start + budget
-        part = tokens[start:end]
-        row = self._backend.embed_part(part, start)
-        self._partway = (job, end) if end < len(tokens) else None
-        self._to_the_back(job)
-        if not self._partway:
-            self._deliver(job, row[np.newaxis])
-        return len(part)
-
-    def _to_the_back(self, job: Embedding) -> None:
-        self._jobs.remove(job)
-        self._jobs.append(job)
-
-    def _deliver(self, job: Embedding, rows: Pooled) -> None:
-        kept = rows[:, : job.dimensions].astype(np.float64)
-        norms = np.linalg.norm(kept, axis=1, keepdims=True)
-        if not (usable := np.isfinite(norms) & (norms > 0)).all():
-            param = f"input[{job.done + int(usable.argmin())}]"
-            self._remove(job)
-            message = f"{param}: the model's vector is zero or not finite, so it cannot be normalised."
-            job.emit([Failure(500, message, param, "invalid_embedding")])
+    def _deliver(self, job: Embedding, first: int, rows: Pooled) -> None:
+        if job not in self._scheduler.jobs:  # It was cancelled or has failed meanwhile.
             return
-        vectors = Vectors(job.done, [b64encode(row.data).decode() for row in (kept / norms).astype("<f4")])
-        job.done += len(rows)
-        self._say(job, [vectors])
+        try:
+            self._say(job, job.accept(first, rows))
+        except RelayError as error:
+            self._remove(job)
+            job.emit([Failure.of(error)])
 
     def _say(self, job: Embedding, events: list[Event]) -> None:
         if job.finished:
@@ -142,3 +90,11 @@ class EmbeddingEngine(Loop[Embedding]):
             events.append(job.usage())
         if events:
             job.emit(events)
+
+
+def _embed(backend: Backend, inputs: list[list[int]]) -> Pooled:
+    rows = backend.embed(inputs)
+    if len(inputs) > 1 and not np.isfinite(rows).all():
+        # One input's overflow spreads to its neighbours, as masking it only multiplies it by zero.
+        return np.concatenate([backend.embed([tokens]) for tokens in inputs])
+    return rows

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from shared.errors import RelayError
 from shared.events import Event, Tokens, Vectors
 from shared.job import Detokenize, Embed, Job, Tokenize
-from worker.embedding.engine import Embedding
+from worker.embedding.work import Embedding
 from worker.formats.raw import check_tokens
 from worker.served import EmbeddingModel, fingerprint_of, listing_of, written_under
 

@@ -1,33 +1,27 @@
-"""The one thread that runs the model. Each step is: pick a batch, decode it, sample from it."""
+"""Generates text. Each step is: pick a batch, decode it, sample from it."""
 
 import logging
 import time
-from collections.abc import Callable
-from functools import partial
-from queue import SimpleQueue
-from threading import Thread
 
 from shared.errors import RelayError
 from shared.events import Delta, Event, Failure
 from shared.stats import WorkerStats
 from worker.engine.backend import Backend, Logits, Span
+from worker.engine.loop import Loop
 from worker.engine.scheduler import LEAST_CHUNK, Scheduler
 from worker.engine.sequence import Generation, Sequence
 
 logger = logging.getLogger(__name__)
 
 
-class Engine:
-    """Its public side is for other threads. The rest belongs to its own."""
-
+class Engine(Loop[Generation]):
     def __init__(self, backend: Backend) -> None:
+        super().__init__()
         self._backend = backend
         self._scheduler = Scheduler(backend)
-        self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._tokens_per_s = 0.0
         self._generated_tokens = 0
         self._used_tokens = 0
-        self.step_began: float | None = None
 
     @property
     def crowded(self) -> bool:
@@ -41,35 +35,9 @@ class Engine:
             preemptions_total=self._scheduler.preemptions,
         )
 
-    def start(self, on_crash: Callable[[Exception], None]) -> Thread:
-        def run() -> None:
-            try:
-                self._run()
-            except Exception as error:
-                on_crash(error)
-
-        thread = Thread(target=run, name="engine", daemon=True)
-        thread.start()
-        return thread
-
-    def submit(self, generation: Generation) -> None:
-        self._orders.put(partial(self._add, generation))
-
-    def abort(self, generation: Generation) -> None:
-        self._orders.put(partial(self._remove, generation))
-
-    def stop(self) -> None:
-        self._orders.put(None)
-
-    def _run(self) -> None:
-        while True:
-            self._used_tokens = self._scheduler.used_tokens
-            if self._scheduler.idle or not self._orders.empty():
-                if (order := self._orders.get()) is None:
-                    return
-                order()
-            else:
-                self._step()
+    def _is_idle(self) -> bool:
+        self._used_tokens = self._scheduler.used_tokens  # Noted here, as other threads must not count it.
+        return self._scheduler.idle
 
     def _add(self, generation: Generation) -> None:
         events = list(generation.opening)
@@ -88,7 +56,7 @@ class Engine:
             self._scheduler.remove(sequence)
 
     def _step(self) -> None:
-        self.step_began = began = time.monotonic()
+        began = time.monotonic()
         while True:
             batch = self._scheduler.plan(self._tokens_per_s)
             if (outputs := self._backend.decode([span for _, span in batch])) is not None:
@@ -108,7 +76,6 @@ class Engine:
                     failed.add(sequence.generation)
                     self._remove(sequence.generation)
                     sequence.generation.emit([failure_of(error)])
-        self.step_began = None
 
     def _advance(self, sequence: Sequence, span: Span, rows: list[Logits]) -> None:
         generation = sequence.generation

@@ -31,7 +31,12 @@ class Loop(ABC, Generic[W]):
 
     def __init__(self) -> None:
         self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self.step_began: float | None = None
+        self._step_began: float | None = None
+
+    @property
+    def busy_since(self) -> float | None:
+        """When the model was given what it is now computing, on the monotonic clock."""
+        return self._step_began
 
     @property
     def crowded(self) -> bool:
@@ -68,9 +73,9 @@ class Loop(ABC, Generic[W]):
                     return
                 order()
             else:
-                self.step_began = time.monotonic()
+                self._step_began = time.monotonic()
                 self._step()
-                self.step_began = None
+                self._step_began = None
 
     @abstractmethod
     def _is_idle(self) -> bool: ...

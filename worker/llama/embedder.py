@@ -17,10 +17,14 @@ from worker.llama.sizing import plan_embedding
 from worker.machine import usable_cores
 
 _PARTS_LANE = 0
+# More would make each batch slower, and a query wait longer for one to end.
+_MAX_TWINS = 4
+# A longer input keeps all threads busy by itself, and would need its memory once for each twin.
+_TWIN_CONTEXT = 512
 
 
 class Embedder:
-    def __init__(self, model: Model, settings: WorkerSettings) -> None:
+    def __init__(self, model: Model, settings: WorkerSettings, *, is_twin: bool = False) -> None:
         self._model = model
         self.threads = settings.threads or usable_cores()
         self.width: int = llama_cpp.llama_model_n_embd_out(model.pointer)
@@ -29,8 +33,12 @@ class Embedder:
         self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model.pointer))
         self._batch = Batch(_largest_batch(self.capacity))
         self._so_far: Pooled = np.zeros(self.width, np.float32)
+        has_twins = not (is_twin or model.on_gpu or self._memory)
+        self.twins = _twins(model, self.capacity, self.threads) if has_twins else []
 
     def close(self) -> None:
+        for twin in self.twins:
+            twin.close()
         llama_cpp.llama_free(self._pointer)
 
     def embed(self, inputs: list[list[int]]) -> Pooled:
@@ -69,6 +77,15 @@ class Embedder:
             pooled = llama_cpp.llama_get_embeddings_seq(self._pointer, span.lane)
             ctypes.memmove(row.ctypes.data, pooled, row.nbytes)
         return rows
+
+
+def _twins(model: Model, capacity: Capacity, threads: int) -> list[Embedder]:
+    count, context = min(threads, _MAX_TWINS), min(capacity.context, _TWIN_CONTEXT)
+    shares = [(threads + index) // count for index in range(count)] if count > 1 else []
+    return [
+        Embedder(model, WorkerSettings.model_construct(threads=share, context=context), is_twin=True)
+        for share in shares
+    ]
 
 
 def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any, Capacity]:

@@ -52,7 +52,8 @@ def plan_capacity(settings: WorkerSettings, shape: Shape, kv_budget_bytes: int) 
 
 def plan_embedding(settings: WorkerSettings, shape: Shape, *, can_split: bool) -> embedding.Capacity:
     """Here --context is only a ceiling, as `serve` may have it for the sake of a chat model."""
-    batch_tokens = 2048 if shape.on_gpu else 256
+    # A CPU is at full speed from about 64 tokens, and attention across a packed batch is quadratic.
+    batch_tokens = 2048 if shape.on_gpu else 256 if can_split else 64
     return embedding.Capacity(
         slots=settings.slots,
         context=min(settings.context or _MAX_DEFAULT_INPUT, shape.trained_context),

@@ -1,0 +1,112 @@
+"""Decides which inputs go into each batch."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from worker.embedding.backend import Capacity
+from worker.embedding.work import Embedding
+
+# How long a step of bulk work should keep a request waiting that arrives just after it began.
+_BULK_STEP_S = 0.25
+# Smaller steps would cost more for each token than they save in waiting.
+_LEAST_STEP_TOKENS = 32
+
+
+@dataclass
+class Batch:
+    indexes: dict[Embedding, range]
+
+    @property
+    def inputs(self) -> list[list[int]]:
+        return [job.inputs[index] for job, indexes in self.indexes.items() for index in indexes]
+
+
+@dataclass
+class Part:
+    """Of an input that is too long for one batch."""
+
+    job: Embedding
+    index: int
+    position: int
+    tokens: list[int]
+
+    @property
+    def end(self) -> int:
+        return self.position + len(self.tokens)
+
+    @property
+    def is_last(self) -> bool:
+        return self.end == len(self.job.inputs[self.index])
+
+
+class Scheduler:
+    def __init__(self, capacity: Capacity) -> None:
+        self.jobs: deque[Embedding] = deque()  # In the order of their turns.
+        self._capacity = capacity
+        self._bulk_tokens = _LEAST_STEP_TOKENS
+        self._partway: Part | None = None
+
+    @property
+    def next_input(self) -> list[int]:
+        """The one that the next batch would begin with. Empty if none is due."""
+        return next((job.next_input for job in self._due()), [])
+
+    def add(self, job: Embedding) -> None:
+        job.taken = job.done
+        self.jobs.append(job)
+
+    def remove(self, job: Embedding) -> None:
+        if job in self.jobs:
+            self.jobs.remove(job)
+        if self._partway and self._partway.job is job:
+            self._partway = None
+
+    def plan(self) -> Batch | Part:
+        jobs, budget = self._due(), self._capacity.batch_tokens
+        if jobs[0].bulk:
+            budget = min(budget, self._bulk_tokens)
+
+        def needs_parts(job: Embedding) -> bool:
+            return self._capacity.can_split and len(job.next_input) > budget
+
+        # The model holds one input partway, so other long ones wait for its end. A bulk one is dropped.
+        if self._partway and (reader := self._partway.job) in jobs:
+            jobs = [job for job in jobs if job is reader or not needs_parts(job)]
+            if jobs[0] is reader:
+                return self._part(reader, self._partway.end, budget)
+            jobs.remove(reader)
+        return self._part(jobs[0], 0, budget) if needs_parts(jobs[0]) else self._pack(jobs, budget)
+
+    def note_pace(self, tokens: int, seconds: float) -> None:
+        if tokens >= _LEAST_STEP_TOKENS // 2 and seconds > 0:
+            self._bulk_tokens = max(_LEAST_STEP_TOKENS, int(_BULK_STEP_S * tokens / seconds))
+
+    def _due(self) -> list[Embedding]:
+        jobs = [job for job in self.jobs if not job.bulk] or self.jobs
+        return [job for job in jobs if job.next_input]
+
+    def _pack(self, jobs: list[Embedding], budget: int) -> Batch:
+        """Jobs add one input each in turn, so none waits for another's thousands. The first always fits."""
+        firsts: dict[Embedding, int] = {}
+        turns, count = deque(jobs), 0
+        while turns and count < self._capacity.batch_inputs:
+            job = turns.popleft()
+            if (length := len(job.next_input)) and (not firsts or length <= budget):
+                firsts.setdefault(job, job.taken)
+                job.taken += 1
+                budget, count = budget - length, count + 1
+                turns.append(job)
+        for job in firsts:
+            self._to_the_back(job)
+        return Batch({job: range(first, job.taken) for job, first in firsts.items()})
+
+    def _part(self, job: Embedding, position: int, budget: int) -> Part:
+        part = Part(job, job.taken, position, job.next_input[position : position + budget])
+        job.taken += part.is_last
+        self._partway = None if part.is_last else part
+        self._to_the_back(job)
+        return part
+
+    def _to_the_back(self, job: Embedding) -> None:
+        self.jobs.remove(job)
+        self.jobs.append(job)
