@@ -150,8 +150,8 @@ WORKLOADS = {
         Workload("crowd", clients=16, requests=32, make=_stories(64)),
         Workload("agents", clients=16, requests=16, make=_agents),
         Workload("extract", clients=8, requests=16, make=_extract),
-        Workload("query", clients=1, requests=300, make=_queries, embeds=True),
-        Workload("search", clients=16, requests=600, make=_queries, embeds=True),
-        Workload("ingest", clients=2, requests=6, make=_passages, embeds=True),
+        Workload("query", clients=1, requests=200, make=_queries, embeds=True),
+        Workload("search", clients=16, requests=400, make=_queries, embeds=True),
+        Workload("ingest", clients=2, requests=4, make=_passages, embeds=True),
     )
 }

@@ -24,6 +24,7 @@ from worker.served import AnyModel
 Prepare = Callable[[Job, list[Event], Callable[[list[Event]], None]], tuple[Work, str]]
 """Makes an engine's work of a job and its log, and returns the job's fingerprint too."""
 
+_LIGHT_INPUTS = 16
 _LIGHT_CHARS = 1024
 
 
@@ -92,4 +93,5 @@ class Runner:
 
 def _is_light(job: Job) -> bool:
     """A query takes milliseconds, so a hop to a thread or a trip through Redis is a good part of its cost."""
-    return isinstance(job.task, Embed) and sum(map(len, job.task.inputs)) <= _LIGHT_CHARS
+    inputs = job.task.inputs if isinstance(job.task, Embed) else []
+    return 0 < len(inputs) <= _LIGHT_INPUTS and sum(map(len, inputs)) <= _LIGHT_CHARS
