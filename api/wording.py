@@ -1,5 +1,6 @@
 """Pieces of replies that several dialects word alike."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import to_json
@@ -9,6 +10,11 @@ from shared.events import Logprob, Usage
 Json = dict[str, Any]
 
 DONE = b"data: [DONE]\n\n"
+
+
+def json_pieces(body: object) -> Iterator[bytes]:
+    """A body that is too large to write in one go comes as pieces of JSON already."""
+    return body if isinstance(body, Iterator) else iter([to_json(body, inf_nan_mode="null")])
 
 
 def data_frame(data: Json) -> bytes:

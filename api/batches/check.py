@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from api.batches.jsonl import Line, Place, Splitter
 from api.batches.lines import parse_line, read_lines
-from api.batches.record import Batch, Problem
+from api.batches.record import Batch, Problem, problem_of
 from api.files.items import Items
 from api.refusals import unknown_model
 from shared.errors import RelayError
@@ -20,11 +20,8 @@ _MAX_PROBLEMS = 100
 class Findings:
     model: str = ""
     total: int = 0
+    id_bytes: int = 0
     problems: list[Problem] = field(default_factory=list)
-
-    def note(self, error: RelayError, line: int | None) -> None:
-        code = error.code or "invalid_request"
-        self.problems.append(Problem(code=code, message=error.message, param=error.param, line=line))
 
 
 async def check_input(batch: Batch, items: Items) -> Findings:
@@ -36,14 +33,14 @@ async def check_input(batch: Batch, items: Items) -> Findings:
             try:
                 await checker.check(line)
             except RelayError as error:
-                findings.note(error, line.number)
+                findings.problems.append(problem_of(error, line.number))
             if reason := _reason_to_stop(findings, line):
-                findings.note(reason, line.number)
+                findings.problems.append(problem_of(reason, line.number))
                 break
     except RelayError as error:
-        findings.note(error, splitter.place.lines + 1)
+        findings.problems.append(problem_of(error, splitter.place.lines + 1))
     if not findings.total and not findings.problems:
-        findings.note(RelayError(400, "The file has only blank lines.", code="empty_file"), None)
+        findings.problems.append(Problem(code="empty_file", message="The file has only blank lines."))
     return findings
 
 
@@ -68,7 +65,8 @@ class _Checker:
             return
         self.findings.total += 1
         request = await parse_line(data)
-        digest = hashlib.blake2b(request.custom_id.encode(), digest_size=12).digest()
+        self.findings.id_bytes += len(custom_id := request.custom_id.encode())
+        digest = hashlib.blake2b(custom_id, digest_size=12).digest()
         if (first := self._first_use.setdefault(digest, line.number)) != line.number:
             reason = f"{request.custom_id!r} is already used on line {first}"
             raise _wrong("custom_id", reason, "duplicate_custom_id")

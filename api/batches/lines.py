@@ -74,4 +74,6 @@ async def order_line(line: RequestLine, size: int, endpoint: Endpoint, origin: O
     for name in ("stream", "background"):
         if line.body.get(name):
             raise refuse(name, "must not be true in a batch")
-    return await order(await aside_if_large(size, lambda: validate(line.body, model)), origin)
+    # Thousands of stored responses would push the key's conversations out, so a line must ask to be one.
+    body = line.body | {"store": line.body.get("store") or False}
+    return await order(await aside_if_large(size, lambda: validate(body, model)), origin)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from api.batches.jsonl import Place
 from api.files.items import Item
 from api.wording import Json
+from shared.errors import RelayError
 from shared.events import Usage
 
 Endpoint = Literal["/v1/chat/completions", "/v1/responses", "/v1/completions", "/v1/embeddings"]
@@ -18,6 +19,10 @@ class Problem(BaseModel):
     message: str
     param: str | None = None
     line: int | None = None
+
+
+def problem_of(error: RelayError, line: int | None = None) -> Problem:
+    return Problem(code=error.code or "invalid_request", message=error.message, param=error.param, line=line)
 
 
 class Results(BaseModel):

@@ -1,12 +1,14 @@
 """The lines of a batch's output and error files."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from pydantic_core import to_json
 
 from api.batches.record import Ending
 from api.errors import error_body
-from api.wording import Json
+from api.wording import Json, json_pieces
 from shared.errors import RelayError
 
 _NOT_RUN: dict[Ending, Json] = {
@@ -29,29 +31,35 @@ class Result:
     number: int
     custom_id: str
 
-    def answered(self, body: object) -> bytes:
+    def answered(self, body: object) -> Iterator[bytes]:
         return self._line(self._response(200, body), None)
 
-    def failed(self, error: RelayError) -> bytes:
+    def failed(self, error: RelayError) -> Iterator[bytes]:
         """Says so in both places, since scripts look at only one or the other."""
         body = error_body(error)
         summary = {"code": error.code or body["error"]["type"], "message": error.message}
         return self._line(self._response(error.status, body), summary)
 
-    def not_run(self, ending: Ending) -> bytes:
-        return self._line(None, _NOT_RUN[ending])
+    def not_run(self, ending: Ending) -> Iterator[bytes]:
+        return self._line([b"null"], _NOT_RUN[ending])
 
-    def _response(self, status: int, body: object) -> Json:
-        return {"status_code": status, "request_id": request_id(self.batch_id, self.number), "body": body}
+    def _response(self, status: int, body: object) -> Iterable[bytes]:
+        head = {"status_code": status, "request_id": request_id(self.batch_id, self.number)}
+        return chain([to_json(head)[:-1], b',"body":'], json_pieces(body), [b"}"])
 
-    def _line(self, response: Json | None, error: Json | None) -> bytes:
+    def _line(self, response: Iterable[bytes], error: Json | None) -> Iterator[bytes]:
         head = {
             "id": request_id(self.batch_id, self.number),
             "custom_id": self.custom_id,
             "line": self.number,
         }
-        line = to_json({**head, "response": response, "error": error}, inf_nan_mode="null")
-        # JSON allows these inside a string, but Python's splitlines() would end the line there.
+        pieces = chain([to_json(head)[:-1], b',"response":'], response, [b',"error":%b}\n' % to_json(error)])
+        return map(_on_one_line, pieces)
+
+
+def _on_one_line(piece: bytes) -> bytes:
+    """JSON allows these inside a string, but Python's splitlines() would end the line there."""
+    if not piece.isascii():
         for character in "\x85\u2028\u2029":
-            line = line.replace(character.encode(), b"\\u%04x" % ord(character))
-        return line + b"\n"
+            piece = piece.replace(character.encode(), b"\\u%04x" % ord(character))
+    return piece

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
 from redis.exceptions import RedisError
 
@@ -12,10 +12,11 @@ from api.answer import usage_of
 from api.batches.check import check_input
 from api.batches.jsonl import Splitter
 from api.batches.lines import RequestLine, order_line, parse_line, read_lines
-from api.batches.record import Ending, Problem
+from api.batches.record import Ending, Problem, problem_of
 from api.batches.results import Result, request_id
 from api.batches.turn import Pending, Turn
 from api.errors import as_relay_error
+from api.files.items import intake_bytes, quota_reached
 from api.jobs import Origin
 from api.relay import Relay
 from api.reply import Order
@@ -27,8 +28,8 @@ logger = logging.getLogger(__name__)
 # A step ends soon after either, so that its memory and its time do not depend on the file.
 _MAX_BYTES = 1024 * 1024
 _MAX_LINES = 256
-_BUSY_PAUSE_S = 0.05
-_IDLE_PAUSE_S = 0.25
+# What a line that did not run takes in the error file once that is compressed, beside its custom_id.
+_NOT_RUN_BYTES = 24
 
 
 class Step:
@@ -37,43 +38,50 @@ class Step:
         self._turn = turn
         self._batch = turn.batch
 
-    async def take(self) -> bool:
-        """Returns whether there was anything to do."""
+    async def take(self) -> None:
         batch, turn = self._batch, self._turn
         if not batch.in_progress_at:
             await self._validate()
-            return True
+            return
         if batch.cancelling_at or time.time() > batch.expires_at:
             self._stop("cancelled" if batch.cancelling_at else "expired")
         survey = await turn.survey()
-        if not survey.pending and batch.taken == batch.total:
+        if not turn.pending and batch.taken == batch.total:
             await self._end("completed")
-            return True
+            return
         for line in survey.due:
             if turn.size < _MAX_BYTES:
                 await self._collect(line)
         if batch.taken < batch.total:
             self._stop_if_full(survey.stored_bytes)
-            await self._feed(_MAX_LINES if batch.ending else survey.room)
-        is_behind = batch.ending or turn.size >= _MAX_BYTES
-        await turn.commit(0 if is_behind else _BUSY_PAUSE_S if turn.size else _IDLE_PAUSE_S)
-        return bool(turn.size)
+            await self._feed(_MAX_LINES if batch.ending else min(survey.window - turn.pending, _MAX_LINES))
+        await turn.commit(has_more=bool(batch.ending) or turn.size >= _MAX_BYTES)
 
     async def fail(self, error: RelayError) -> None:
-        """For a batch whose remaining lines cannot even be listed. It keeps the results that it has."""
-        self._batch.problems.append(Problem(code=error.code or "server_error", message=error.message))
-        self._batch.ending = None
-        await self._end("failed")
+        """Later steps list the remaining lines. If that fails too, the batch ends with what it has."""
+        batch = self._batch
+        if (problem := problem_of(error)) not in batch.problems:
+            batch.problems.append(problem)
+        if batch.in_progress_at and not batch.ending:
+            self._stop("failed")
+            await self._turn.commit(has_more=True)
+        else:
+            await self._end("failed")
 
     async def _validate(self) -> None:
-        batch = self._batch
+        batch, settings = self._batch, self._relay.settings
         findings = await check_input(batch, self._turn.items)
         if findings.problems:
             batch.problems = findings.problems
             await self._end("failed")
-        else:
-            batch.model, batch.total, batch.in_progress_at = findings.model, findings.total, int(time.time())
-            await self._turn.commit(0)
+            return
+        # However the batch ends, every line must fit into one of its files.
+        batch.model, needed = findings.model, findings.id_bytes + findings.total * _NOT_RUN_BYTES
+        if (await self._turn.survey()).stored_bytes + needed > intake_bytes(settings):
+            raise quota_reached(settings)
+        self._turn.reserve(needed)
+        batch.total, batch.in_progress_at = findings.total, int(time.time())
+        await self._turn.commit(has_more=True)
 
     def _stop(self, ending: Ending) -> None:
         if not self._batch.ending:
@@ -98,12 +106,9 @@ class Step:
 
     async def _feed(self, room: int) -> None:
         batch, turn = self._batch, self._turn
-        if room <= 0:
-            return
-        last = min(batch.taken + room, batch.taken + _MAX_LINES, batch.total)
-        async with contextlib.aclosing(
-            read_lines(turn.items, batch.input_file_id, Splitter(batch.place))
-        ) as lines:
+        last = min(batch.taken + room, batch.total)
+        lines = read_lines(turn.items, batch.input_file_id, Splitter(batch.place))
+        async with contextlib.aclosing(lines):
             while batch.taken < last and turn.size < _MAX_BYTES:
                 line = await anext(lines)
                 if data := line.utf8():
@@ -116,23 +121,21 @@ class Step:
         request = await parse_line(data)
         result = Result(self._batch.id, number, request.custom_id)
         if self._batch.ending:
-            self._turn.write(result.not_run(self._batch.ending), succeeded=False)
+            await self._turn.write(result.not_run(self._batch.ending), succeeded=False)
             return
-        with self._failing(result):
+        async with self._failing(result):
             origin = Origin(self._turn.items.tenant, request_id(self._batch.id, number))
             self._turn.submit((await self._order(request, data, origin)).job, number, data)
 
     async def _collect(self, line: Pending) -> None:
-        events = await self._relay.detached.events(line.job_id)
-        last = events[-1] if events else None
         self._turn.settle(line)
-        # A 503 asks for the request to be sent again, and here there is no client to do that.
-        if not isinstance(last, Usage | Failure) or (isinstance(last, Failure) and last.status == 503):
-            await self._begin(line.number, line.data)
-            return
         request = await parse_line(line.data)
         result = Result(self._batch.id, line.number, request.custom_id)
-        with self._failing(result):
+        async with self._failing(result):
+            events = await self._relay.detached.events(line.job_id)
+            if not _is_final(events):
+                await self._begin(line.number, line.data)
+                return
             tenant, name = self._turn.items.tenant, request_id(self._batch.id, line.number)
             origin = Origin(tenant, name, job_id=line.job_id, created=line.created)
             await self._answer(await self._order(request, line.data, origin), events, result)
@@ -141,21 +144,27 @@ class Step:
         if isinstance(failure := events[-1], Failure):
             failure.param = order.params.get(failure.param or "", failure.param)
             raise failure.error()
-        body = order.dialect.whole(events)
+        answer = result.answered(order.dialect.whole(events))
         if order.keep:
             await order.keep()
-        self._turn.write(result.answered(body), succeeded=True)
+        await self._turn.write(answer, succeeded=True)
         self._batch.spend(usage_of(events))
 
     async def _order(self, request: RequestLine, data: bytes, origin: Origin) -> Order:
         return await order_line(request, len(data), self._batch.endpoint, origin, self._relay)
 
-    @contextlib.contextmanager
-    def _failing(self, result: Result) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _failing(self, result: Result) -> AsyncIterator[None]:
         """One line's fault ends no other. But if Redis is away, the whole step is taken again."""
         try:
             yield
         except RedisError:
             raise
         except Exception as error:
-            self._turn.write(result.failed(as_relay_error(error)), succeeded=False)
+            await self._turn.write(result.failed(as_relay_error(error)), succeeded=False)
+
+
+def _is_final(events: list[Event]) -> bool:
+    """A 503 asks for the request to be sent again, and here there is no client to do that."""
+    last = events[-1] if events else None
+    return isinstance(last, Usage) or (isinstance(last, Failure) and last.status != 503)

@@ -20,8 +20,6 @@ from shared.shutdown import running
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.5
-# However many batches are waiting for a worker, looking at them takes little of a pod.
-_REST_S = 0.02
 
 
 async def tend_batches(relay: Relay) -> None:
@@ -32,23 +30,23 @@ async def tend_batches(relay: Relay) -> None:
             if isinstance(taken, int):
                 wait_s = taken / 1000
             else:
-                wait_s = 0 if await _step(relay, token, *taken) else _REST_S
+                await _step(relay, token, *taken)
+                wait_s = 0
         await asyncio.sleep(wait_s)
 
 
-async def _step(relay: Relay, token: str, name: bytes, row: list[Any]) -> bool:
+async def _step(relay: Relay, token: str, name: bytes, row: list[Any]) -> None:
     items = Items(relay.scripts, name.decode().partition(":")[0])
     try:
         item = Item.of(row)
         turn = Turn(items, batch_of(item), token)
     except (RelayError, ValueError):
         logger.warning("left a batch to newer pods, as this one cannot read it")
-        return False
+        return
     try:
         async with running(turn.keep()):
-            return await Step(relay, turn).take()
+            await Step(relay, turn).take()
     except RedisError:
         raise
     except Exception as error:  # Taking the step again would only meet it again.
         await Step(relay, Turn(items, batch_of(item), token)).fail(as_relay_error(error))
-        return True

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,10 +38,9 @@ class Pending:
 
 @dataclass(frozen=True)
 class Survey:
-    room: int
-    """For more lines in the queue."""
+    window: int
+    """How many lines may be pending."""
     stored_bytes: int
-    pending: int
     due: list[Pending]
     """Some of the pending lines whose jobs have ended or, if the batch is ending, of any."""
 
@@ -51,12 +51,14 @@ class Turn:
     def __init__(self, items: Items, batch: Batch, token: str) -> None:
         self.items = items
         self.batch = batch
+        self.pending = 0
+        """How many lines are jobs, with the changes so far. Known from the survey on."""
         self.size = 0
         """Of the changes so far, in bytes."""
         self._name = items.name(batch.id)
         self._token = token
         self._changes: list[Argument] = []
-        self._written = {"output": bytearray(), "error": bytearray()}
+        self._unpacked = {"output": bytearray(), "error": bytearray()}
 
     async def keep(self) -> None:
         while True:
@@ -65,34 +67,44 @@ class Turn:
                 await self.items.scripts.run("renew_batch", self._name, self._token)
 
     async def survey(self) -> Survey:
-        room, stored_bytes, pending, due = await self.items.scripts.run(
+        window, self.pending, stored_bytes, due = await self.items.scripts.run(
             "survey_batch", self._name, self.batch.model, int(self.batch.ending is not None)
         )
-        return Survey(room, stored_bytes, pending, [Pending.decode(*row) for row in due])
+        return Survey(window, stored_bytes, [Pending.decode(*row) for row in due])
 
     def submit(self, job: Job, number: int, data: bytes) -> None:
         line = Pending(job.id, job.created, number, data).encode()
         self._changes += ["submit", job.id, line, seal(job), max(job.choices, 1)]
+        self.pending += 1
         self.size += len(line)
 
     def settle(self, line: Pending) -> None:
         self._changes += ["settle", line.job_id]
+        self.pending -= 1
 
-    def write(self, result: bytes, *, succeeded: bool) -> None:
+    def reserve(self, size: int) -> None:
+        """Count so many bytes against the quota until the batch ends."""
+        self._changes += ["reserve", size]
+
+    async def write(self, result: Iterable[bytes], *, succeeded: bool) -> None:
+        """A result can be a hundred megabytes of floats, so it is packed as it comes."""
         kind = "output" if succeeded else "error"
-        self._written[kind] += result
-        self._files[kind].lines += 1
-        self._files[kind].bytes += len(result)
-        self.size += len(result)
-
-    async def commit(self, next_in_s: float) -> None:
-        for kind, data in self._written.items():
-            for start in range(0, len(data), CHUNK_BYTES):
-                self._changes += ["write", self._draft(kind), pack(data[start : start + CHUNK_BYTES])]
+        for piece in result:
+            self._unpacked[kind] += piece
+            self._files[kind].bytes += len(piece)
+            self.size += len(piece)
+            while len(self._unpacked[kind]) >= CHUNK_BYTES:
+                self._pack(kind)
                 await asyncio.sleep(0)
-        record, queue = self.batch.model_dump_json(), self.batch.model + keys.BULK
+        self._files[kind].lines += 1
+
+    async def commit(self, *, has_more: bool) -> None:
+        """With `has_more`, the next step is due at once."""
+        for kind in self._unpacked:
+            self._pack(kind)
+        record = self.batch.model_dump_json()
         await self.items.scripts.run(
-            "step_batch", self._name, self._token, record, queue, next_in_s * 1000, *self._changes
+            "step_batch", self._name, self._token, record, self._queue, int(has_more), *self._changes
         )
 
     async def end(self, ttl_s: int) -> bool:
@@ -108,7 +120,7 @@ class Turn:
                 files += [self._draft(kind), self.items.name(file.id), file.model_dump_json()]
         ended = await self.items.scripts.run(
             "end_batch",
-            *(self._name, self._token, FORMAT_VERSION, batch.model_dump_json(), ttl_s * 1000),
+            *(self._name, self._token, FORMAT_VERSION, batch.model_dump_json(), self._queue, ttl_s * 1000),
             *(self.items.name(batch.input_file_id), batch.results_ttl_s * 1000, *files),
         )
         return bool(ended)
@@ -116,6 +128,15 @@ class Turn:
     @property
     def _files(self) -> dict[str, Results]:
         return {"output": self.batch.output, "error": self.batch.failures}
+
+    @property
+    def _queue(self) -> str:
+        return self.batch.model + keys.BULK
+
+    def _pack(self, kind: str) -> None:
+        if data := self._unpacked[kind]:
+            self._changes += ["write", self._draft(kind), pack(data[:CHUNK_BYTES])]
+            del data[:CHUNK_BYTES]
 
     def _draft(self, kind: str) -> str:
         return f"{self._name}:{kind}"

@@ -115,7 +115,9 @@ async def test_an_upload_of_which_redis_has_lost_a_part_is_no_success(stack):
 
     async def body():
         yield part(b"purpose", b"batch") + part(b"file", DATA)[:-2]
-        await stack.redis.delete(*await until(lambda: stack.redis.keys(keys.ITEM + "*")))
+        (key,) = await until(lambda: stack.redis.keys(keys.ITEM + "*"))
+        assert 0 < await stack.redis.ttl(key) <= 120  # In case the rest never comes.
+        await stack.redis.delete(key)
         yield DATA + b"\r\n--b--"
 
     response = await client.post("/v1/files", content=body(), headers=FORM)

@@ -15,6 +15,7 @@ class Lane:
     """Those that have been decoded."""
     began_with: int = 0
     """How many tokens its sequence had when it got the lane."""
+    bulk: bool = False
 
     def answered(self, tenant: str, tokens: list[int]) -> bool:
         return (self.tenant, self.began_with) == (tenant, len(tokens)) and self.tokens[
@@ -91,10 +92,11 @@ class PrefixCache:
         self._backend.truncate(lane.id, 0)
         self._free.append(lane.id)
 
-    def evict(self) -> bool:
-        if not self._idle:
+    def evict(self, sparing: Lane | None = None) -> bool:
+        """Bulk lanes go first, or thousands of lines with no follow-up would push out every conversation."""
+        if not (lanes := [lane for lane in self._idle if lane is not sparing]):
             return False
-        self.discard(self._idle[0])
+        self.discard(next((lane for lane in lanes if lane.bulk), lanes[0]))
         return True
 
     def _can_share(self, source: Lane) -> bool:
@@ -105,7 +107,7 @@ class PrefixCache:
         if source in self._idle:
             self._idle.remove(source)
             self._idle.append(source)
-        lane = Lane(self._free_id(), source.tenant, source.tokens[:length])
+        lane = Lane(self._free_id(sparing=source), source.tenant, source.tokens[:length])
         self._backend.share(source.id, lane.id, length)
         return lane
 
@@ -116,7 +118,7 @@ class PrefixCache:
         self._idle.remove(source)
         return source
 
-    def _free_id(self) -> int:
+    def _free_id(self, sparing: Lane | None = None) -> int:
         if not self._free:
-            self.evict()
+            self.evict(sparing)
         return self._free.pop()

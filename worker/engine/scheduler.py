@@ -150,7 +150,7 @@ class Scheduler:
                 continue
             self._waiting.remove(sequence)
             lane = self._cache.acquire(generation.tenant, sequence.tokens, source, length)
-            self._running[sequence] = lane
+            self._running[sequence], lane.bulk = lane, generation.bulk
             generation.cached_tokens.setdefault(
                 sequence.prompt_index, min(len(lane.tokens), sequence.prompt_length)
             )

@@ -3,6 +3,7 @@
 --   chunks, 0, 1, ...     how many pieces of content it has, and each of them
 --   holders, held_until   how many batches still read it, which keeps it past `kept_until`
 --   token, cancelling_at  of a batch: who may take its next step, and when it was told to stop
+--   pause, reserved       of a batch: how long it last waited for news, and the quota that is set aside for it
 
 -- What Redis itself spends on an item with its index entries, and on a chunk, roughly.
 local ITEM_OVERHEAD_BYTES, CHUNK_OVERHEAD_BYTES = 768, 64
@@ -80,13 +81,19 @@ local function may_step(batch, token)
   return redis.call('HGET', ITEM .. batch, 'token') == token
 end
 
+local function rewrite_record(batch, record)
+  count_bytes(batch, #record - redis.call('HSTRLEN', ITEM .. batch, 'record'))
+  redis.call('HSET', ITEM .. batch, 'record', record, 'token', '')
+end
+
 local function step_at(batch, time)
   redis.call('ZADD', BATCHES, whole(time), batch)
   keep_at_least(BATCHES, number_in(batch, 'kept_until'))
 end
 
-local function forget_line(batch, id)
+local function forget_line(batch, id, queue)
   redis.call('HDEL', LINES .. batch, id)
+  take_from_queue(id, queue, (split_name(batch))) -- A job that has expired no longer says where it waited.
   forget_job(id)
   redis.call('UNLINK', LOG .. id)
 end

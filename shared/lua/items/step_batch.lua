@@ -1,6 +1,9 @@
 -- All that one step changes in a batch, at once or not at all: this is what puts each line into its files just once.
 -- The arguments after the first five are changes, each a word and its values.
-local batch, token, record, queue, wait_ms = unpack(ARGV, 1, 5)
+local batch, token, record, queue, has_more = unpack(ARGV, 1, 5)
+
+-- While nothing happens the pauses grow, so that many waiting batches cost little.
+local SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS, GROWTH = 50, 10000, 1.25
 
 if not may_step(batch, token) then return end
 write_even_if_full()
@@ -9,7 +12,11 @@ local tenant, kept_until = split_name(batch), number_in(batch, 'kept_until')
 local i = 6
 while i <= #ARGV do
   if ARGV[i] == 'settle' then
-    forget_line(batch, ARGV[i + 1])
+    forget_line(batch, ARGV[i + 1], queue)
+    i = i + 2
+  elseif ARGV[i] == 'reserve' then
+    redis.call('HSET', ITEM .. batch, 'reserved', ARGV[i + 1])
+    count_bytes(batch, ARGV[i + 1])
     i = i + 2
   elseif ARGV[i] == 'write' then
     local draft, chunk = unpack(ARGV, i + 1, i + 2)
@@ -25,6 +32,13 @@ while i <= #ARGV do
 end
 
 keep_at_least(LINES .. batch, kept_until)
-count_bytes(batch, #record - redis.call('HSTRLEN', ITEM .. batch, 'record'))
-redis.call('HSET', ITEM .. batch, 'record', record, 'token', '')
-step_at(batch, now + wait_ms)
+rewrite_record(batch, record)
+
+local pause_ms = SHORTEST_PAUSE_MS
+if has_more == '1' or number_in(batch, 'cancelling_at') > 0 then
+  pause_ms = 0
+elseif #ARGV == 5 then
+  pause_ms = math.min(math.max(number_in(batch, 'pause') * GROWTH, pause_ms), LONGEST_PAUSE_MS)
+end
+redis.call('HSET', ITEM .. batch, 'pause', whole(pause_ms))
+step_at(batch, now + pause_ms)

@@ -1,30 +1,37 @@
--- Returns how many more lines the tenant should queue, how many bytes all items take, how many lines of the batch
--- are jobs now, and {job id, line} for some of those that have ended or, if asked, of any.
+-- Returns how many lines of the batch may be jobs at once, how many are, how many bytes all items take,
+-- and {job id, line} for some of the lines whose jobs have ended or, if asked, of any.
 local batch, model, takes_any = ARGV[1], ARGV[2], ARGV[3] == '1'
 
 -- Enough to keep every slot busy from one step to the next, and few enough that the file stays where it is.
 local LEAST_QUEUED, QUEUED_PER_SLOT = 32, 4
+-- The quota does not count jobs, so this bounds those that a tenant has waiting, from however many batches.
+local MAX_QUEUED_BYTES, JOB_OVERHEAD_BYTES = 4194304, 1024
 local MAX_LINES, MAX_BYTES = 256, 1048576
 
 write_even_if_full()
-keep_model_known(model, POD_TTL_MS)
+keep_model_known(model, MODEL_TTL_MS)
 drop_expired_items()
-
-local slots = 0
-for _, worker in pairs(peers_of(model, '')) do slots = slots + worker.slots end
-local queued = redis.call('ZCARD', SHARE .. split_name(batch) .. ':' .. model .. BULK)
-local room = math.max(LEAST_QUEUED, QUEUED_PER_SLOT * slots) - queued
 
 local ids, lines, bytes = redis.call('HKEYS', LINES .. batch), {}, 0
 for _, id in ipairs(ids) do
-  if #lines == MAX_LINES or bytes > MAX_BYTES then
-    room = 0 -- Results that wait take memory which no quota counts.
-    break
-  end
+  if #lines == MAX_LINES or bytes > MAX_BYTES then break end
   if takes_any or redis.call('EXISTS', STATE .. id) == 0 then
     local line = redis.call('HGET', LINES .. batch, id)
     table.insert(lines, {id, line})
     bytes = bytes + #line
   end
 end
-return {room, bytes_of('total'), #ids, lines}
+
+local function queued_bytes()
+  local total = 0
+  for _, id in ipairs(redis.call('ZRANGE', SHARE .. split_name(batch) .. ':' .. model .. BULK, 0, -1)) do
+    total = total + redis.call('STRLEN', JOB .. id) + JOB_OVERHEAD_BYTES
+  end
+  return total
+end
+
+local slots = 0
+for _, worker in pairs(peers_of(model, '')) do slots = slots + worker.slots end
+local window = slots + math.max(LEAST_QUEUED, QUEUED_PER_SLOT * slots)
+if #ids - #lines < window and queued_bytes() > MAX_QUEUED_BYTES then window = 0 end
+return {window, #ids, bytes_of('total'), lines}

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from api.batches.check import Findings, check_input
+from api.batches.record import Problem
 from shared import keys
 from tests.support.batches import (
     ended,
@@ -54,7 +56,8 @@ async def test_the_other_endpoints(stack, client):
     await stack.worker(embeds=True)
     ask_for = {"model": SCRIPTED, "input": "say hi"}
     bodies = {
-        "ok": ask_for,
+        "ok": {**ask_for, "store": True},
+        "plain": ask_for,
         "long": {**ask_for, "input": "x" * 5000},
         "later": {**ask_for, "background": True},
     }
@@ -64,6 +67,7 @@ async def test_the_other_endpoints(stack, client):
     response = output["ok"]["response"]["body"]
     assert response["output"][0]["content"][0]["text"] == "hi"
     assert ok(await client.get(f"/v1/responses/{response['id']}")) == response
+    assert (await client.get(f"/v1/responses/{output['plain']['response']['body']['id']}")).status_code == 404
     params = {name: error["response"]["body"]["error"]["param"] for name, error in errors.items()}
     assert params == {"long": "input", "later": "background"}
 
@@ -190,11 +194,95 @@ async def test_a_batch_waits_for_a_worker_and_outlives_its_input_file(stack):
 
 async def test_lines_whose_jobs_redis_has_lost_are_run_again(stack):
     client = await stack.api(declare_model=[SCRIPTED])
-    batch = await submit(client, sayings(5))
+    batch = await submit(client, sayings(40))
     await stack.redis.delete(*await until(lambda: stack.redis.keys(keys.STATE + "*")))
     await stack.worker()
     output, _ = await results(client, await ended(client, batch))
-    assert [text_of(output[f"n{n}"]) for n in range(5)] == [f"n{n}" for n in range(5)]
+    assert [text_of(output[f"n{n}"]) for n in range(40)] == [f"n{n}" for n in range(40)]
+    assert await stack.redis.keys(keys.SHARE + "*") == []
+
+
+async def test_a_log_that_cannot_be_read_fails_only_its_line(stack):
+    client = await stack.api(declare_model=[SCRIPTED])
+    batch = await submit(client, sayings(3))
+    state, *_ = await until(lambda: stack.redis.keys(keys.STATE + "*"))
+    await stack.redis.xadd(keys.LOG + state.decode().removeprefix(keys.STATE), {"entry": "1 0 ?"}, "1-0")
+    await stack.redis.delete(state)
+    await stack.worker()
+    output, errors = await results(client, await ended(client, batch))
+    assert (len(output), [error["response"]["status_code"] for error in errors.values()]) == (2, [500])
+
+
+async def test_after_a_fault_of_the_pod_every_line_is_still_listed(stack, monkeypatch):
+    client, batch = await stuck_after_two(stack)
+    faults = [ZeroDivisionError()]
+
+    def fail_once(*_):
+        if faults:
+            raise faults.pop()
+
+    monkeypatch.setattr("api.batches.step.Step._stop_if_full", fail_once)
+    batch = await check_stopped(stack, client, batch, "failed", "batch_failed")
+    assert [error["code"] for error in batch["errors"]["data"]] == ["internal_error"]
+
+
+async def test_long_lines_wait_in_their_file_and_not_in_the_queue(stack):
+    client = await stack.api(declare_model=[SCRIPTED])
+    batch = await submit(client, [line(str(n), ask("x" * 600_000)) for n in range(16)])
+    name = f"anonymous:{batch['id']}"
+
+    async def has_nothing_to_do():
+        return int(await stack.redis.hget(keys.ITEM + name, "pause") or 0) > 50
+
+    await until(has_nothing_to_do)
+    assert await stack.redis.hlen(keys.LINES + name) == 8
+
+
+async def test_a_waiting_batch_keeps_its_model_known_and_wakes_when_it_is_cancelled(stack):
+    worker, client = await stack.worker(step_s=0.005), await stack.api()
+    batch = await submit(client, [line("a", ENDLESS)])
+    await until(lambda: stack.redis.keys(keys.RUNNING + "*"))
+    worker.ask(3600)  # It hands lines back at once, though no other worker could take them.
+    await until(lambda: stack.redis.keys(keys.QUEUE + "*"))
+    await stack.redis.delete(keys.MODELS)
+    await until(lambda: stack.redis.exists(keys.MODELS))
+
+    async def sleeps():
+        await stack.redis.zadd(keys.BATCHES, {f"anonymous:{batch['id']}": 2**52})
+        await asyncio.sleep(0.1)
+        return await stack.redis.zscore(keys.BATCHES, f"anonymous:{batch['id']}") == 2**52
+
+    await until(sleeps)
+    ok(await client.post(f"/v1/batches/{batch['id']}/cancel"))
+    assert (await ended(client, batch))["status"] == "cancelled"
+
+
+async def test_a_slow_step_keeps_its_turn_and_a_stale_one_cannot_end_the_batch(stack, monkeypatch):
+    checks, go_on = [], asyncio.Event()
+
+    async def slow_check(*args):
+        checks.append(args)
+        if len(checks) > 1:
+            return await check_input(*args)
+        await go_on.wait()
+        return Findings(problems=[Problem(code="stale", message="")])
+
+    monkeypatch.setattr("api.batches.step.check_input", slow_check)
+    client = await stack.api(declare_model=[SCRIPTED])
+    batch = await submit(client, sayings(1))
+    name = f"anonymous:{batch['id']}"
+    await until(lambda: checks)
+    leased_until = await stack.redis.zscore(keys.BATCHES, name)
+
+    async def is_renewed():
+        return await stack.redis.zscore(keys.BATCHES, name) > leased_until
+
+    await until(is_renewed)
+    await stack.redis.hset(keys.ITEM + name, "token", "another pod's")
+    await stack.redis.zadd(keys.BATCHES, {name: 0})
+    go_on.set()
+    await stack.worker()
+    assert (await ended(client, batch))["status"] == "completed"
 
 
 async def test_a_batch_whose_input_redis_has_lost_fails_with_what_it_has(stack):
@@ -241,3 +329,13 @@ async def test_a_full_quota_refuses_new_batches_too(stack):
     assert (refused.status_code, refused.json()["error"]["code"]) == (400, "storage_quota_exceeded")
     ok(await client.delete(f"/v1/files/{file['id']}"))
     assert await stack.redis.hgetall(keys.ITEM_BYTES) == {b"total": b"0"}
+
+
+async def test_a_batch_runs_only_if_its_error_file_would_fit(stack):
+    client = await stack.api(file_quota_mb=0.06, declare_model=[SCRIPTED])
+    first = await once(client, await submit(client, sayings(700)), lambda now: now["status"] == "in_progress")
+    second = await ended(client, await submit(client, sayings(700)))
+    assert (second["status"], second["errors"]["data"][0]["code"]) == ("failed", "storage_quota_exceeded")
+    reserved = int(await stack.redis.hget(f"{keys.ITEM}anonymous:{first['id']}", "reserved"))
+    first = await ended(client, ok(await client.post(f"/v1/batches/{first['id']}/cancel")))
+    assert int(await stack.redis.hget(keys.ITEM_BYTES, f"anonymous:{first['error_file_id']}")) < reserved

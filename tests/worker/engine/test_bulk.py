@@ -2,6 +2,7 @@
 
 import pytest
 
+from shared.events import Usage
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.scripted import scripted_model
 from worker.engine.engine import Engine
@@ -33,8 +34,8 @@ class Stepper:
                 self.engine._step()
 
 
-def job(content, tokens):
-    return job_of(content, max_tokens=tokens, ignore_eos=True)
+def job(content, tokens, **sampling):
+    return job_of(content, max_tokens=tokens, ignore_eos=True, **sampling)
 
 
 def undisturbed(job):
@@ -92,3 +93,40 @@ def test_a_request_does_not_wait_for_a_bulk_job_to_decode_their_common_prefix():
     log = stepper.add(job("a" * 200 + "c", 5))
     stepper.step()
     assert tokens_of(log)
+
+
+def test_a_request_passes_bulk_jobs_that_wait_for_a_slot():
+    stepper = Stepper(SLOW, slots=1)
+    stepper.add(job("a", 50, n=3), bulk=True)
+    stepper.step(2)
+    log = stepper.add(job("b", 5))
+    stepper.step()
+    assert tokens_of(log)
+
+
+def test_in_a_full_pool_a_bulk_job_gives_way_to_an_older_and_a_younger_request():
+    stepper = Stepper(FAST, slots=3, kv_tokens=300, context=300)
+    jobs = [job(letter * 20, 80) for letter in "abc"]
+    logs = []
+    for each, bulk in zip(jobs, (False, True, False), strict=True):
+        logs.append(stepper.add(each, bulk=bulk))
+        stepper.step()
+    stepper.step(80)
+    assert [isinstance(log[-1], Usage) for log in logs] == [True, False, True]
+    assert stepper.engine.stats().preemptions_total == 1
+    stepper.step(100)
+    assert list(map(tokens_of, logs)) == list(map(undisturbed, jobs))
+
+
+def test_a_conversation_stays_cached_through_many_bulk_jobs():
+    stepper, conversations = Stepper(FAST, slots=1, lanes=4), [job(letter * 200, 5) for letter in "xyz"]
+    for conversation in conversations:
+        stepper.add(conversation)
+    stepper.step(50)
+    lines = [job(f"A common beginning, and {number}", 5) for number in range(20)]
+    logs = [stepper.add(line, bulk=True) for line in lines]
+    stepper.step(200)
+    assert list(map(tokens_of, logs)) == list(map(undisturbed, lines))
+    again = stepper.add(conversations[-1])
+    stepper.step(10)
+    assert again[-1].cached_tokens > 200
