@@ -3,14 +3,14 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from api.errors import as_relay_error
@@ -18,6 +18,7 @@ from api.feed import Feed
 from api.jobs import relay_of
 from api.relay import Relay
 from api.visit import Visit, visit_of
+from api.wording import json_pieces
 from shared.errors import RelayError
 from shared.events import Event
 from shared.job import Job
@@ -30,7 +31,8 @@ T = TypeVar("T")
 class Dialect(Protocol):
     """How one API words a job's events."""
 
-    def whole(self, events: list[Event]) -> object: ...
+    def whole(self, events: list[Event]) -> object:
+        """A body as `json_pieces` takes it."""
 
 
 @runtime_checkable
@@ -114,7 +116,18 @@ async def run_whole(request: Request, job: Job) -> list[Event]:
 
 
 def json_response(body: object) -> Response:
-    return Response(to_json(body, inf_nan_mode="null"), media_type="application/json")
+    pieces = json_pieces(body)
+    first, second = next(pieces), next(pieces, None)
+    if second is None:
+        return Response(first, media_type="application/json")
+    return StreamingResponse(_taking_turns(chain([first, second], pieces)), media_type="application/json")
+
+
+async def _taking_turns(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
+    """Millions of floats written in one go would hold up the pod's other streams, even from a thread."""
+    for piece in pieces:
+        yield piece
+        await asyncio.sleep(0)
 
 
 async def _all_events(feed: Feed) -> list[Event]:

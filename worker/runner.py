@@ -38,6 +38,8 @@ class Runner:
     publisher: Publisher
     preparers: Executor
     """Threads, since a huge prompt or a hard schema must not hold up the other streams."""
+    bulk_preparers: Executor
+    """Others, so that no request waits for a thread behind the lines of a batch."""
 
     async def load_log(self, lease: Lease) -> None:
         lease.entries = await read_all(self.scripts, lease.job_id)
@@ -63,7 +65,8 @@ class Runner:
             if _is_light(job) and not lease.entries:
                 work, fingerprint = prepare_if_wanted()
             else:
-                work, fingerprint = await asyncio.wrap_future(self.preparers.submit(prepare_if_wanted))
+                threads = self.bulk_preparers if lease.bulk else self.preparers
+                work, fingerprint = await asyncio.wrap_future(threads.submit(prepare_if_wanted))
         except Exception as error:
             report.failure = failure_of(error)
             await self.fail(lease, report.failure)

@@ -34,8 +34,8 @@ async def run_worker(redis: ArqRedis, model: AnyModel, shutdown: Shutdown) -> No
     engine, prepare_job = _engine_for(model)
     publisher = Publisher(scripts)
     membership = Membership(scripts, model, engine)
-    preparers = ThreadPoolExecutor(thread_name_prefix="prepare")
-    runner = Runner(membership.id, model, engine, prepare_job, scripts, publisher, preparers)
+    preparers = [ThreadPoolExecutor(count, thread_name_prefix="prepare") for count in (None, 1)]
+    runner = Runner(membership.id, model, engine, prepare_job, scripts, publisher, *preparers)
     consumer = Consumer(redis, membership, runner)
     await membership.beat()
     thread = engine.start(on_crash=_crash)
@@ -47,7 +47,8 @@ async def run_worker(redis: ArqRedis, model: AnyModel, shutdown: Shutdown) -> No
     finally:
         engine.stop()
         # Not awaited, as no cancellation may let the model be freed while a thread is using it.
-        preparers.shutdown(cancel_futures=True)
+        for threads in preparers:
+            threads.shutdown(cancel_futures=True)
         thread.join()
     logger.info("stopped", extra={"fields": {"worker": membership.id}})
 

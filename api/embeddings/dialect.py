@@ -22,21 +22,17 @@ class EmbeddingsDialect:
     count: int
     encoding: Literal["float", "base64"]
 
-    def whole(self, events: list[Event]) -> Json:
-        return {**self._head(events), "data": self._items(self._vectors(events), 0)}
+    def whole(self, events: list[Event]) -> Iterator[bytes]:
+        """Its JSON, a little at a time. Events that are no success raise here, before the first piece."""
+        tokens = usage_of(events).prompt_tokens
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return self._pieces({"object": "list", "model": self.model, "usage": usage}, self._vectors(events))
 
-    def pieces(self, events: list[Event]) -> Iterator[bytes]:
-        """The JSON of `whole`, a little at a time. If the events are no success, the first one raises."""
-        opening, vectors = to_json(self._head(events))[:-1] + b',"data":[', self._vectors(events)
-        step = max(_PIECE_CHARS // len(vectors[0]), 1)
+    def _pieces(self, head: Json, vectors: list[str]) -> Iterator[bytes]:
+        opening, step = to_json(head)[:-1] + b',"data":[', max(_PIECE_CHARS // len(vectors[0]), 1)
         for first in range(0, self.count, step):
             items = to_json(self._items(vectors[first : first + step], first))[1:-1]
             yield (b"," if first else opening) + items + (b"]}" if first + step >= self.count else b"")
-
-    def _head(self, events: list[Event]) -> Json:
-        tokens = usage_of(events).prompt_tokens
-        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-        return {"object": "list", "model": self.model, "usage": usage}
 
     def _vectors(self, events: list[Event]) -> list[str]:
         vectors: list[str] = []

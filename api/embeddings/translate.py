@@ -7,7 +7,7 @@ from api.embeddings.request import EmbeddingRequest
 from api.jobs import Origin, refuse
 from api.reply import Order
 from shared.errors import RelayError
-from shared.job import Embed, Job, Sampling
+from shared.job import Embed, Sampling
 
 # Fields that change the vectors on other servers, with the values at which they do nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -22,10 +22,6 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 
 
 async def order_embeddings(request: EmbeddingRequest, origin: Origin) -> Order:
-    return Order(*translate(request, origin))
-
-
-def translate(request: EmbeddingRequest, origin: Origin) -> tuple[Job, EmbeddingsDialect]:
     for name, value in (request.model_extra or {}).items():
         if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
             message = f"{name}: not supported by this server."
@@ -37,7 +33,7 @@ def translate(request: EmbeddingRequest, origin: Origin) -> tuple[Job, Embedding
             raise refuse(f"input[{index}]", "must not be empty")
     task = Embed(kind="embed", inputs=request.input, dimensions=request.dimensions)
     dialect = EmbeddingsDialect(request.model, len(task.inputs), request.encoding_format)
-    return origin.job(request.model, task, Sampling(seed=0)), dialect
+    return Order(origin.job(request.model, task, Sampling(seed=0)), dialect)
 
 
 def _is_tokens(item: Any) -> bool:

@@ -126,9 +126,9 @@ async def test_a_client_that_leaves_frees_the_only_slot(stack):
 async def test_a_long_reply_is_written_in_small_pieces_that_make_up_the_whole():
     order = await order_embeddings(EmbeddingRequest(model="m", input=["a"] * 2048), Origin("t", "r"))
     events = [Started("w", "f", 1), Vectors(0, ["AACAPwAAgD8AAIA/" * 32] * 2048), Usage(1, 0)]
-    pieces = list(order.dialect.pieces(events))
+    pieces = list(order.dialect.whole(events))
     assert max(map(len, pieces)) < sum(map(len, pieces)) / 10
-    assert json.loads(b"".join(pieces)) == order.dialect.whole(events)
+    assert vectors_in(json.loads(b"".join(pieces))).tolist() == [[1.0] * 96] * 2048
 
 
 @pytest.mark.parametrize(
@@ -142,4 +142,4 @@ async def test_a_long_reply_is_written_in_small_pieces_that_make_up_the_whole():
 )
 def test_a_log_that_is_not_whole_is_no_reply(events):
     with pytest.raises(ValueError):
-        next(EmbeddingsDialect("m", 2, "float").pieces(events))
+        EmbeddingsDialect("m", 2, "float").whole(events)

@@ -27,6 +27,7 @@ TEXTS = [
     "Cre\u0300me bru\u0302le\u0301e",
     "你好，世界！今天天气很好，我们去公园散步。",
     "안녕하세요, 오늘 날씨가 좋네요",
+    "नमस्ते दुनिया, आज मौसम अच्छा है",
     "Привет, мой ёж 🙂",
     "def mean(xs):\n\treturn sum(xs) / len(xs)  # [1, 2] <b>",
     " ".join(f"Ship {number} sails at dawn." for number in range(80)),

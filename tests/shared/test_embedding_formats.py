@@ -1,5 +1,7 @@
 """What embeddings put into Redis. These literals stay as they are for as long as they must be read."""
 
+import json
+
 from api.embeddings.dialect import EmbeddingsDialect
 from shared.envelope import read_envelope, seal
 from shared.events import decode_events, encode_events
@@ -26,5 +28,5 @@ def test_an_embedding_job_opens_and_is_stored_the_same():
 def test_vectors_are_little_endian_float32():
     events = decode_events(EVENTS)
     assert encode_events(events) == EVENTS
-    reply = EmbeddingsDialect("m", 2, "float").whole(events)
+    reply = json.loads(b"".join(EmbeddingsDialect("m", 2, "float").whole(events)))
     assert [item["embedding"] for item in reply["data"]] == [[1, 0], [0, -1]]

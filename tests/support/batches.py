@@ -46,6 +46,7 @@ async def once(client, batch, condition, timeout_s=60):
         if response.status_code != 503 and condition(now := ok(response)):
             return now
         await asyncio.sleep(0.04)
+        return None
 
     return await until(read, timeout_s)
 

@@ -5,11 +5,7 @@ from dataclasses import dataclass
 
 from worker.embedding.backend import Capacity
 from worker.embedding.work import Embedding
-
-# How long a step of bulk work should keep a request waiting that arrives just after it began.
-_BULK_STEP_S = 0.25
-# Smaller steps would cost more for each token than they save in waiting.
-_LEAST_STEP_TOKENS = 32
+from worker.engine.scheduler import BULK_STEP_S, LEAST_CHUNK
 
 
 @dataclass
@@ -43,7 +39,7 @@ class Scheduler:
     def __init__(self, capacity: Capacity) -> None:
         self.jobs: deque[Embedding] = deque()  # In the order of their turns.
         self._capacity = capacity
-        self._bulk_tokens = _LEAST_STEP_TOKENS
+        self._bulk_tokens = LEAST_CHUNK
         self._partway: Part | None = None
 
     @property
@@ -78,8 +74,8 @@ class Scheduler:
         return self._part(jobs[0], 0, budget) if needs_parts(jobs[0]) else self._pack(jobs, budget)
 
     def note_pace(self, tokens: int, seconds: float) -> None:
-        if tokens >= _LEAST_STEP_TOKENS // 2 and seconds > 0:
-            self._bulk_tokens = max(_LEAST_STEP_TOKENS, int(_BULK_STEP_S * tokens / seconds))
+        if tokens >= LEAST_CHUNK // 2 and seconds > 0:
+            self._bulk_tokens = max(LEAST_CHUNK, int(BULK_STEP_S * tokens / seconds))
 
     def _due(self) -> list[Embedding]:
         jobs = [job for job in self.jobs if not job.bulk] or self.jobs

@@ -12,10 +12,10 @@ _WORTH_WAITING = 12
 _DECODING_BACKLOG = 16
 # How long a chunk of someone else's prompt should hold up running streams.
 _PAUSE_S = 0.5
-# How long a step of bulk jobs should last, which is how long a request may have to wait for it.
-_BULK_STEP_S = 0.25
 # Bulk jobs may make the step of a stream this long: on a GPU they all ride along, on a slow CPU none.
 _SHARED_STEP_S = 0.02
+BULK_STEP_S = 0.25
+"""How long a step of bulk jobs should last, which is how long a request may have to wait for it."""
 LEAST_CHUNK = 32
 """Smaller chunks would cost more for each token than they save in pause."""
 
@@ -59,7 +59,7 @@ class Scheduler:
         limit, chunk = self._capacity.batch_tokens, max(int(_PAUSE_S * tokens_per_s), LEAST_CHUNK)
         self._fill(batch, [s for s in self._running if not s.generation.bulk], limit, chunk)
         if bulk := self._running_bulk():
-            size = _SHARED_STEP_S * tokens_per_s if batch else max(_BULK_STEP_S * tokens_per_s, LEAST_CHUNK)
+            size = _SHARED_STEP_S * tokens_per_s if batch else max(BULK_STEP_S * tokens_per_s, LEAST_CHUNK)
             spare = min(int(size), limit) - sum(len(span.tokens) for _, span in batch)
             self._fill(batch, bulk, max(spare, 0), chunk)
         return batch

@@ -98,9 +98,8 @@ def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any
         )
 
     pointer, capacity = attempt(can_split=model.is_causal)
-    if capacity.can_split and not llama_cpp.llama_get_memory(
-        pointer
-    ):  # An encoder whose file does not say so.
+    # It may be an encoder whose file does not say so.
+    if capacity.can_split and not llama_cpp.llama_get_memory(pointer):
         llama_cpp.llama_free(pointer)
         return attempt(can_split=False)
     return pointer, capacity

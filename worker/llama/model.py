@@ -21,16 +21,32 @@ _POOLINGS = {
 }
 
 
+# llama.cpp has one log for the whole process, whichever model is speaking.
+_errors: list[str] = []
+
+
+@llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
+def _log(level: int, text: bytes, _: object) -> None:
+    line = text.decode(errors="replace").strip()
+    if level == _GGML_LOG_LEVEL_ERROR and len(_errors) < 8:
+        _errors.append(" ".join(line.split()))
+    if len(line) > 1:  # Not a progress dot.
+        logger.debug("llama.cpp: %s", line)
+
+
 class Model:
     def __init__(self, path: Path, gpu_layers: int | None) -> None:
-        self._errors: list[str] = []
-        # llama.cpp holds only the callback's address.
-        self._log_callback = llama_cpp.llama_log_callback(self._log)
-        llama_cpp.llama_log_set(self._log_callback, ctypes.c_void_p())
+        _errors.clear()
+        llama_cpp.llama_log_set(_log, ctypes.c_void_p())
         llama_cpp.llama_backend_init()
         self.on_gpu = bool(llama_cpp.llama_supports_gpu_offload()) and gpu_layers != 0
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = _ALL_LAYERS if gpu_layers is None else gpu_layers
+        # WordPiece's accents are stripped in vocabulary.py instead. An empty key ends the list.
+        overrides = (llama_cpp.llama_model_kv_override * 2)()
+        overrides[0].tag = llama_cpp.LLAMA_KV_OVERRIDE_TYPE_BOOL
+        overrides[0].key = b"tokenizer.ggml.normalizer.strip_accents"
+        params.kv_overrides = overrides
         pointer = llama_cpp.llama_model_load_from_file(bytes(path), params)
         if not pointer:
             hint = " (if the GPU is too small, lower --gpu-layers)" if self.on_gpu else ""
@@ -42,12 +58,12 @@ class Model:
 
     def close(self) -> None:
         llama_cpp.llama_model_free(self.pointer)
-        llama_cpp.llama_log_set(llama_cpp.llama_log_callback(), ctypes.c_void_p())
 
     def take_error(self) -> str:
         """The first error that llama.cpp has logged since the last call. Later ones only echo it."""
-        errors, self._errors = self._errors, []
-        return errors[0] if errors else "it gave no reason"
+        first = _errors[0] if _errors else "it gave no reason"
+        _errors.clear()
+        return first
 
     @property
     def chat_template(self) -> str | None:
@@ -97,10 +113,3 @@ class Model:
         buffer = ctypes.create_string_buffer(256)
         llama_cpp.llama_model_meta_val_str(self.pointer, key.encode(), buffer, len(buffer))
         return buffer.value.decode(errors="replace")
-
-    def _log(self, level: int, text: bytes, _: object) -> None:
-        line = text.decode(errors="replace").strip()
-        if level == _GGML_LOG_LEVEL_ERROR and len(self._errors) < 8:
-            self._errors.append(" ".join(line.split()))
-        if len(line) > 1:  # Not a progress dot.
-            logger.debug("llama.cpp: %s", line)

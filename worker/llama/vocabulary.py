@@ -34,7 +34,7 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
         pieces,
         markers=[token for token, piece in enumerate(pieces) if _is_marker(vocab, token, piece)],
         end_tokens=[token for token in range(size) if llama_cpp.llama_vocab_is_eog(vocab, token)],
-        encode=_encoder(vocab),
+        encode=_encoder(model, vocab),
         bos=bos if 0 <= bos < size else None,
         eos=eos if 0 <= eos < size else None,
         adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
@@ -73,12 +73,27 @@ def _is_marker(vocab: llama_cpp.llama_vocab_p, token: int, piece: bytes) -> bool
     return bool(attributes & _CONTROL)
 
 
-def _encoder(vocab: llama_cpp.llama_vocab_p) -> Callable[[str], list[int]]:
+def _encoder(model: llama_cpp.llama_model_p, vocab: llama_cpp.llama_vocab_p) -> Callable[[str], list[int]]:
     encode = partial(_encode, vocab)
-    if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM and encode("é") == encode("e"):
-        # To strip accents llama.cpp keeps the first part of each character, which loses most of Korean.
-        return lambda text: encode(unicodedata.normalize("NFD", text))
+    if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM and _strips_accents(model):
+        return lambda text: encode(_without_accents(text))
     return encode
+
+
+def _strips_accents(model: llama_cpp.llama_model_p) -> bool:
+    """What the file says, with llama.cpp's defaults."""
+    buffer = ctypes.create_string_buffer(8)
+    for key in (b"tokenizer.ggml.normalizer.strip_accents", b"tokenizer.ggml.normalizer.lowercase"):
+        if llama_cpp.llama_model_meta_val_str(model, key, buffer, len(buffer)) > 0:
+            return buffer.value == b"true"
+    return True
+
+
+def _without_accents(text: str) -> str:
+    """As BERT does it. llama.cpp's way also loses most of Korean, and the vowels of Indic scripts."""
+    if text.isascii():
+        return text
+    return "".join(char for char in unicodedata.normalize("NFD", text) if unicodedata.category(char) != "Mn")
 
 
 def _encode(vocab: llama_cpp.llama_vocab_p, text: str) -> list[int]:

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 import time
 from random import Random
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ from tests.support.batches import (
 from tests.support.chat import PATH, SCRIPTED, ask, exactly, until, whole
 from tests.support.dialects import validator
 from tests.support.embedder import EMBEDDINGS, embed, vector_of, vectors_in
+from worker.served import prepare
 
 ENDLESS = exactly(4000)
 
@@ -78,9 +80,9 @@ async def test_the_other_endpoints(stack, client):
         == ok(await client.post("/v1/completions", json=body))["choices"]
     )
 
-    output, _ = await run_batch(client, [line("e", embed(["a", "b"]), EMBEDDINGS)], EMBEDDINGS)
+    output, _ = await run_batch(client, [line("e", embed(["a", "b"] * 1024), EMBEDDINGS)], EMBEDDINGS)
     vectors = vectors_in(output["e"]["response"]["body"])
-    np.testing.assert_allclose(vectors, [vector_of("a"), vector_of("b")], atol=1e-6)
+    np.testing.assert_allclose(vectors, [vector_of("a"), vector_of("b")] * 1024, atol=1e-6)
 
 
 async def test_replies_have_the_published_shapes(client, reference):
@@ -150,6 +152,26 @@ async def test_requests_pass_a_batch_that_fills_every_slot_and_no_limit_counts_i
     await until(lambda: _is_full(client))
     assert (await whole(client, ask("say first"))).text == "first"
     assert ok(await client.get(f"/v1/batches/{batch['id']}"))["request_counts"]["completed"] == 2
+
+
+async def test_a_request_does_not_wait_for_lines_that_are_slow_to_prepare(stack, monkeypatch):
+    begun, go_on = threading.Event(), threading.Event()
+
+    def slow_for_lines(model, job, *rest):
+        if job.request_id.startswith("batch_"):
+            begun.set()
+            go_on.wait(60)
+        return prepare(model, job, *rest)
+
+    monkeypatch.setattr("worker.service.prepare", slow_for_lines)
+    await stack.worker(slots=40)
+    client = await stack.api()
+    await submit(client, sayings(40))
+    await until(begun.is_set)
+    try:
+        assert (await whole(client, ask("say first"))).text == "first"
+    finally:
+        go_on.set()
 
 
 async def _is_full(client):

@@ -1,14 +1,16 @@
-"""The converted all-MiniLM-L6-v2, as llama.cpp itself tokenizes for it, against the source's tokenizer."""
+"""The converted all-MiniLM-L6-v2, as a worker tokenizes for it, against the source's tokenizer."""
 
 import json
 import random
 import unicodedata
+from contextlib import closing
 
 import pytest
-from llama_cpp import Llama
 from tokenizers import Tokenizer
 
 from tests.support.needs import EMBEDDING_MODEL
+from worker.llama.model import Model
+from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.models import hub
 
 TEXTS = [
@@ -17,6 +19,7 @@ TEXTS = [
     "Crème BRÛLÉE, naïve façade, Ångström, Łódź, Straße, İstanbul, Việt Nam, œuvre ﬁn",
     "你好，世界！今天天氣很好。 こんにちは、がんばって カタカナ ＡＢＣ１２３",
     "Привет, мой ёж. ΟΔΥΣΣΕΥΣ γειά σου مَرْحَبًا שָׁלוֹם สวัสดี გამარჯობა",
+    "안녕하세요 नमस्ते दुनिया আমার সোনার বাংলা வணக்கம் 1\ufe0f\u20e3",
     "🙂👩‍👩‍👧‍👦🇳🇴❤️ a🙂b 𝔘𝔫𝔦",
     "$5 + €3 ≤ ½² ^ `a|b~c` <a href='/x?y=1&z'> © ™ → “quoted” — …",
 ]
@@ -24,8 +27,9 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def ours(embedding_model_path):
-    model = Llama(str(embedding_model_path), vocab_only=True, verbose=False)
-    return lambda text: model.tokenize(text.encode())
+    with closing(Model(embedding_model_path, 0)) as model:
+        vocabulary, (head, tail) = load_vocabulary(model.pointer), load_frame(model.pointer)
+        yield lambda text: head + vocabulary.tokenize(text) + tail
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +54,6 @@ def test_a_special_token_in_a_text_stays_text(ours, theirs):
 @pytest.mark.parametrize(
     ("text", "read_as"),
     [
-        ("안녕", "\u110b\u1102"),  # The first letter of each syllable.
-        ("दुनिया", "दनय"),  # Without the vowel signs that take up space.
         ("a\x0bb\x0cc\x85d", "a b c d"),
         ("a\u2581b", "a b"),
     ],
