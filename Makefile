@@ -13,7 +13,9 @@ run: install
 	exec .venv/bin/llamarelay serve "$$@"
 
 # Fault tests mostly wait, so several run at once. The real model needs the cores to itself.
+# The tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
 test: install-dev
+	.venv/bin/python -m compileall -q api cli shared worker tests/support
 	.venv/bin/pytest -m "not model" --numprocesses 3 --dist worksteal
 	.venv/bin/pytest -m model
 
