@@ -36,7 +36,7 @@ async def test_the_sdk_runs_a_batch_through_the_deaths_of_its_worker_and_its_pod
             input_file_id=file.id, endpoint=PATH, completion_window="24h", output_expires_after=hour
         )
         await break_things(
-            http, batch.to_dict(), [restarts(pod, "listening on"), restarts(worker, "taking jobs")]
+            http, batch.to_dict(), [restarts(worker, "taking jobs"), restarts(pod, "listening on")]
         )
         await ended(http, batch.to_dict())
 

@@ -45,7 +45,7 @@ async def test_5000_lines_outlive_pods_workers_and_redis(cluster, connect):
 
 async def test_when_redis_goes_back_in_time_no_line_is_lost_or_doubled(cluster, connect):
     redis = cluster.redis()
-    cluster.worker()
+    cluster.worker(step_s=0.02)
     client = connect(cluster.api())
     batch = await submit(client, sayings(600))
     await break_things(client, batch, [lambda: cluster.command("SAVE"), restarts(redis, "Ready to accept")])

@@ -184,7 +184,7 @@ async def test_keys_take_turns_and_see_only_their_own_batches(stack):
     await stack.worker(step_s=0.002, slots=1)
     first, second = [await stack.api(api_key=["one", "two"]) for _ in range(2)]
     first.headers["x-api-key"], second.headers["x-api-key"] = "one", "two"
-    long = await submit(first, [line(str(n), exactly(30)) for n in range(500)])
+    long = await submit(first, [line(str(n), exactly(200)) for n in range(100)])
     await once(first, long, has_answered(1))
     assert len((await run_batch(second, sayings(2)))[0]) == 2
     assert ok(await first.get(f"/v1/batches/{long['id']}"))["request_counts"]["completed"] < 33
