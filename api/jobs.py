@@ -77,10 +77,19 @@ UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
 }
 
 
-class SamplingFields(Fields):
-    """OpenAI's sampling fields, and those that vLLM and llama-server have made usual."""
+class OpenFields(Fields):
+    """Keeps unknown fields, so that those which would change the answer elsewhere can be refused."""
 
     model_config = ConfigDict(extra="allow")
+
+    def check_extras(self, unsupported: Mapping[str, tuple[object, ...]] = UNSUPPORTED) -> None:
+        for name, value in (self.model_extra or {}).items():
+            if name in unsupported and value not in unsupported[name]:
+                raise refuse(name, "not supported by this server", "unsupported_parameter")
+
+
+class SamplingFields(OpenFields):
+    """OpenAI's sampling fields, and those that vLLM and llama-server have made usual."""
 
     temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
@@ -102,12 +111,6 @@ class SamplingFields(Fields):
     n: Integer = Field(1, ge=1, le=MAX_CHOICES)
     min_tokens: TokenCount = 1
     ignore_eos: bool = False
-
-    def check_extras(self, unsupported: Mapping[str, tuple[object, ...]] = UNSUPPORTED) -> None:
-        for name, value in (self.model_extra or {}).items():
-            if name in unsupported and value not in unsupported[name]:
-                message = f"{name}: not supported by this server."
-                raise RelayError(400, message, param=name, code="unsupported_parameter")
 
     def sampling(self, max_tokens: int | None, logprobs: int | None) -> Sampling:
         if max_tokens is not None and self.min_tokens > max_tokens:
@@ -167,5 +170,5 @@ def origin_of(request: Request) -> Origin:
     return Origin(visit.tenant, visit.request_id, visit.trace)
 
 
-def refuse(param: str, reason: str) -> RelayError:
-    return RelayError(400, f"{param}: {reason}.", param=param)
+def refuse(param: str, reason: str, code: str | None = None) -> RelayError:
+    return RelayError(400, f"{param}: {reason}.", param=param, code=code)

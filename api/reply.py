@@ -58,6 +58,10 @@ class Order:
     keep: Callable[[], Awaitable[None]] | None = None
     """Awaited once the dialect has worded a success, and before the client hears of it."""
 
+    def reworded(self, error: RelayError) -> RelayError:
+        error.param = self.params.get(error.param or "", error.param)
+        return error
+
 
 class Reply(Response):
     """Submits the job only when it is sent, so that one block holds the job from start to end."""
@@ -76,7 +80,11 @@ class Reply(Response):
                 preparing = self._open_stream(feed, order.dialect, visit)
             else:
                 preparing = self._whole(feed)
-            if response := await _unless_disconnected(preparing, receive, order.params):
+            try:
+                response = await _unless_disconnected(preparing, receive)
+            except RelayError as error:
+                raise order.reworded(error) from None
+            if response:
                 await response(scope, receive, send)
 
     async def _whole(self, feed: Feed) -> Response:
@@ -109,7 +117,7 @@ async def run_whole(request: Request, job: Job) -> list[Event]:
     """For a job that is never streamed."""
     async with relay_of(request).submit(job) as feed:
         visit_of(request.scope).feed = feed
-        events = await _unless_disconnected(_all_events(feed), request.receive, {})
+        events = await _unless_disconnected(_all_events(feed), request.receive)
     if events is None:
         raise RelayError(499, "The client left.")
     return events
@@ -168,17 +176,12 @@ async def _frames(
         yield dialect.failure(visit.error)
 
 
-async def _unless_disconnected(
-    work: Coroutine[Any, Any, T], receive: Receive, params: Mapping[str, str]
-) -> T | None:
+async def _unless_disconnected(work: Coroutine[Any, Any, T], receive: Receive) -> T | None:
     """The body has been read, so the next message can only be the client's leaving."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         return working.result() if working.done() else None
-    except RelayError as error:
-        error.param = params.get(error.param or "", error.param)
-        raise
     finally:
         working.cancel()
         leaving.cancel()

@@ -7,6 +7,7 @@ from api.batches.jsonl import Line, Place, Splitter
 from api.batches.lines import parse_line, read_lines
 from api.batches.record import Batch, Problem, problem_of
 from api.files.items import Items
+from api.jobs import refuse
 from api.refusals import unknown_model
 from shared.errors import RelayError
 from shared.fleet import read_fleet
@@ -69,22 +70,18 @@ class _Checker:
         digest = hashlib.blake2b(custom_id, digest_size=12).digest()
         if (first := self._first_use.setdefault(digest, line.number)) != line.number:
             reason = f"{request.custom_id!r} is already used on line {first}"
-            raise _wrong("custom_id", reason, "duplicate_custom_id")
+            raise refuse("custom_id", reason, "duplicate_custom_id")
         if request.url != self._endpoint:
-            raise _wrong("url", f"must be the batch's endpoint, {self._endpoint}", "mismatched_endpoint")
+            raise refuse("url", f"must be the batch's endpoint, {self._endpoint}", "mismatched_endpoint")
         self._check_model(request.body.get("model"))
 
     def _check_model(self, model: object) -> None:
         if not isinstance(model, str) or not 0 < len(model) <= 512:
-            raise _wrong("body.model", "should be the name of a model", "invalid_request")
+            raise refuse("body.model", "should be the name of a model", "invalid_request")
         if not self.findings.model:
             self.findings.model = model
             if model not in self._known_models:
                 raise unknown_model(model, self._known_models)
         if model != self.findings.model:
             reason = f"a batch has one model, and an earlier line names {self.findings.model!r}"
-            raise _wrong("body.model", reason, "mismatched_model")
-
-
-def _wrong(param: str, reason: str, code: str) -> RelayError:
-    return RelayError(400, f"{param}: {reason}.", param=param, code=code)
+            raise refuse("body.model", reason, "mismatched_model")

@@ -142,8 +142,7 @@ class Step:
 
     async def _answer(self, order: Order, events: list[Event], result: Result) -> None:
         if isinstance(failure := events[-1], Failure):
-            failure.param = order.params.get(failure.param or "", failure.param)
-            raise failure.error()
+            raise order.reworded(failure.error())
         answer = result.answered(order.dialect.whole(events))
         if order.keep:
             await order.keep()

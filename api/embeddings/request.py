@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, PlainValidator
 
-from api.body import Fields
-from api.jobs import Integer, ModelName
+from api.jobs import Integer, ModelName, OpenFields
 from shared.job import JsonObject
 
 MAX_INPUTS = 2048
@@ -27,8 +26,8 @@ def _as_inputs(value: Any) -> list[Any]:
 _EXAMPLE: JsonObject = {"model": "sentence-transformers/all-MiniLM-L6-v2", "input": ["a cat", "a dog"]}
 
 
-class EmbeddingRequest(Fields):
-    model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_EXAMPLE]})
+class EmbeddingRequest(OpenFields):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     model: ModelName
     input: Annotated[

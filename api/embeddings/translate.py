@@ -6,7 +6,6 @@ from api.embeddings.dialect import EmbeddingsDialect
 from api.embeddings.request import EmbeddingRequest
 from api.jobs import Origin, refuse
 from api.reply import Order
-from shared.errors import RelayError
 from shared.job import Embed, Sampling
 
 # Fields that change the vectors on other servers, with the values at which they do nothing.
@@ -22,10 +21,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 
 
 async def order_embeddings(request: EmbeddingRequest, origin: Origin) -> Order:
-    for name, value in (request.model_extra or {}).items():
-        if name in _UNSUPPORTED and value not in _UNSUPPORTED[name]:
-            message = f"{name}: not supported by this server."
-            raise RelayError(400, message, param=name, code="unsupported_parameter")
+    request.check_extras(_UNSUPPORTED)
     for index, item in enumerate(request.input):
         if not (isinstance(item, str) or _is_tokens(item)):
             raise refuse(f"input[{index}]", "should be a string or a list of token ids")

@@ -1,24 +1,16 @@
 """BERT as an embedding model: its settings and its tensors, as llama.cpp names them."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from gguf import GGUFWriter
-from pydantic import BaseModel, Field
 
 from worker.models.convert import pipeline, wordpiece
 from worker.models.convert.output import Layout, Slot
-from worker.models.convert.settings import Count, Positive, Unsupported, parse
+from worker.models.convert.settings import Config, Count, Positive, Unsupported, parse
 
 
-class _Config(BaseModel):
-    """The defaults are those of transformers. A Literal marks what has only one value that converts."""
-
-    vocab_size: Annotated[int, Field(gt=0, le=2**24)]
-    hidden_size: Count
-    intermediate_size: Count
-    num_hidden_layers: Annotated[int, Field(gt=0, le=512)]
-    num_attention_heads: Count
+class _Config(Config):
     max_position_embeddings: Count = 512
     type_vocab_size: Count = 2
     layer_norm_eps: Positive = 1e-12

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from worker.models.convert import bpe
 from worker.models.convert.output import Layout, Slot
-from worker.models.convert.settings import Count, Positive, Unsupported, parse
+from worker.models.convert.settings import Config, Count, Positive, Unsupported, parse
 
 
 class _Rope(BaseModel, extra="forbid"):
@@ -16,14 +16,7 @@ class _Rope(BaseModel, extra="forbid"):
     rope_theta: Positive | None = None
 
 
-class _Config(BaseModel):
-    """The defaults are those of transformers. A Literal marks what has only one value that converts."""
-
-    vocab_size: Annotated[int, Field(gt=0, le=2**24)]
-    hidden_size: Count
-    intermediate_size: Count
-    num_hidden_layers: Annotated[int, Field(gt=0, le=512)]
-    num_attention_heads: Count
+class _Config(Config):
     num_key_value_heads: Count | None = None
     head_dim: Count | None = None
     max_position_embeddings: Count = 2048

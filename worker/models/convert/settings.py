@@ -13,6 +13,19 @@ Count = Annotated[int, Field(gt=0, lt=2**31)]
 Positive = Annotated[float, Field(gt=0, lt=1e38)]
 
 
+class Config(BaseModel):
+    """What every config.json has.
+
+    In a subclass, the defaults are those of transformers, and a Literal marks the only value that converts.
+    """
+
+    vocab_size: Annotated[int, Field(gt=0, le=2**24)]
+    hidden_size: Count
+    intermediate_size: Count
+    num_hidden_layers: Annotated[int, Field(gt=0, le=512)]
+    num_attention_heads: Count
+
+
 class Unsupported(Exception):
     """The model is sound, but the converter does not know how to carry this over."""
 
