@@ -8,19 +8,19 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from api.access import Access
-from api.body import hoist_definitions
-from api.errors import ErrorBody, error_response
+from api.http.auth import Access
+from api.http.body import hoist_definitions
+from api.http.context import Visits
+from api.http.errors import ErrorBody, error_response
 from api.monitor import page
 from api.monitor import routes as monitor
 from api.monitor.metrics import Measured, PodMetrics
 from api.monitor.traces import Traced
-from api.relay import Relay
+from api.relay.client import Relay
 from api.routes import ROUTERS
-from api.visit import Visits
+from shared.process.shutdown import Shutdown
+from shared.process.tracing import is_tracing
 from shared.settings import ApiSettings
-from shared.shutdown import Shutdown
-from shared.tracing import is_tracing
 
 
 def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastAPI:

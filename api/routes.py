@@ -1,13 +1,14 @@
 """The API that clients call."""
 
-from api import health, models, tokens
 from api.batches import routes as batches
-from api.chat import routes as chat
-from api.completions import routes as completions
-from api.embeddings import routes as embeddings
+from api.dialects import models, tokenize
+from api.dialects.chat import routes as chat
+from api.dialects.completions import routes as completions
+from api.dialects.embeddings import routes as embeddings
+from api.dialects.messages import routes as messages
+from api.dialects.responses import routes as responses
 from api.files import routes as files
-from api.messages import routes as messages
-from api.responses import routes as responses
+from api.monitor import health
 
 ROUTERS = [
     chat.router,
@@ -17,7 +18,7 @@ ROUTERS = [
     embeddings.router,
     files.router,
     batches.router,
-    tokens.router,
+    tokenize.router,
     models.router,
     health.router,
 ]

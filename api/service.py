@@ -11,11 +11,11 @@ import uvicorn
 from redis.asyncio import Redis
 
 from api.app import create_app
-from api.batches.tender import tend_batches
-from api.relay import Relay
+from api.batches.poller import tend_batches
+from api.relay.client import Relay
 from shared.errors import RelayError, StartupError
+from shared.process.shutdown import Shutdown, running
 from shared.settings import ApiSettings
-from shared.shutdown import Shutdown, running
 
 logger = logging.getLogger(__name__)
 

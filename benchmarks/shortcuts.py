@@ -12,12 +12,12 @@ import random
 import time
 from unittest import mock
 
-from api.answer import fold
+from api.dialects.common.fold import fold
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of
 from worker.engine.draft import Drafter
-from worker.load import load
 from worker.models import fetch
+from worker.serving.load import load
 
 FIELDS = {
     "item": {"enum": ["lamp", "chair", "radio", "jacket"]},

@@ -4,9 +4,9 @@ import logging
 import socket
 
 from api.service import bind, run_api
-from shared.connection import connected
+from shared.process.shutdown import Shutdown
+from shared.redis.connection import connected
 from shared.settings import ApiSettings
-from shared.shutdown import Shutdown
 
 logger = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ import uvloop
 
 from cli.options import variable, with_settings
 from shared.errors import StartupError
-from shared.logs import configure_logging
+from shared.process.logging import configure_logging
+from shared.process.tracing import configure_tracing
 from shared.settings import ApiSettings, BatchSettings, RedisSettings, ServeSettings, Settings, WorkerSettings
-from shared.tracing import configure_tracing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -53,7 +53,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run everything: the API, a worker for each model and, without --redis-url, a private Redis."""
-    from cli.serve import serve
+    from cli.serve.command import serve
 
     _run("api", settings, serve([model, *(more or [])], settings))
 

@@ -5,10 +5,10 @@ from redis.exceptions import RedisError
 from rich.console import Console
 from rich.table import Column, Table
 
-from shared.connection import connected, describe
 from shared.errors import StartupError
-from shared.fleet import ModelStatus, Status, WorkerStatus, read_fleet
-from shared.scripts import Scripts
+from shared.redis.connection import connected, describe
+from shared.redis.fleet import ModelStatus, Status, WorkerStatus, read_fleet
+from shared.redis.scripts import Scripts
 from shared.settings import RedisSettings
 
 

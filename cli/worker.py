@@ -8,14 +8,14 @@ from arq.connections import ArqRedis
 from redis.exceptions import RedisError
 
 from cli.fetch import fetch_aside
-from shared.connection import connected
 from shared.errors import StartupError
-from shared.scripts import POD_TTL_S, Scripts
+from shared.process.shutdown import Shutdown, running
+from shared.redis.connection import connected
+from shared.redis.scripts import POD_TTL_S, Scripts
 from shared.settings import WorkerSettings
-from shared.shutdown import Shutdown, running
-from worker.load import load
 from worker.models import ModelFile, model_name
 from worker.service import run_worker
+from worker.serving.load import load
 
 _HEALTH_S = 2
 

@@ -11,17 +11,17 @@ from typing import Any
 
 from arq.connections import ArqRedis
 
-from shared.scripts import Scripts
-from shared.shutdown import Shutdown, running
-from worker.consumer import Consumer
+from shared.process.shutdown import Shutdown, running
+from shared.redis.scripts import Scripts
 from worker.embedding.engine import EmbeddingEngine
-from worker.embedding.prepare import prepare_embedding
 from worker.engine.engine import Engine
 from worker.engine.loop import Loop
-from worker.membership import Membership
-from worker.publisher import Publisher
-from worker.runner import Prepare, Runner
-from worker.served import AnyModel, EmbeddingModel, prepare
+from worker.queue.consumer import Consumer
+from worker.queue.heartbeat import Membership
+from worker.queue.publisher import Publisher
+from worker.queue.runner import Prepare, Runner
+from worker.serving.embedding import prepare_embedding
+from worker.serving.generation import AnyModel, EmbeddingModel, prepare
 
 logger = logging.getLogger(__name__)
 

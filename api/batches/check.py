@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from api.batches.jsonl import Line, Place, Splitter
 from api.batches.lines import parse_line, read_lines
 from api.batches.record import Batch, Problem, problem_of
-from api.files.items import Items
-from api.jobs import refuse
-from api.refusals import unknown_model
+from api.dialects.common.fields import refuse
+from api.files.store import Items
+from api.relay.errors import unknown_model
 from shared.errors import RelayError
-from shared.fleet import read_fleet
+from shared.redis.fleet import read_fleet
 
 MAX_REQUESTS = 50_000
 _MAX_LINES = 10 * MAX_REQUESTS

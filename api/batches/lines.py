@@ -9,22 +9,22 @@ from pydantic import Field
 
 from api.batches.jsonl import Line, Splitter
 from api.batches.record import Endpoint
-from api.body import Fields, aside_if_large, load_json, validate
-from api.chat.request import ChatRequest
-from api.chat.translate import order_chat
-from api.completions.request import CompletionRequest
-from api.completions.translate import order_completion
-from api.embeddings.request import EmbeddingRequest
-from api.embeddings.translate import order_embeddings
-from api.files.items import Items
-from api.jobs import Origin, refuse
-from api.relay import Relay
-from api.reply import Order
-from api.responses.request import ResponsesRequest
-from api.responses.store import Store
-from api.responses.translate import order_response
+from api.dialects.chat.request import ChatRequest
+from api.dialects.chat.translate import order_chat
+from api.dialects.common.fields import Origin, refuse
+from api.dialects.common.reply import Order
+from api.dialects.completions.request import CompletionRequest
+from api.dialects.completions.translate import order_completion
+from api.dialects.embeddings.request import EmbeddingRequest
+from api.dialects.embeddings.translate import order_embeddings
+from api.dialects.responses.request import ResponsesRequest
+from api.dialects.responses.store import Store
+from api.dialects.responses.translate import order_response
+from api.files.store import Items
+from api.http.body import Fields, aside_if_large, load_json, validate
+from api.relay.client import Relay
 from shared.errors import RelayError
-from shared.job import JsonObject
+from shared.protocol.job import JsonObject
 
 
 class RequestLine(Fields):

@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from api.batches.jsonl import Place
-from api.files.items import Item
-from api.wording import Json
+from api.dialects.common.frames import Json
+from api.files.store import Item
 from shared.errors import RelayError
-from shared.events import Usage
+from shared.protocol.events import Usage
 
 Endpoint = Literal["/v1/chat/completions", "/v1/responses", "/v1/completions", "/v1/embeddings"]
 Ending = Literal["completed", "failed", "expired", "cancelled"]

@@ -5,11 +5,11 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, field_validator
 
 from api.batches.record import Batch, Endpoint, batch_of, worded
-from api.body import Fields, documents, read_body
-from api.files.items import FORMAT_VERSION, Items, intake_bytes, items_of, new_id, page_of, quota_reached
+from api.dialects.common.fields import Integer, refuse, relay_of
+from api.dialects.common.reply import json_response
 from api.files.record import file_not_found, lifetime_s, read_file
-from api.jobs import Integer, refuse, relay_of
-from api.reply import json_response
+from api.files.store import FORMAT_VERSION, Items, intake_bytes, items_of, new_id, page_of, quota_reached
+from api.http.body import Fields, documents, read_body
 from shared.errors import RelayError
 
 router = APIRouter(prefix="/v1/batches", tags=["Batches"])

@@ -8,20 +8,20 @@ from collections.abc import AsyncIterator
 
 from redis.exceptions import RedisError
 
-from api.answer import usage_of
 from api.batches.check import check_input
 from api.batches.jsonl import Splitter
 from api.batches.lines import RequestLine, order_line, parse_line, read_lines
 from api.batches.record import Ending, Problem, problem_of
 from api.batches.results import Result, request_id
-from api.batches.turn import Pending, Turn
-from api.errors import as_relay_error
-from api.files.items import intake_bytes, quota_reached
-from api.jobs import Origin
-from api.relay import Relay
-from api.reply import Order
+from api.batches.transaction import Pending, Turn
+from api.dialects.common.fields import Origin
+from api.dialects.common.fold import usage_of
+from api.dialects.common.reply import Order
+from api.files.store import intake_bytes, quota_reached
+from api.http.errors import as_relay_error
+from api.relay.client import Relay
 from shared.errors import RelayError
-from shared.events import Event, Failure, Usage
+from shared.protocol.events import Event, Failure, Usage
 
 logger = logging.getLogger(__name__)
 

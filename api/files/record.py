@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from api.files.items import Items
-from api.jobs import refuse
+from api.dialects.common.fields import refuse
+from api.files.store import Items
 from shared.errors import RelayError
 from shared.settings import ApiSettings
 

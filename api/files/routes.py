@@ -4,13 +4,13 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from starlette.responses import StreamingResponse
 
-from api.files.form import Form
-from api.files.items import Direction, items_of, page_of
+from api.dialects.common.fields import relay_of
+from api.dialects.common.frames import Json
+from api.dialects.common.reply import json_response
+from api.files.multipart import Form
 from api.files.record import File, read_file
+from api.files.store import Direction, items_of, page_of
 from api.files.upload import UploadFields, upload
-from api.jobs import relay_of
-from api.reply import json_response
-from api.wording import Json
 
 router = APIRouter(prefix="/v1/files", tags=["Files"])
 

@@ -6,11 +6,11 @@ from typing import Literal
 from pydantic import BaseModel, Field, field_validator
 from redis.exceptions import RedisError
 
-from api.body import validate
-from api.files.form import Form
-from api.files.items import FORMAT_VERSION, Items, intake_bytes, new_id, pack, quota_reached
+from api.dialects.common.fields import refuse
+from api.files.multipart import Form
 from api.files.record import File, lifetime_s
-from api.jobs import refuse
+from api.files.store import FORMAT_VERSION, Items, intake_bytes, new_id, pack, quota_reached
+from api.http.body import validate
 from shared.errors import RelayError
 from shared.settings import ApiSettings
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from shared.fleet import ModelStatus, WorkerStatus
+from shared.redis.fleet import ModelStatus, WorkerStatus
 
 _PREFIX = "llamarelay_fleet_"
 

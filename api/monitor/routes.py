@@ -4,10 +4,10 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from redis.exceptions import RedisError
 
-from api.jobs import relay_of
+from api.dialects.common.fields import relay_of
 from api.monitor.fleet import FleetMetrics
 from api.monitor.metrics import PodMetrics
-from shared.fleet import Status, read_fleet
+from shared.redis.fleet import Status, read_fleet
 
 router = APIRouter(tags=["Monitoring"])
 

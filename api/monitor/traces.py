@@ -7,9 +7,9 @@ from opentelemetry.trace import Span, SpanKind
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from api.feed import Feed
-from api.visit import Visit, route_of, visit_of
-from shared.tracing import mark_failed, start_span, traceparent_of, tracer
+from api.http.context import Visit, route_of, visit_of
+from api.relay.event_stream import Feed
+from shared.process.tracing import mark_failed, start_span, traceparent_of, tracer
 
 
 class Traced:

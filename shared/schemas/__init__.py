@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from shared.errors import RelayError
-from shared.job import JsonObject
+from shared.protocol.job import JsonObject
 from shared.schemas.compiler import Unenforceable, compile_error
 from shared.schemas.rewrite import rewrite
 

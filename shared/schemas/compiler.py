@@ -5,7 +5,7 @@ import re
 
 from llguidance import LLMatcher, LLParserLimits
 
-from shared.job import JsonObject
+from shared.protocol.job import JsonObject
 
 OWN_KEYWORD = "x-llamarelay"
 """Holds what llguidance cannot enforce, and the worker does: `{"uniqueItems": true}`."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from shared.job import JsonObject
+from shared.protocol.job import JsonObject
 
 TYPES = ("string", "number", "integer", "boolean", "null", "object", "array")
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")

@@ -10,7 +10,7 @@ from math import perm
 from typing import Any
 from urllib.parse import unquote
 
-from shared.job import JsonObject
+from shared.protocol.job import JsonObject
 from shared.schemas import strings
 from shared.schemas.compiler import OWN_KEYWORD, Unenforceable
 from shared.schemas.keywords import BOUNDS, COUNTS, SHAPES, UNSUPPORTED, modernize, types_of

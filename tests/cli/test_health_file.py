@@ -4,7 +4,7 @@ import pytest
 
 from cli import worker
 from shared.errors import StartupError
-from shared.shutdown import running
+from shared.process.shutdown import running
 from tests.support.chat import until
 
 

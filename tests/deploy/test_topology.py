@@ -8,9 +8,9 @@ import sys
 import httpx
 import pytest
 
-from shared import keys
-from shared.events import Delta, decode_events
-from shared.log import Entry
+from shared.protocol.events import Delta, decode_events
+from shared.redis import keys
+from shared.redis.event_log import Entry
 from tests.deploy.compose import Compose
 from tests.support.chat import PATH, exactly, midway, streamed, until, whole
 from tests.support.needs import EMBEDDING_MODEL, MODEL

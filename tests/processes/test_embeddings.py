@@ -3,7 +3,7 @@ import signal
 
 import numpy as np
 
-from shared import keys
+from shared.redis import keys
 from tests.support.chat import until
 from tests.support.embedder import EMBEDDINGS, embed, vector_of, vectors_in
 

@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from shared.connection import connected
 from shared.errors import StartupError
+from shared.redis.connection import connected
 from tests.support.chat import ask, whole
 from tests.support.processes import free_port
 

@@ -11,14 +11,14 @@ from base64 import b64decode
 
 import numpy as np
 
-from shared.events import Started, Vectors
-from shared.job import Embed
+from shared.protocol.events import Started, Vectors
+from shared.protocol.job import Embed
 from tests.support.engine import job_of
 from tests.support.vocabulary import byte_vocabulary
 from worker.embedding.backend import Capacity
 from worker.embedding.engine import EmbeddingEngine
-from worker.embedding.prepare import prepare_embedding
-from worker.served import EmbeddingModel
+from worker.serving.embedding import prepare_embedding
+from worker.serving.generation import EmbeddingModel
 
 EMBEDDER = "test/embedder"
 EMBEDDINGS = "/v1/embeddings"

@@ -2,10 +2,10 @@
 
 import threading
 
-from shared.events import Delta, Failure, Usage
-from shared.job import FORMAT_VERSION, Chat, Job, Message, Sampling
+from shared.protocol.events import Delta, Failure, Usage
+from shared.protocol.job import FORMAT_VERSION, Chat, Job, Message, Sampling
 from worker.engine.engine import Engine
-from worker.served import prepare
+from worker.serving.generation import prepare
 
 
 def job_of(content="Hello", *, tenant="t", chat=None, **sampling):

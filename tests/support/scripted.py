@@ -12,17 +12,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shared.connection import connected
-from shared.logs import configure_logging
+from shared.process.logging import configure_logging
+from shared.process.shutdown import Shutdown
+from shared.process.tracing import configure_tracing
+from shared.redis.connection import connected
 from shared.settings import WorkerSettings
-from shared.shutdown import Shutdown
-from shared.tracing import configure_tracing
 from tests.support.embedder import scripted_embedder
 from tests.support.vocabulary import CHATML, byte_vocabulary
 from worker.engine.backend import Capacity
 from worker.formats.chat import ChatFormat
-from worker.served import ServedModel
 from worker.service import run_worker
+from worker.serving.generation import ServedModel
 
 NAME = "test/scripted"
 VOCABULARY = byte_vocabulary()

@@ -7,10 +7,10 @@ from arq.connections import ArqRedis
 from fakeredis import FakeAsyncRedis, FakeServer
 
 from api.service import bind, run_api
-from shared.fleet import read_fleet
-from shared.scripts import Scripts
+from shared.process.shutdown import Shutdown
+from shared.redis.fleet import read_fleet
+from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
-from shared.shutdown import Shutdown
 from tests.support.chat import until
 from tests.support.embedder import scripted_embedder
 from tests.support.scripted import scripted_model

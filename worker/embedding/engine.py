@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from shared.errors import RelayError
-from shared.events import Event, Failure
+from shared.protocol.events import Event, Failure
 from worker.embedding.backend import Backend, Pooled
 from worker.embedding.scheduler import Batch, Part, Scheduler
 from worker.embedding.work import Embedding

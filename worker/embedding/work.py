@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shared.errors import RelayError
-from shared.events import Event, Usage, Vectors
+from shared.protocol.events import Event, Usage, Vectors
 from worker.embedding.backend import Pooled
 
 

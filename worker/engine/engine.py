@@ -4,8 +4,8 @@ import logging
 import time
 
 from shared.errors import RelayError
-from shared.events import Delta, Event, Failure
-from shared.stats import WorkerStats
+from shared.protocol.events import Delta, Event, Failure
+from shared.protocol.stats import WorkerStats
 from worker.engine.backend import Backend, Logits, Span
 from worker.engine.loop import Loop
 from worker.engine.scheduler import LEAST_CHUNK, Scheduler

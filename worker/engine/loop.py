@@ -8,8 +8,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Generic, Protocol, TypeVar
 
-from shared.events import Usage
-from shared.stats import WorkerStats
+from shared.protocol.events import Usage
+from shared.protocol.stats import WorkerStats
 
 
 class Work(Protocol):

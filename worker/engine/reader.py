@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shared.events import Delta, Logprob
+from shared.protocol.events import Delta, Logprob
 
 
 class Reader(Protocol):

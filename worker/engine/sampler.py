@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shared.errors import RelayError
-from shared.events import Logprob
-from shared.job import Sampling
+from shared.protocol.events import Logprob
+from shared.protocol.job import Sampling
 from worker.engine.backend import Logits
 
 # Below this, dividing by the temperature overflows, and all but the best token are lost anyway.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from shared.events import Delta, Event, Logprob, Scores, Usage
-from shared.job import Sampling
+from shared.protocol.events import Delta, Event, Logprob, Scores, Usage
+from shared.protocol.job import Sampling
 from worker.engine.backend import Logits
 from worker.engine.draft import Drafter
 from worker.engine.reader import Reader

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from shared.errors import RelayError, StartupError
-from shared.job import Chat, Job, JsonObject, Tool
+from shared.protocol.job import Chat, Job, JsonObject, Tool
 from shared.schemas import enforceable
 from worker.formats.families import find_family
-from worker.formats.lexicon import Lexicon
-from worker.formats.plan import Phase, Plan
-from worker.formats.prompt import build_prompt
-from worker.formats.reader import ChatReader
-from worker.formats.steering import Rules
-from worker.formats.template import Template
+from worker.formats.output.masks import Rules
+from worker.formats.output.reader import ChatReader
+from worker.formats.output.token_table import Lexicon
+from worker.formats.prompt.build import build_prompt
+from worker.formats.prompt.template import Template
+from worker.formats.reply_format import Phase, Plan
 from worker.formats.vocabulary import Vocabulary
 
 

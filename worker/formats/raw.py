@@ -3,10 +3,10 @@
 import numpy as np
 
 from shared.errors import RelayError
-from shared.events import Delta, Finish, Logprob
-from shared.job import Sampling
-from worker.formats.lexicon import Mask
-from worker.formats.text import Text
+from shared.protocol.events import Delta, Finish, Logprob
+from shared.protocol.job import Sampling
+from worker.formats.output.detokenizer import Text
+from worker.formats.output.token_table import Mask
 from worker.formats.vocabulary import Vocabulary
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, groupby, pairwise
 
 from shared.errors import RelayError
-from shared.job import MAX_LISTED_TOKENS
+from shared.protocol.job import MAX_LISTED_TOKENS
 
 GUARD = "\udfff"
 """A lone surrogate, which valid text cannot hold."""

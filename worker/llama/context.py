@@ -11,8 +11,8 @@ from shared.settings import WorkerSettings
 from worker.engine.backend import Capacity, Logits, Span
 from worker.llama.batch import Batch
 from worker.llama.model import Model
+from worker.llama.resources import usable_cores, usable_memory
 from worker.llama.sizing import plan_capacity
-from worker.machine import usable_cores, usable_memory
 
 _NO_ROOM = 1
 _MAX_MICRO_BATCH = 512

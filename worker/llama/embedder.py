@@ -13,8 +13,8 @@ from worker.embedding.backend import Capacity, Pooled
 from worker.engine.backend import Span
 from worker.llama.batch import Batch
 from worker.llama.model import Model
+from worker.llama.resources import usable_cores
 from worker.llama.sizing import plan_embedding
-from worker.machine import usable_cores
 
 _PARTS_LANE = 0
 # More would make each batch slower, and a query wait longer for one to end.

@@ -8,7 +8,7 @@ import numpy as np
 
 from api.batches.check import Findings, check_input
 from api.batches.record import Problem
-from shared import keys
+from shared.redis import keys
 from tests.support.batches import (
     ended,
     has_answered,
@@ -25,7 +25,7 @@ from tests.support.batches import (
 from tests.support.chat import PATH, SCRIPTED, ask, exactly, until, whole
 from tests.support.dialects import validator
 from tests.support.embedder import EMBEDDINGS, embed, vector_of, vectors_in
-from worker.served import prepare
+from worker.serving.generation import prepare
 
 ENDLESS = exactly(4000)
 

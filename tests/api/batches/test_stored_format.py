@@ -2,7 +2,7 @@
 
 import zlib
 
-from shared import keys
+from shared.redis import keys
 from tests.support.batches import ended, ok, results, text_of
 from tests.support.chat import until
 

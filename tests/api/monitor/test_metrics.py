@@ -4,8 +4,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from redis.exceptions import ConnectionError
 
 from api.monitor import routes
-from api.timeline import Timeline
-from shared.events import Delta, Started, Usage
+from api.relay.timings import Timeline
+from shared.protocol.events import Delta, Started, Usage
 from tests.support.chat import PATH, SCRIPTED, ask, exactly, midway, streamed, until, whole
 
 
@@ -68,7 +68,7 @@ async def test_queues_takeovers_and_cancellations_are_seen(stack):
 
 
 async def test_an_error_inside_a_stream_is_counted(stack, monkeypatch):
-    monkeypatch.setattr("api.reply.KEEP_ALIVE_S", 0.01)
+    monkeypatch.setattr("api.dialects.common.reply.KEEP_ALIVE_S", 0.01)
     client = await stack.api(declare_model=[SCRIPTED], queue_timeout=0.1)
     assert (await streamed(client, ask())).status == 200
     value = await scrape(client)

@@ -9,7 +9,7 @@ import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from shared.tracing import configure_tracing, is_tracing
+from shared.process.tracing import configure_tracing, is_tracing
 from tests.support.chat import ask, exactly, midway, until, whole
 from tests.support.processes import stop
 

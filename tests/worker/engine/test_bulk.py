@@ -2,11 +2,11 @@
 
 import pytest
 
-from shared.events import Usage
+from shared.protocol.events import Usage
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.scripted import scripted_model
 from worker.engine.engine import Engine
-from worker.served import prepare
+from worker.serving.generation import prepare
 
 SLOW, FAST = 10, 100_000
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from api.answer import fold
+from api.dialects.common.fold import fold
 from tests.support.chat import LONG_SCHEMA
 from tests.support.engine import Bench, job_of
 from tests.support.scripted import scripted_model

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shared.events import Failure, Usage
+from shared.protocol.events import Failure, Usage
 from tests.support.chat import LONG_SCHEMA
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.scripted import scripted_model

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from shared.errors import RelayError
-from shared.job import Sampling
+from shared.protocol.job import Sampling
 from worker.engine.sampler import Sampler, describe_token
 
 # Spread over several blocks of a vocabulary whose other tokens are all but impossible.

@@ -7,12 +7,12 @@ from functools import cache
 
 import numpy as np
 
-from shared.events import Delta, Logprob
-from shared.job import Chat, Job, Message, Sampling, Tool
+from shared.protocol.events import Delta, Logprob
+from shared.protocol.job import Chat, Job, Message, Sampling, Tool
 from tests.support.vocabulary import CHATML, CHATML_MARKERS, byte_vocabulary
 from worker.formats.chat import ChatFormat
 from worker.formats.families import FAMILIES, find_family
-from worker.formats.plan import markers_of
+from worker.formats.reply_format import markers_of
 
 NAMES = sorted({family.name for family in FAMILIES})
 # Tokens that straddle the borders which grammar and parser care about.

@@ -1,7 +1,7 @@
 import pytest
 
 from shared.errors import RelayError, StartupError
-from shared.job import Message, Tool, ToolCall
+from shared.protocol.job import Message, Tool, ToolCall
 from tests.support.vocabulary import CHATML, byte_vocabulary
 from tests.worker.formats.driving import NAMES, Run, make_job, own_format, tool
 from worker.formats.chat import ChatFormat

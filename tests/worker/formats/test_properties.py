@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from tests.worker.formats.driving import NAMES, WORDS, Run, make_job, own_format, tool
-from worker.formats.parser import Kind, Parser
-from worker.formats.plan import markers_of
+from worker.formats.output.parser import Kind, Parser
+from worker.formats.reply_format import markers_of
 
 SHORT = {"type": "string", "maxLength": 4}
 NODE = {

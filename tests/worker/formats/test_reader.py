@@ -1,9 +1,9 @@
 import pytest
 
 from shared.errors import RelayError
-from shared.job import Message
+from shared.protocol.job import Message
 from tests.worker.formats.driving import Barred, Run, make_job, own_format, tool
-from worker.formats.validation import validate
+from worker.formats.grammar.validation import validate
 
 TOOLS = [tool("note", {"text": {"type": "string"}})]
 CALL = '<tool_call>\n{"name": "note", "arguments": {"text": "rain"}}\n</tool_call>'
@@ -206,6 +206,6 @@ def test_a_deep_recursive_union_is_checked_in_time_or_given_up(monkeypatch):
 
     text = '{"op": "c", "of": ' * 30 + "0" + "}" * 30
     validate(text, union("op", "of"), "The answer")
-    monkeypatch.setattr("worker.formats.validation.TIME_LIMIT_S", 0.05)
+    monkeypatch.setattr("worker.formats.grammar.validation.TIME_LIMIT_S", 0.05)
     with pytest.raises(RelayError, match="could not be checked"):
         validate(text, union("of", "op"), "The answer")

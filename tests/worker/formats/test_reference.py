@@ -7,13 +7,13 @@ from functools import cache
 
 import pytest
 
-from shared.job import Message, Tool, ToolCall
+from shared.protocol.job import Message, Tool, ToolCall
 from tests.support.vocabulary import ENDS, byte_vocabulary
 from tests.worker.formats.driving import WORDS, Run, make_job, tool
 from worker.formats.chat import ChatFormat
 from worker.formats.families import find_family
-from worker.formats.parser import Kind, Parser
-from worker.formats.plan import markers_of
+from worker.formats.output.parser import Kind, Parser
+from worker.formats.reply_format import markers_of
 
 FAMILIES = [
     *("llama-3.1", "gpt-oss", "qwen3", "gemma-3", "qwen2.5", "qwen3-coder", "qwen3.5", "mistral-nemo"),

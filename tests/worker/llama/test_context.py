@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from shared.events import Delta, Usage
+from shared.protocol.events import Delta, Usage
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of, tokens_of
 from worker.engine.backend import Span
-from worker.load import load
 from worker.models import fetch
+from worker.serving.load import load
 
 TEXT = "The harbour town of Vell has a lighthouse, two bakeries and a ferry that leaves at nine. " * 4
 

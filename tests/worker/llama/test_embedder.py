@@ -12,9 +12,9 @@ from tests.support.embedder import VOCABULARY, EmbeddingBench, vectors_of
 from tests.support.tiny import write_model
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
-from worker.load import load
 from worker.models import fetch
-from worker.served import EmbeddingModel
+from worker.serving.generation import EmbeddingModel
+from worker.serving.load import load
 
 CONTEXT = 600
 CAUSAL = [("qwen3", "last"), ("qwen3", "mean"), ("qwen3", "cls"), ("gemma3", "mean"), ("lfm2", "last")]

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from shared.events import Delta
-from shared.job import Message
+from shared.protocol.events import Delta
+from shared.protocol.job import Message
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of
 from tests.support.scripted import VOCABULARY
@@ -14,7 +14,7 @@ from tests.support.vocabulary import CHATML
 from worker.formats.chat import ChatFormat
 from worker.llama.context import Context
 from worker.llama.model import Model
-from worker.served import ServedModel
+from worker.serving.generation import ServedModel
 
 
 @pytest.fixture(params=["gemma3", "lfm2"])

@@ -1,0 +1,125 @@
+"""From a job's events to Chat Completions chunks, or from their fold to one completion."""
+
+from api.dialects.common.fold import Choice, fold
+from api.dialects.common.frames import DONE, Json, completion_usage, data_frame, listed_logprobs
+from api.http.errors import error_body
+from shared.errors import RelayError
+from shared.protocol.events import CallDelta, Delta, Event, Finish, Logprob, Started, Usage
+from shared.protocol.job import Job
+
+
+class ChatDialect:
+    def __init__(self, job: Job, *, include_usage: bool, old_functions: bool) -> None:
+        self._head = {"id": f"chatcmpl-{job.id}", "created": job.created, "model": job.model}
+        self._has_logprobs = job.sampling.logprobs is not None
+        self._include_usage = include_usage
+        self._old_functions = old_functions
+        self._unopened = set(range(job.sampling.n))
+        self._unfinished = set(range(job.sampling.n))
+
+    def whole(self, events: list[Event]) -> Json:
+        answer = fold(events)
+        choices = [
+            {"index": index, "message": self._message(choice), **self._ending(choice.logprobs, choice.finish)}
+            for index, choice in enumerate(answer.choices)
+        ]
+        return {
+            **self._head,
+            "object": "chat.completion",
+            "choices": choices,
+            "usage": completion_usage(answer.usage),
+        }
+
+    def frames(self, events: list[Event]) -> bytes:
+        frames = []
+        for event in events:
+            if isinstance(event, Delta):
+                frames += self._delta_frames(event)
+            elif isinstance(event, Started):
+                # Clients skip a comment. With no blank line after it, it cannot pass for an empty event.
+                frames.append(b": worker %b\n" % event.worker.encode())
+            elif isinstance(event, Usage):
+                if self._include_usage:
+                    frames.append(self._chunk([], completion_usage(event)))
+                frames.append(DONE)
+        return b"".join(frames)
+
+    def keep_alive(self) -> bytes:
+        """A real chunk: LangChain does not count comments as signs of life."""
+        index = min(self._unfinished)
+        return self._opening(index) or self._choice_chunk(index, {})
+
+    def failure(self, error: RelayError) -> bytes:
+        return data_frame(error_body(error))
+
+    def _message(self, choice: Choice) -> Json:
+        content = choice.text or (None if choice.calls else "")
+        message: Json = {"role": "assistant", "content": content, "refusal": None}
+        if choice.reasoning:
+            message["reasoning_content"] = choice.reasoning
+        calls = [_call(call.id, call.name, call.arguments) for call in choice.calls]
+        return message | self._calls(calls)
+
+    def _delta_frames(self, event: Delta) -> list[bytes]:
+        delta: Json = {}
+        if event.reasoning:
+            delta["reasoning_content"] = event.reasoning
+        if event.text:
+            delta["content"] = event.text
+        delta |= self._calls(_call_deltas(event.calls))
+        frames = [self._opening(event.choice)]
+        if delta or event.logprobs:
+            frames.append(self._choice_chunk(event.choice, delta, event.logprobs))
+        if event.finish:
+            self._unfinished.remove(event.choice)
+            frames.append(self._choice_chunk(event.choice, {}, finish=event.finish))
+        return frames
+
+    def _calls(self, calls: list[Json]) -> Json:
+        if not calls:
+            return {}
+        return {"function_call": calls[0]["function"]} if self._old_functions else {"tool_calls": calls}
+
+    def _ending(self, logprobs: list[Logprob] | None, finish: Finish | None) -> Json:
+        listed = None
+        if self._has_logprobs and logprobs is not None:
+            listed = {"content": listed_logprobs(logprobs), "refusal": None}
+        is_old_call = finish == "tool_calls" and self._old_functions
+        return {"logprobs": listed, "finish_reason": "function_call" if is_old_call else finish}
+
+    def _choice_chunk(
+        self, index: int, delta: Json, logprobs: list[Logprob] | None = None, finish: Finish | None = None
+    ) -> bytes:
+        return self._chunk([{"index": index, "delta": delta, **self._ending(logprobs, finish)}])
+
+    def _opening(self, index: int) -> bytes:
+        """The role, once, in a chunk of its own: the Python SDK counts a first chunk's logprobs twice."""
+        if index not in self._unopened:
+            return b""
+        self._unopened.remove(index)
+        return self._choice_chunk(index, {"role": "assistant", "content": ""})
+
+    def _chunk(self, choices: list[Json], usage: Json | None = None) -> bytes:
+        chunk: Json = {**self._head, "object": "chat.completion.chunk", "choices": choices}
+        if self._include_usage:
+            chunk["usage"] = usage
+        return data_frame(chunk)
+
+
+def _call(call_id: str, name: str, arguments: str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _call_deltas(pieces: list[CallDelta]) -> list[Json]:
+    """One entry for each call: clients do not merge two with the same index inside one chunk."""
+    calls: dict[int, Json] = {}
+    for piece in pieces:
+        if piece.index not in calls:
+            start = (
+                _call(piece.id, piece.name, "")
+                if piece.id and piece.name
+                else {"function": {"arguments": ""}}
+            )
+            calls[piece.index] = {"index": piece.index, **start}
+        calls[piece.index]["function"]["arguments"] += piece.arguments
+    return list(calls.values())

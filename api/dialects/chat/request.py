@@ -1,0 +1,193 @@
+"""The shape of a Chat Completions request."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from api.dialects.common.fields import (
+    MAX_MESSAGES,
+    MAX_TOOLS,
+    Integer,
+    ModelName,
+    SamplingFields,
+    TokenCount,
+    TokenLimit,
+)
+from api.dialects.common.tools import Function
+from api.http.body import Fields, Tagged
+from shared.protocol.job import JsonObject, ReasoningEffort
+
+
+class Part(Tagged):
+    NEEDS = {"text": ("text",), "refusal": ("refusal",)}
+
+    text: str = ""
+    refusal: str = ""
+
+
+def _as_parts(content: Any) -> Any:
+    if not isinstance(content, str | list):
+        raise ValueError("should be a string or a list of parts")
+    parts = content if isinstance(content, list) else [content]
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+
+
+Content = Annotated[
+    list[Part], Field(fail_fast=True), BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])
+]
+
+
+def _as_json_text(arguments: Any) -> Any:
+    return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments
+
+
+class FunctionCall(Fields):
+    name: str
+    arguments: Annotated[str, BeforeValidator(_as_json_text)] = ""
+
+
+class MessageCall(Fields):
+    id: str = ""
+    function: FunctionCall
+
+
+class ChatMessage(Fields):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Content = []
+    name: str | None = None
+    refusal: str = ""
+    reasoning_content: str = ""
+    reasoning: str = ""
+    tool_calls: list[MessageCall] = Field([], max_length=MAX_TOOLS)
+    function_call: FunctionCall | None = None
+    tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _has_content(self) -> "ChatMessage":
+        if self.role in ("system", "developer", "user") and "content" not in self.model_fields_set:
+            raise ValueError(f"a {self.role} message needs content")
+        if self.role != "assistant" and (self.tool_calls or self.function_call):
+            raise ValueError("only an assistant message can hold calls")
+        return self
+
+
+class FunctionTool(Fields):
+    type: Literal["function"] = "function"
+    function: Function
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_function(cls, tool: Any) -> Any:
+        """Some clients put the name, or all of the function's fields, beside `function`."""
+        if not isinstance(tool, dict) or not isinstance(inner := tool.get("function") or {}, dict):
+            return tool
+        return {
+            **tool,
+            "function": tool | {name: value for name, value in inner.items() if value is not None},
+        }
+
+
+class Named(Fields):
+    name: str
+
+
+class NamedTool(Fields):
+    function: Named
+
+
+class AllowedTools(Fields):
+    mode: Literal["auto", "required"]
+    tools: list[NamedTool] = Field(min_length=1, max_length=MAX_TOOLS)
+
+
+class ToolChoice(Tagged):
+    NEEDS = {
+        "auto": (),
+        "none": (),
+        "required": (),
+        "function": ("function",),
+        "allowed_tools": ("allowed_tools",),
+    }
+
+    function: Named | None = None
+    allowed_tools: AllowedTools | None = None
+
+
+def _as_choice(choice: Any) -> Any:
+    if isinstance(choice, dict) and choice.get("name") is not None and choice.get("function") is None:
+        return {"type": "function", "function": choice}
+    return {"type": choice} if isinstance(choice, str) else choice
+
+
+Choice = Annotated[
+    ToolChoice,
+    BeforeValidator(
+        _as_choice, json_schema_input_type=Literal["auto", "none", "required"] | ToolChoice | Named
+    ),
+]
+
+
+class JsonSchemaFormat(Fields):
+    description: str = ""
+    schema_: JsonObject | None = Field(None, alias="schema")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _find_misplaced_schema(cls, data: Any) -> Any:
+        """The field schema is optional, so a schema that is given without it would go unenforced."""
+        if isinstance(data, dict) and data.get("schema") is None and "properties" in data:
+            return {"schema": {key: data[key] for key in data if key not in ("name", "strict", "schema")}}
+        return data
+
+
+class ResponseFormat(Tagged):
+    NEEDS = {"text": (), "json_object": (), "json_schema": ()}
+
+    json_schema: JsonSchemaFormat | None = None
+    schema_: JsonObject | None = Field(None, alias="schema", description="Where llama-server takes it.")
+
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> "ResponseFormat":
+        if self.type == "json_schema" and self.json_schema is None and self.schema_ is None:
+            raise ValueError("a format of type json_schema needs the field json_schema")
+        return self
+
+
+class Prediction(Fields):
+    content: Content = []
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False
+
+
+_EXAMPLE: JsonObject = {
+    "model": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "messages": [{"role": "user", "content": "Hello"}],
+}
+
+
+class ChatRequest(SamplingFields):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    model: ModelName
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    max_completion_tokens: TokenLimit | None = None
+    max_tokens: TokenLimit | None = None
+    logprobs: bool = False
+    top_logprobs: Integer = Field(0, ge=0, le=20)
+    response_format: ResponseFormat | None = None
+    tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS)
+    tool_choice: Choice | None = None
+    parallel_tool_calls: bool = True
+    functions: list[Function] = Field([], max_length=MAX_TOOLS)
+    function_call: Choice | None = None
+    reasoning_effort: Literal[ReasoningEffort, "max"] | None = None
+    thinking_token_budget: TokenCount | None = None
+    chat_template_kwargs: JsonObject = {}
+    continue_final_message: bool = False
+    prompt_cache_key: str | None = None
+    prediction: Prediction = Prediction()

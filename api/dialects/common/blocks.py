@@ -1,0 +1,84 @@
+"""A choice as Responses and Messages see it: a row of blocks, each opened, grown and closed in turn."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shared.protocol.events import CallDelta, Delta, Logprob
+
+Kind = Literal["reasoning", "text", "call"]
+
+
+@dataclass(slots=True)
+class Block:
+    index: int
+    kind: Kind
+    call_id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    logprobs: list[Logprob] = field(default_factory=list)
+    status: Literal["in_progress", "completed", "incomplete"] = "in_progress"
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+@dataclass(slots=True)
+class Step:
+    action: Literal["open", "grow", "close"]
+    block: Block
+    text: str = ""
+    logprobs: list[Logprob] = field(default_factory=list)
+
+
+class Blocks:
+    def __init__(self) -> None:
+        self.all: list[Block] = []
+        self._open: Block | None = None
+
+    def read(self, delta: Delta) -> Iterator[Step]:
+        """Lazy: each step's block is as that step left it, until the next one is taken."""
+        # The end of a call that is open was written before any text of the same step.
+        rest = delta.calls
+        if rest and rest[0].id is None:
+            yield from self._call(rest[0])
+            rest = rest[1:]
+        if delta.reasoning:
+            yield from self._grow("reasoning", delta.reasoning, [])
+        if delta.text:
+            yield from self._grow("text", delta.text, delta.logprobs)
+        for piece in rest:
+            yield from self._call(piece)
+        if delta.finish:
+            # If a stop string came first: clients look for text without asking if there is any.
+            if not self.all:
+                yield from self._begin("text")
+            yield from self.close(is_whole=delta.finish != "length")
+
+    def close(self, *, is_whole: bool) -> list[Step]:
+        block, self._open = self._open, None
+        if block is None:
+            return []
+        block.status = "completed" if is_whole else "incomplete"
+        return [Step("close", block)]
+
+    def _call(self, piece: CallDelta) -> Iterator[Step]:
+        if piece.id and piece.name:
+            yield from self._begin("call", piece.id, piece.name)
+        if piece.arguments:
+            yield from self._grow("call", piece.arguments, [])
+
+    def _begin(self, kind: Kind, call_id: str = "", name: str = "") -> Iterator[Step]:
+        yield from self.close(is_whole=True)
+        self._open = Block(len(self.all), kind, call_id, name)
+        self.all.append(self._open)
+        yield Step("open", self._open)
+
+    def _grow(self, kind: Kind, text: str, logprobs: list[Logprob]) -> Iterator[Step]:
+        if self._open is None or self._open.kind != kind:
+            yield from self._begin(kind)
+        block = self.all[-1]
+        block.pieces.append(text)
+        block.logprobs += logprobs
+        yield Step("grow", block, text, logprobs)

@@ -1,0 +1,58 @@
+"""From a job's events to a list of embeddings."""
+
+import struct
+from base64 import b64decode
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic_core import to_json
+
+from api.dialects.common.fold import usage_of
+from api.dialects.common.frames import Json
+from shared.protocol.events import Event, Vectors
+
+# Of base64. As floats, that much takes a millisecond or two to write.
+_PIECE_CHARS = 64 * 1024
+
+
+@dataclass(frozen=True)
+class EmbeddingsDialect:
+    model: str
+    count: int
+    encoding: Literal["float", "base64"]
+
+    def whole(self, events: list[Event]) -> Iterator[bytes]:
+        """Its JSON, a little at a time. Events that are no success raise here, before the first piece."""
+        tokens = usage_of(events).prompt_tokens
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return self._pieces({"object": "list", "model": self.model, "usage": usage}, self._vectors(events))
+
+    def _pieces(self, head: Json, vectors: list[str]) -> Iterator[bytes]:
+        opening, step = to_json(head)[:-1] + b',"data":[', max(_PIECE_CHARS // len(vectors[0]), 1)
+        for first in range(0, self.count, step):
+            items = to_json(self._items(vectors[first : first + step], first))[1:-1]
+            yield (b"," if first else opening) + items + (b"]}" if first + step >= self.count else b"")
+
+    def _vectors(self, events: list[Event]) -> list[str]:
+        vectors: list[str] = []
+        for event in events:
+            if isinstance(event, Vectors):
+                if event.first != len(vectors):
+                    raise ValueError("the vectors are out of order")
+                vectors += event.base64
+        if len(vectors) != self.count:
+            raise ValueError("the vectors are not one for each input")
+        return vectors
+
+    def _items(self, vectors: list[str], first: int) -> list[Json]:
+        worded = vectors if self.encoding == "base64" else map(_floats, vectors)
+        return [
+            {"object": "embedding", "index": index, "embedding": vector}
+            for index, vector in enumerate(worded, first)
+        ]
+
+
+def _floats(vector: str) -> list[float]:
+    data = b64decode(vector)
+    return list(struct.unpack(f"<{len(data) // 4}f", data))

@@ -1,0 +1,36 @@
+"""From an Embeddings request to a job."""
+
+from typing import Any
+
+from api.dialects.common.fields import Origin, refuse
+from api.dialects.common.reply import Order
+from api.dialects.embeddings.render import EmbeddingsDialect
+from api.dialects.embeddings.request import EmbeddingRequest
+from shared.protocol.job import Embed, Sampling
+
+# Fields that change the vectors on other servers, with the values at which they do nothing.
+_UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    "truncate_prompt_tokens": (),
+    "truncate": (False,),
+    "add_special_tokens": (True,),
+    "normalize": (True,),
+    "embd_normalize": (2,),
+    "embed_dtype": ("float32",),
+    "stream": (False,),
+}
+
+
+async def order_embeddings(request: EmbeddingRequest, origin: Origin) -> Order:
+    request.check_extras(_UNSUPPORTED)
+    for index, item in enumerate(request.input):
+        if not (isinstance(item, str) or _is_tokens(item)):
+            raise refuse(f"input[{index}]", "should be a string or a list of token ids")
+        if not item:
+            raise refuse(f"input[{index}]", "must not be empty")
+    task = Embed(kind="embed", inputs=request.input, dimensions=request.dimensions)
+    dialect = EmbeddingsDialect(request.model, len(task.inputs), request.encoding_format)
+    return Order(origin.job(request.model, task, Sampling(seed=0)), dialect)
+
+
+def _is_tokens(item: Any) -> bool:
+    return isinstance(item, list) and all(type(token) is int and 0 <= token < 2**31 for token in item)

@@ -1,0 +1,133 @@
+"""The shape of a Messages request."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from api.dialects.common.fields import (
+    MAX_MESSAGES,
+    MAX_TOOLS,
+    Integer,
+    ModelName,
+    SamplingFields,
+    Stops,
+    TokenCount,
+    TokenLimit,
+    ToolName,
+)
+from api.http.body import Fields, Tagged, text_as_part
+from shared.protocol.job import JsonObject
+
+
+class TextBlock(Tagged):
+    NEEDS = {"text": ("text",)}
+
+    text: str = ""
+
+
+Texts = Annotated[
+    list[TextBlock],
+    Field(fail_fast=True),
+    BeforeValidator(text_as_part("text"), json_schema_input_type=str | list[TextBlock]),
+]
+
+
+class Block(Tagged):
+    NEEDS = {
+        "text": ("text",),
+        "thinking": ("thinking",),
+        "redacted_thinking": (),
+        "tool_use": ("id", "name"),
+        "tool_result": ("tool_use_id",),
+    }
+
+    text: str = ""
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: JsonObject = {}
+    tool_use_id: str = ""
+    content: Texts = []
+    is_error: bool = False
+
+
+_ROLE_OF_BLOCK = {"thinking": "assistant", "tool_use": "assistant", "tool_result": "user"}
+
+
+class Turn(Fields):
+    role: Literal["user", "assistant", "system"]
+    content: Annotated[
+        list[Block],
+        Field(max_length=MAX_MESSAGES, fail_fast=True),
+        BeforeValidator(text_as_part("text"), json_schema_input_type=str | list[Block]),
+    ]
+
+    @model_validator(mode="after")
+    def _blocks_suit_the_role(self) -> "Turn":
+        for block in self.content:
+            if (role := _ROLE_OF_BLOCK.get(block.type, self.role)) != self.role:
+                raise ValueError(f"a {block.type} block needs the role {role}")
+        return self
+
+
+class CustomTool(Tagged):
+    NEEDS = {"custom": ("input_schema",)}
+
+    type: str = "custom"
+    name: ToolName
+    description: str = ""
+    input_schema: JsonObject = {}
+    strict: bool = False
+
+
+class ToolChoice(Tagged):
+    NEEDS = {"auto": (), "any": (), "none": (), "tool": ("name",)}
+
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class Thinking(Tagged):
+    NEEDS = {"disabled": (), "enabled": ("budget_tokens",), "adaptive": ()}
+
+    budget_tokens: TokenCount | None = None
+    display: str = "summarized"
+
+
+class Format(Tagged):
+    NEEDS = {"json_schema": ("schema_",)}
+
+    schema_: JsonObject = Field({}, alias="schema")
+
+
+class OutputConfig(Fields):
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    format: Format | None = None
+
+
+class CountRequest(SamplingFields):
+    model: ModelName
+    messages: list[Turn] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    system: Texts = []
+    tools: list[CustomTool] = Field([], max_length=MAX_TOOLS)
+    tool_choice: ToolChoice = ToolChoice(type="auto")
+    thinking: Thinking = Thinking(type="disabled")
+    output_config: OutputConfig = OutputConfig()
+    output_format: Format | None = Field(None, description="The older place of output_config.format.")
+    chat_template_kwargs: JsonObject = {}
+
+
+_EXAMPLE: JsonObject = {
+    "model": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "max_tokens": 256,
+    "messages": [{"role": "user", "content": "Hello"}],
+}
+
+
+class MessagesRequest(CountRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    max_tokens: TokenLimit
+    stream: bool = False
+    stop: Stops = Field([], alias="stop_sequences")
+    n: Integer = Field(1, ge=1, le=1)

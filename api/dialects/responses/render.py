@@ -1,0 +1,165 @@
+"""From a job's events to a response's events. The whole response is where they leave it.
+
+The events and their numbers follow from the job's log alone, so any pod gives a background response the same.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+from api.dialects.common.blocks import Block, Blocks, Step
+from api.dialects.common.frames import Json, listed_logprobs, named_frame
+from api.dialects.responses.items import item_id
+from api.http.errors import error_body
+from shared.errors import RelayError
+from shared.protocol.events import Delta, Event, Failure, Started, Usage
+
+CANCELLED = "cancelled"
+
+_ITEM_TYPES = {"reasoning": "reasoning", "text": "message", "call": "function_call"}
+# A background job goes on after these: they are the trouble of the pod that streams it.
+_OWN_TROUBLES = ("shutting_down", "redis_unavailable")
+
+
+class ResponsesDialect:
+    def __init__(self, response: Json, starting_after: int = -1) -> None:
+        """`response` is as it was before its first event."""
+        self._response = dict(response)
+        self._job_id = response["id"].removeprefix("resp_")
+        self._as_summary = response["reasoning"]["summary"] is not None
+        self._starting_after = starting_after
+        self._blocks = Blocks()
+        self._number = -1
+
+    @property
+    def response(self) -> Json:
+        return self._response | {"output": list(map(self._item, self._blocks.all))}
+
+    def whole(self, events: list[Event]) -> Json:
+        deque(self._events(events), maxlen=0)
+        return self.response
+
+    def frames(self, events: list[Event]) -> bytes:
+        return b"".join(map(self._frame, self._events(events)))
+
+    def keep_alive(self) -> bytes:
+        """A real event where one does no harm: LangChain does not count comments as signs of life."""
+        if self._response["background"] or self._blocks.all:
+            return b": keep-alive\n\n"
+        return self._frame(self._lifecycle("in_progress"))
+
+    def failure(self, error: RelayError) -> bytes:
+        # The published event is flat, but the SDKs raise only for a nested error.
+        detail = error_body(error)
+        event = {**detail["error"], **detail, "type": "error"}
+        if self._response["background"] and error.code in _OWN_TROUBLES:
+            return named_frame(event | {"sequence_number": max(self._number, self._starting_after)})
+        self._starting_after = min(self._starting_after, self._number)
+        self._fail(error)
+        return self._frame(event) + (
+            b"" if error.code == CANCELLED else self._frame(self._lifecycle("failed"))
+        )
+
+    def _frame(self, event: Json) -> bytes:
+        self._number += 1
+        event["sequence_number"] = self._number
+        return named_frame(event) if self._number > self._starting_after else b""
+
+    def _events(self, events: list[Event]) -> Iterator[Json]:
+        if self._number < 0:
+            yield self._lifecycle("created")
+            yield self._lifecycle(self._response["status"])
+        for event in events:
+            match event:
+                case Delta():
+                    for step in self._blocks.read(event):
+                        yield from self._step(step)
+                    if event.finish == "length":
+                        self._response["incomplete_details"] = {"reason": "max_output_tokens"}
+                case Started() if self._response["status"] == "queued":
+                    self._response["status"] = "in_progress"
+                    yield self._lifecycle("in_progress")
+                case Usage():
+                    status = "incomplete" if self._response["incomplete_details"] else "completed"
+                    self._response |= {"status": status, "usage": _usage(event)}
+                    yield self._lifecycle(status)
+                case Failure():
+                    self._fail(event.error())
+
+    def _lifecycle(self, name: str) -> Json:
+        return {"type": f"response.{name}", "response": self.response}
+
+    def _fail(self, error: RelayError) -> None:
+        self._blocks.close(is_whole=False)
+        if error.code == CANCELLED:
+            self._response["status"] = "cancelled"
+        else:
+            code = "invalid_prompt" if error.status < 500 else "server_error"
+            self._response |= {"status": "failed", "error": {"code": code, "message": error.message}}
+
+    def _step(self, step: Step) -> Iterator[Json]:
+        block = step.block
+        if step.action == "open":
+            item = self._item(block, is_empty=True)
+            yield {"type": "response.output_item.added", "output_index": block.index, "item": item}
+        place = {"item_id": self._id(block), "output_index": block.index}
+        for name, fields in self._inside(step):
+            yield {"type": f"response.{name}", **place, **fields}
+        if step.action == "close":
+            yield {
+                "type": "response.output_item.done",
+                "output_index": block.index,
+                "item": self._item(block),
+            }
+
+    def _inside(self, step: Step) -> Iterator[tuple[str, Json]]:
+        """The events between an item's `added` and its `done`."""
+        block = step.block
+        if block.kind == "call":
+            if step.action == "grow":
+                yield "function_call_arguments.delta", {"delta": step.text}
+            elif step.action == "close":
+                yield "function_call_arguments.done", {"name": block.name, "arguments": block.text}
+            return
+        part, text, index = "content_part", "output_text", {"content_index": 0}
+        if block.kind == "reasoning" and self._as_summary:
+            part, text, index = "reasoning_summary_part", "reasoning_summary_text", {"summary_index": 0}
+        elif block.kind == "reasoning":
+            text = "reasoning_text"
+        if step.action == "open":
+            yield f"{part}.added", {**index, "part": self._part(block)}
+            return
+        logprobs = step.logprobs if step.action == "grow" else block.logprobs
+        scores = {"logprobs": listed_logprobs(logprobs)} if block.kind == "text" else {}
+        if step.action == "grow":
+            yield f"{text}.delta", {**index, "delta": step.text, **scores}
+        else:
+            yield f"{text}.done", {**index, "text": block.text, **scores}
+            yield f"{part}.done", {**index, "part": self._part(block)}
+
+    def _id(self, block: Block) -> str:
+        return item_id(_ITEM_TYPES[block.kind], self._job_id, block.index)
+
+    def _item(self, block: Block, *, is_empty: bool = False) -> Json:
+        item = {"id": self._id(block), "type": _ITEM_TYPES[block.kind], "status": block.status}
+        if block.kind == "call":
+            return {**item, "call_id": block.call_id, "name": block.name, "arguments": block.text}
+        parts = [] if is_empty else [self._part(block)]
+        if block.kind == "text":
+            return {**item, "role": "assistant", "content": parts}
+        return {**item, "content": [], "summary": [], "summary" if self._as_summary else "content": parts}
+
+    def _part(self, block: Block) -> Json:
+        if block.kind == "reasoning":
+            return {"type": "summary_text" if self._as_summary else "reasoning_text", "text": block.text}
+        logprobs = listed_logprobs(block.logprobs)
+        return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": logprobs}
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+    }

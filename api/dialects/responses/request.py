@@ -1,0 +1,148 @@
+"""The shape of a Responses request."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from api.dialects.common.fields import (
+    MAX_MESSAGES,
+    MAX_TOOLS,
+    Integer,
+    ModelName,
+    SamplingFields,
+    TokenCount,
+    TokenLimit,
+)
+from api.dialects.common.tools import Function
+from api.http.body import Fields, Tagged, text_as_part
+from shared.protocol.job import JsonObject, ReasoningEffort
+
+Id = Annotated[str, Field(max_length=512)]
+
+
+class Part(Tagged):
+    NEEDS = {
+        "input_text": ("text",),
+        "output_text": ("text",),
+        "text": ("text",),
+        "reasoning_text": ("text",),
+        "summary_text": ("text",),
+        "refusal": ("refusal",),
+    }
+
+    text: str = ""
+    refusal: str = ""
+
+
+Parts = Annotated[
+    list[Part],
+    Field(fail_fast=True),
+    BeforeValidator(text_as_part("input_text"), json_schema_input_type=str | list[Part]),
+]
+
+
+class Item(Tagged):
+    NEEDS = {
+        "message": ("role", "content"),
+        "function_call": ("call_id", "name"),
+        "function_call_output": ("call_id", "output"),
+        "reasoning": (),
+        "item_reference": ("id",),
+    }
+
+    type: str = "message"
+    id: Id = ""
+    role: Literal["system", "developer", "user", "assistant"] = "user"
+    content: Parts = []
+    summary: Parts = []
+    call_id: Id = ""
+    name: str = ""
+    arguments: str = ""
+    output: Parts = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_reference(cls, item: Any) -> Any:
+        is_bare = isinstance(item, dict) and item.get("id") and not (item.get("type") or item.get("role"))
+        return {**item, "type": "item_reference"} if is_bare else item
+
+
+def _as_items(value: Any) -> Any:
+    return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+
+class FunctionTool(Function, Tagged):
+    NEEDS = {"function": ()}
+
+
+class NamedTool(Tagged):
+    NEEDS = {"function": ("name",)}
+
+    name: str = ""
+
+
+class ToolChoice(Tagged):
+    NEEDS = {"auto": (), "none": (), "required": (), "function": ("name",), "allowed_tools": ("tools",)}
+
+    name: str = ""
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[NamedTool] = Field([], min_length=1, max_length=MAX_TOOLS)
+
+
+Choice = Annotated[
+    ToolChoice,
+    BeforeValidator(
+        lambda choice: {"type": choice} if isinstance(choice, str) else choice,
+        json_schema_input_type=Literal["auto", "none", "required"] | ToolChoice,
+    ),
+]
+
+
+class Format(Tagged):
+    NEEDS = {"text": (), "json_object": (), "json_schema": ("schema_",)}
+
+    name: str = "response"
+    description: str = ""
+    schema_: JsonObject = Field({}, alias="schema")
+    strict: bool = False
+
+
+class Text(Fields):
+    format: Format = Format(type="text")
+
+
+class Reasoning(Fields):
+    effort: Literal[ReasoningEffort, "max"] | None = None
+    summary: Literal["auto", "concise", "detailed"] | None = None
+
+
+_EXAMPLE: JsonObject = {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "input": "Hello"}
+
+
+class ResponsesRequest(SamplingFields):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    model: ModelName
+    input: Annotated[
+        list[Item],
+        Field(max_length=MAX_MESSAGES, fail_fast=True),
+        BeforeValidator(_as_items, json_schema_input_type=str | list[Item]),
+    ] = []
+    instructions: str | None = None
+    previous_response_id: Id | None = None
+    stream: bool = False
+    store: bool = True
+    background: bool = False
+    max_output_tokens: TokenLimit | None = None
+    n: Integer = Field(1, ge=1, le=1)
+    text: Text = Text()
+    tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS)
+    tool_choice: Choice = ToolChoice(type="auto")
+    parallel_tool_calls: bool = True
+    reasoning: Reasoning = Reasoning()
+    thinking_token_budget: TokenCount | None = None
+    chat_template_kwargs: JsonObject = {}
+    include: list[str] = Field([], max_length=64)
+    top_logprobs: Integer = Field(0, ge=0, le=20)
+    metadata: dict[str, str] = Field({}, max_length=256)
+    prompt_cache_key: str | None = None

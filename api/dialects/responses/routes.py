@@ -1,0 +1,119 @@
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from api.dialects.common.fields import origin_of, refuse, relay_of
+from api.dialects.common.frames import Json
+from api.dialects.common.reply import Following, Reply, json_response
+from api.dialects.responses.history import WHY_MISSING, gather_input
+from api.dialects.responses.render import ResponsesDialect
+from api.dialects.responses.request import ResponsesRequest
+from api.dialects.responses.store import Store, job_id_of
+from api.dialects.responses.translate import draft_response, order_response, to_chat
+from api.dialects.tokenize import count_tokens
+from api.http.body import documents, read_body
+from api.http.context import visit_of
+from shared.errors import RelayError
+
+router = APIRouter(prefix="/v1/responses", tags=["Responses"])
+
+
+@router.post("", openapi_extra=documents(ResponsesRequest))
+async def create_response(request: Request) -> Response:
+    """Answer an input, as one JSON body, as server-sent events, or in the background."""
+    body = await read_body(request, ResponsesRequest)
+    relay, origin, store = relay_of(request), origin_of(request), _store(request)
+    if not body.background:
+        return Reply(relay, await order_response(body, origin, store), stream=body.stream)
+    draft = await draft_response(body, origin, store)
+    # In this order, a request that is refused pushes no older response out of the store.
+    await relay.detach(draft.job, body.prompt_cache_key, relay.settings.response_ttl)
+    await store.save(draft.response, draft.items)
+    if body.stream:
+        return Following(relay, draft.job.id, body.model, ResponsesDialect(draft.response))
+    return json_response(draft.response)
+
+
+@router.post("/input_tokens", openapi_extra=documents(ResponsesRequest))
+async def count_input_tokens(request: Request) -> Response:
+    """How many tokens the prompt for this request has."""
+    body = await read_body(request, ResponsesRequest)
+    chat = await to_chat(body, await gather_input(body, _store(request)))
+    count = await count_tokens(request, body.model, chat)
+    return json_response({"object": "response.input_tokens", "input_tokens": count})
+
+
+@router.get("/{response_id}")
+async def retrieve_response(
+    request: Request, response_id: str, stream: bool = False, starting_after: int = -1
+) -> Response:
+    """A stored response as it stands or, with `stream`, the events of a background one."""
+    store, job_id = _store(request), _job_id(response_id)
+    if not stream:
+        return json_response(_found(await store.response(job_id)))
+    response = _found(await store.as_stored(job_id))
+    if not response["background"]:
+        raise refuse("stream", "only a response that was created with background can be streamed again")
+    return Following(relay_of(request), job_id, response["model"], ResponsesDialect(response, starting_after))
+
+
+@router.post("/{response_id}/cancel")
+async def cancel_response(request: Request, response_id: str) -> Response:
+    """Stop a background response. One that has ended stays as it is."""
+    store, job_id = _store(request), _job_id(response_id)
+    if not _found(await store.as_stored(job_id))["background"]:
+        raise RelayError(400, "Only a response that was created with background can be cancelled.")
+    await store.cancel(job_id)
+    return json_response(_found(await store.response(job_id)))
+
+
+@router.delete("/{response_id}")
+async def delete_response(request: Request, response_id: str) -> Response:
+    """Forget a response, and stop it if it is still running."""
+    store, job_id = _store(request), _job_id(response_id)
+    if _found(await store.as_stored(job_id))["background"]:
+        await store.cancel(job_id)
+    await store.delete(job_id)
+    return json_response({"id": response_id, "object": "response", "deleted": True})
+
+
+@router.get("/{response_id}/input_items")
+async def list_input_items(
+    request: Request,
+    response_id: str,
+    limit: Annotated[int, Query(ge=1, le=100)] = 20,
+    order: Literal["asc", "desc"] = "desc",
+    after: str | None = None,
+) -> Response:
+    """The items that a response answered, with those of earlier turns."""
+    items = await _store(request).input_items(_job_id(response_id))
+    if items is None:
+        raise _not_found()
+    items = items if order == "asc" else items[::-1]
+    ids = [item["id"] for item in items]
+    if after and after not in ids:
+        raise refuse("after", "is not among this response's input items")
+    start = ids.index(after) + 1 if after else 0
+    page = items[start : start + limit]
+    ends = {"first_id": page[0]["id"] if page else None, "last_id": page[-1]["id"] if page else None}
+    return json_response({"object": "list", "data": page, **ends, "has_more": start + limit < len(items)})
+
+
+def _store(request: Request) -> Store:
+    return Store(relay_of(request), visit_of(request.scope).tenant)
+
+
+def _job_id(response_id: str) -> str:
+    if job_id := job_id_of(response_id):
+        return job_id
+    raise _not_found()
+
+
+def _found(response: Json | None) -> Json:
+    if response is None:
+        raise _not_found()
+    return response
+
+
+def _not_found() -> RelayError:
+    return RelayError(404, f"No response has this id. {WHY_MISSING}.", code="response_not_found")

@@ -1,0 +1,76 @@
+"""One tenant's stored responses.
+
+Each is a hash of a version, the response and its input items, both as compressed JSON. The input includes
+earlier turns, so a conversation outlives its first response. A background response is stored as it began,
+and brought up to date from its job's log.
+"""
+
+import asyncio
+import re
+import zlib
+from typing import Any, Literal
+
+from pydantic_core import from_json, to_json
+
+from api.dialects.common.frames import Json
+from api.dialects.responses.render import CANCELLED, ResponsesDialect
+from api.relay.client import Relay
+from shared.errors import RelayError
+
+FORMAT_VERSION = 1
+
+_ID = re.compile(r"resp_([0-9a-f]{32})")
+
+
+def job_id_of(response_id: str) -> str | None:
+    """None unless it has the form of our ids, so that a client's text never becomes part of a key."""
+    match = _ID.fullmatch(response_id)
+    return match[1] if match else None
+
+
+class Store:
+    def __init__(self, relay: Relay, tenant: str) -> None:
+        self._relay = relay
+        self._tenant = tenant
+
+    async def save(self, response: Json, items: list[Json]) -> None:
+        settings = self._relay.settings
+        parts = await asyncio.to_thread(lambda: [zlib.compress(to_json(p), 1) for p in (response, items)])
+        limits = settings.response_ttl * 1000, settings.response_quota_mb * 1e6
+        job_id = response["id"].removeprefix("resp_")
+        # A finished answer is not thrown away for a restart of Redis.
+        await self._relay.scripts.insist(
+            "store_response", self._tenant, job_id, FORMAT_VERSION, *parts, *limits
+        )
+
+    async def as_stored(self, job_id: str) -> Json | None:
+        response: Json | None = await self._read(job_id, "response")
+        return response
+
+    async def response(self, job_id: str) -> Json | None:
+        response = await self.as_stored(job_id)
+        if response is None or not response["background"]:
+            return response
+        events = await self._relay.detached.events(job_id)
+        return await asyncio.to_thread(ResponsesDialect(response).whole, events)
+
+    async def input_items(self, job_id: str) -> list[Json] | None:
+        items: list[Json] | None = await self._read(job_id, "input")
+        return items
+
+    async def cancel(self, job_id: str) -> None:
+        """For a job that the caller has found among this tenant's responses."""
+        await self._relay.detached.end(job_id, RelayError(409, "The response was cancelled.", code=CANCELLED))
+        await self._relay.detached.settle(job_id, self._tenant)
+
+    async def delete(self, job_id: str) -> None:
+        await self._relay.scripts.run("delete_response", self._tenant, job_id)
+
+    async def _read(self, job_id: str, part: Literal["response", "input"]) -> Any:
+        version, data = await self._relay.scripts.run("read_response", self._tenant, job_id, part)
+        if version is None:
+            return None
+        if int(version) != FORMAT_VERSION:
+            message = f"The response was stored in format {int(version)}, which this pod does not know."
+            raise RelayError(500, message, code="unsupported_format")
+        return await asyncio.to_thread(lambda: from_json(zlib.decompress(data)))

@@ -1,0 +1,121 @@
+"""Text to tokens and back. Only a worker has the vocabulary, so these are jobs too.
+
+The routes take the fields of both vLLM and llama-server, and answer in a shape that fits both.
+"""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from api.dialects.chat.request import ChatMessage, ChatRequest, FunctionTool
+from api.dialects.chat.translate import to_chat
+from api.dialects.common.fields import (
+    MAX_MESSAGES,
+    MAX_TOOLS,
+    ModelName,
+    TokenId,
+    origin_of,
+    refuse,
+    relay_of,
+)
+from api.dialects.common.fold import usage_of
+from api.dialects.common.frames import Json, spelled
+from api.dialects.common.reply import json_response, run_whole
+from api.http.body import Fields, documents, read_body
+from api.relay.errors import unknown_model
+from shared.protocol.events import Event, Tokens
+from shared.protocol.job import MAX_LISTED_TOKENS, Chat, Detokenize, JsonObject, Sampling, Task, Tokenize
+from shared.redis.fleet import ModelStatus, read_fleet
+
+router = APIRouter(tags=["Tokens"])
+
+
+class TokenizeRequest(Fields):
+    model: ModelName | None = Field(None, description="May be left out if only one is known.")
+    prompt: str | None = None
+    content: str | None = Field(None, description="llama-server's name for prompt.")
+    messages: list[ChatMessage] | None = Field(None, min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS)
+    chat_template_kwargs: JsonObject = {}
+    continue_final_message: bool = False
+    add_generation_prompt: bool = True
+    add_special_tokens: bool = Field(True, description="Goes with prompt.")
+    add_special: bool = Field(False, description="Goes with content.")
+    parse_special: bool = True
+    return_token_strs: bool = False
+    with_pieces: bool = False
+
+
+class DetokenizeRequest(Fields):
+    model: ModelName | None = Field(None, description="May be left out if only one is known.")
+    tokens: list[TokenId] = Field(max_length=MAX_LISTED_TOKENS, fail_fast=True)
+
+
+@router.post("/tokenize", openapi_extra=documents(TokenizeRequest))
+async def tokenize(request: Request) -> Response:
+    """The tokens of a text, or of the prompt for a conversation."""
+    body = await read_body(request, TokenizeRequest)
+    task = Tokenize(
+        kind="tokenize",
+        source=_source(body),
+        adds_bos=body.add_special_tokens if body.content is None else body.add_special,
+        reads_markers=body.parse_special,
+        reports="pieces" if body.with_pieces or body.return_token_strs else "ids",
+    )
+    model = await _model(request, body.model)
+    tokens = _tokens(await _run(request, model.name, task))
+    reply: Json = {"tokens": tokens.ids, "count": len(tokens.ids), "max_model_len": model.context}
+    if body.return_token_strs:
+        reply["token_strs"] = list(map(spelled, tokens.pieces))
+    if body.with_pieces:
+        reply["tokens"] = list(map(_with_piece, tokens.ids, tokens.pieces))
+    return json_response(reply)
+
+
+@router.post("/detokenize", openapi_extra=documents(DetokenizeRequest))
+async def detokenize(request: Request) -> Response:
+    """The text that tokens spell, markers included."""
+    body = await read_body(request, DetokenizeRequest)
+    model = await _model(request, body.model)
+    tokens = _tokens(await _run(request, model.name, Detokenize(kind="detokenize", tokens=body.tokens)))
+    text = b"".join(map(bytes, tokens.pieces)).decode(errors="replace")
+    return json_response({"prompt": text, "content": text})
+
+
+async def count_tokens(request: Request, model: str, chat: Chat) -> int:
+    return usage_of(await _run(request, model, Tokenize(kind="tokenize", source=chat))).prompt_tokens
+
+
+def _source(body: TokenizeRequest) -> Chat | str:
+    if sum(source is not None for source in (body.prompt, body.content, body.messages)) != 1:
+        raise refuse("prompt", "exactly one of prompt, content and messages is required")
+    if body.messages is None:
+        return body.prompt or body.content or ""
+    shared = ("messages", "tools", "chat_template_kwargs", "continue_final_message", "add_generation_prompt")
+    return to_chat(
+        ChatRequest.model_validate({"model": "", **{name: getattr(body, name) for name in shared}})
+    )
+
+
+async def _model(request: Request, name: str | None) -> ModelStatus:
+    fleet = {model.name: model for model in await read_fleet(relay_of(request).scripts)}
+    if name is None and len(fleet) != 1:
+        raise refuse("model", f"is required, as {len(fleet)} models are known")
+    name = next(iter(fleet)) if name is None else name
+    if name not in fleet:
+        raise unknown_model(name, list(fleet))
+    return fleet[name]
+
+
+async def _run(request: Request, model: str, task: Task) -> list[Event]:
+    return await run_whole(request, origin_of(request).job(model, task, Sampling(seed=0)))
+
+
+def _tokens(events: list[Event]) -> Tokens:
+    return next(event for event in events if isinstance(event, Tokens))
+
+
+def _with_piece(token: int, piece: list[int]) -> Json:
+    try:
+        return {"id": token, "piece": bytes(piece).decode()}
+    except UnicodeDecodeError:
+        return {"id": token, "piece": piece}

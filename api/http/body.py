@@ -1,0 +1,172 @@
+"""Reads a JSON body, however it is labelled, within stated limits."""
+
+import asyncio
+import codecs
+import math
+from collections.abc import AsyncIterator, Callable
+from typing import Any, ClassVar, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect, Request
+
+from api.http.errors import invalid_request
+from shared.errors import RelayError
+
+MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 100
+MAX_VALUES = 300_000
+
+# Above this, work on a body leaves the event loop, so that other streams go on meanwhile.
+_LARGE_BYTES = 64 * 1024
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+
+class Fields(BaseModel):
+    """Part of a request: unknown fields are accepted, and null means absent."""
+
+    model_config = ConfigDict(extra="ignore", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("should be a JSON object")
+        return {name: value for name, value in data.items() if value is not None}
+
+
+def _list_types(schema: dict[str, Any], model: type[Any]) -> None:
+    schema["properties"]["type"]["enum"] = list(model.NEEDS)
+
+
+class Tagged(Fields):
+    """One of several shapes, told apart by `type`. A union would word its errors once for each shape."""
+
+    model_config = ConfigDict(json_schema_extra=_list_types)
+
+    NEEDS: ClassVar[dict[str, tuple[str, ...]]]
+    """The types that are supported, and the fields that each must have."""
+
+    type: str
+
+    @field_validator("type")
+    @classmethod
+    def _is_supported(cls, kind: str) -> str:
+        if kind not in cls.NEEDS:
+            raise ValueError(
+                f"{kind[:64]} is not supported by this server, which takes {', '.join(cls.NEEDS)}"
+            )
+        return kind
+
+    @model_validator(mode="after")
+    def _has_its_fields(self) -> Self:
+        for name in self.NEEDS[self.type]:
+            if name not in self.model_fields_set:
+                raise ValueError(f"the type {self.type} needs the field {name.removesuffix('_')}")
+        return self
+
+
+def text_as_part(kind: str) -> Callable[[Any], Any]:
+    """For a field that is a string, or a list of parts of which the text ones have this type."""
+    return lambda content: [{"type": kind, "text": content}] if isinstance(content, str) else content
+
+
+async def read_body(request: Request, model: type[M]) -> M:
+    data = await _read_bytes(request)
+    return await aside_if_large(len(data), lambda: validate(load_json(data, "The body"), model))
+
+
+async def aside_if_large(size: int, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if size > _LARGE_BYTES else work()
+
+
+def documents(model: type[BaseModel]) -> dict[str, Any]:
+    """A route's `openapi_extra`. FastAPI does not see the body, as it would trust its label and size."""
+    schema = model.model_json_schema(ref_template=f"#/components/schemas/{model.__name__}.{{model}}")
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def hoist_definitions(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Move the bodies' definitions to where `documents` has pointed their references."""
+    spec = generate()
+    components = spec.setdefault("components", {}).setdefault("schemas", {})
+    for operation in (operation for path in spec["paths"].values() for operation in path.values()):
+        schema = (
+            operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
+        )
+        for name, definition in schema.pop("$defs", {}).items():
+            components[f"{schema['title']}.{name}"] = definition
+    return spec
+
+
+async def _read_bytes(request: Request) -> bytes:
+    too_large = RelayError(413, f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.", code="body_too_large")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    data = bytearray()
+    async for chunk in arriving(request):
+        data += chunk
+        if len(data) > MAX_BODY_BYTES:
+            raise too_large
+    return bytes(data)
+
+
+async def arriving(request: Request) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in request.stream():
+            yield chunk
+    except ClientDisconnect:
+        raise RelayError(400, "The connection closed before the body was complete.") from None
+
+
+def load_json(data: bytes, subject: str) -> Any:
+    """An error's message begins with `subject`."""
+    try:
+        return _load_json(data)
+    except ValueError as error:
+        raise RelayError(400, f"{subject} {error}.", code="invalid_json") from None
+
+
+def _load_json(data: bytes) -> Any:
+    if len(data) > MAX_VALUES and _count_values(data) > MAX_VALUES:
+        raise ValueError(f"has more than {MAX_VALUES} JSON values")
+    try:
+        value = from_json(data.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+    except ValueError as error:
+        is_too_deep = "recursion limit" in str(error)
+        raise ValueError(_TOO_DEEP if is_too_deep else f"is not valid JSON in UTF-8: {error}") from None
+    _check_values(value)
+    return value
+
+
+def validate(value: Any, model: type[M]) -> M:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise invalid_request(error.errors(include_input=False, include_url=False)) from None
+
+
+def _count_values(data: bytes) -> int:
+    """Roughly, and without parsing, which holds the GIL and takes memory for each one."""
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if (strings := unescaped.count(b'"') // 2) > 2 * MAX_VALUES:
+        return strings
+    structure = b"".join(unescaped.split(b'"')[::2])
+    return sum(map(structure.count, (b",", b"[", b"{")))
+
+
+def _check_values(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, dict | list):
+                below += item.values() if isinstance(item, dict) else item
+            elif isinstance(item, float) and not math.isfinite(item):
+                raise ValueError("has a number that is too large")
+        if not (level := below):
+            return
+    raise ValueError(_TOO_DEEP)

@@ -1,0 +1,99 @@
+"""What a pod knows about one HTTP request, from its headers to its log line."""
+
+import logging
+import re
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from api.relay.event_stream import Feed
+from shared.errors import RelayError
+
+logger = logging.getLogger(__name__)
+
+_USABLE_ID = re.compile(r"[\w.:/=+@-]{1,128}", re.ASCII)
+_CLIENT_LEFT = 499
+
+
+@dataclass
+class Visit:
+    request_id: str
+    tenant: str = "anonymous"
+    trace: str | None = None
+    """A W3C traceparent, if the pod is tracing."""
+    status: int = _CLIENT_LEFT
+    error: RelayError | None = None
+    """Also one that came inside a stream, under a status of 200."""
+    feed: Feed | None = None
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def has_replied(self) -> bool:
+        return self.status != _CLIENT_LEFT
+
+    @property
+    def error_code(self) -> str | None:
+        return (self.error.code or str(self.error.status)) if self.error else None
+
+
+def visit_of(scope: Scope) -> Visit:
+    visit: Visit = scope["llamarelay.visit"]
+    return visit
+
+
+def route_of(scope: Scope) -> str:
+    """The route's pattern, not the path, which is the client's text."""
+    return getattr(scope.get("route"), "path", "-")
+
+
+class Visits:
+    """Plain ASGI middleware: Starlette's other kind hides disconnects and triples the cost of a chunk."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        offered = Headers(scope=scope).get("x-request-id", "")
+        visit = Visit(offered if _USABLE_ID.fullmatch(offered) else "req_" + secrets.token_hex(12))
+        scope["llamarelay.visit"] = visit
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                visit.status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", visit.request_id.encode())]
+            await send(message)
+
+        try:
+            return await self._app(scope, receive, send_with_id)
+        finally:
+            _log(scope, visit)
+
+
+def _log(scope: Scope, visit: Visit) -> None:
+    route = route_of(scope)
+    fields: dict[str, object] = {"request_id": visit.request_id, "status": visit.status}
+    if visit.trace:
+        fields["trace_id"] = visit.trace.split("-")[1]
+    if visit.error:
+        fields["error"] = visit.error_code
+    if feed := visit.feed:
+        fields |= {
+            "model": feed.model,
+            "worker": feed.worker,
+            "tokens": feed.tokens,
+            "finished": feed.finished,
+        }
+    fields["ms"] = round((time.monotonic() - visit.began) * 1000)
+    is_routine = route == "/ready" or (scope["method"] in ("GET", "HEAD") and visit.status < 400)
+    logger.log(
+        logging.DEBUG if is_routine else logging.INFO,
+        "%s %s",
+        scope["method"],
+        route,
+        extra={"fields": fields},
+    )

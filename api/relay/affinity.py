@@ -1,0 +1,28 @@
+"""Names for conversations, by which a follow-up finds the worker that has its prefix cached."""
+
+import hashlib
+from dataclasses import dataclass
+
+from shared.protocol.job import Chat, Job
+
+
+@dataclass(frozen=True)
+class Affinity:
+    wants: str
+    """The name that the previous turn left, or nothing on a first turn."""
+    leaves: str
+
+
+def affinity_of(job: Job, cache_key: str | None) -> Affinity:
+    digest = hashlib.blake2b(f"{job.tenant}\0{job.model}\0".encode(), digest_size=12)
+    if cache_key:
+        digest.update(cache_key.encode())
+        return Affinity(digest.hexdigest(), digest.hexdigest())
+    if not isinstance(job.task, Chat):
+        return Affinity("", "")
+    wants = ""
+    for message in job.task.messages:
+        if message.role == "assistant":
+            wants = digest.hexdigest()  # All that came before an answer was the request for it.
+        digest.update(f"{message.role}\0{message.content}\0".encode())
+    return Affinity(wants, digest.hexdigest())

@@ -1,0 +1,127 @@
+"""One job's events as a pod reads them: in order, each once, whatever pub/sub has lost."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+
+from redis.exceptions import RedisError
+
+from api.relay.timings import Timeline
+from shared.errors import RelayError
+from shared.protocol.events import Delta, Event, Failure, Started, Usage, decode_events
+from shared.redis.event_log import BEFORE_FIRST, PAGE, Entry, read_page
+from shared.redis.scripts import Scripts
+
+# What a slow reader may cost. Past it, entries are dropped here and read from the log when it is ready.
+_MAILBOX_BYTES = 256 * 1024
+_RETRY_S = 0.1
+
+
+class Feed:
+    def __init__(self, scripts: Scripts, job_id: str, model: str) -> None:
+        self.job_id = job_id
+        self.model = model
+        self.worker: str | None = None
+        """The one that is answering."""
+        self.tokens = 0
+        """Of prompt and answer so far."""
+        self.finished = False
+        self.timeline = Timeline()
+        self.alive_at = self.probed_at = time.monotonic()
+        """When a worker was last known to have the job, and when Redis was last asked."""
+        self._scripts = scripts
+        self._last = BEFORE_FIRST
+        self._mailbox: deque[bytes] = deque()
+        self._mailbox_bytes = 0
+        self._check_log = False
+        self._job_is_gone = False
+        self._error: RelayError | None = None
+        self._wake = asyncio.Event()
+
+    def deliver(self, message: bytes | None) -> None:
+        if message is not None:
+            self.alive_at = time.monotonic()
+        if message is None or self._mailbox_bytes > _MAILBOX_BYTES:
+            self._check_log = True
+        else:
+            self._mailbox.append(message)
+            self._mailbox_bytes += len(message)
+        self._wake.set()
+
+    def observe(self, phase: bytes, log_length: int) -> None:
+        """Take Redis's word on a job that has been silent. A lost last entry shows no gap."""
+        if phase != b"waiting":
+            self.alive_at = time.monotonic()
+        self._job_is_gone = phase == b"ended"
+        if self._job_is_gone or log_length > self._last.number:
+            self.deliver(None)
+
+    def fail(self, error: RelayError) -> None:
+        self._error = self._error or error
+        self._wake.set()
+
+    async def read(self, timeout_s: float | None = None) -> list[Event]:
+        """The next events, or none after the timeout. A job that fails raises, after its other events."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                while not (events := self._take_mail()):
+                    if self._error:
+                        raise self._error
+                    if self._check_log:
+                        await self._read_log()
+                    else:
+                        self._wake.clear()
+                        await self._wake.wait()
+                return events
+        return []
+
+    def _take_mail(self) -> list[Event]:
+        events: list[Event] = []
+        while self._mailbox:
+            entry = Entry.decode(self._mailbox.popleft())
+            if entry.number > self._last.number + 1:
+                self._check_log = True
+            elif entry.number > self._last.number:
+                events += self._accept(entry)
+        self._mailbox_bytes = 0
+        return events
+
+    async def _read_log(self) -> None:
+        job_was_gone, self._check_log = self._job_is_gone, False
+        try:
+            entries = await read_page(self._scripts, self.job_id, self._last.number)
+        except RedisError:
+            self._check_log = True
+            await asyncio.sleep(_RETRY_S)
+            return
+        except asyncio.CancelledError:
+            self._check_log = True
+            raise
+        self._mailbox.extendleft(entry.encode() for entry in reversed(entries))
+        self._check_log |= len(entries) == PAGE or (job_was_gone and bool(entries))
+        if job_was_gone and not entries:
+            self.fail(_lost())
+
+    def _accept(self, entry: Entry) -> list[Event]:
+        if not self._last.precedes(entry):
+            self.fail(_lost())  # Redis lost what the client has seen, and another worker wrote on from there.
+            return []
+        self._last = entry
+        events = decode_events(entry.events)
+        for event in events:
+            if isinstance(event, Delta):
+                self.tokens += len(event.tokens)
+            elif isinstance(event, Started):
+                self.tokens += 0 if self.worker else event.prompt_tokens
+                self.worker = event.worker
+        self.timeline.record(events)
+        if isinstance(last := events[-1], Failure):
+            self.fail(last.error())
+            return events[:-1]
+        self.finished = isinstance(last, Usage)
+        return events
+
+
+def _lost() -> RelayError:
+    return RelayError(503, "Redis lost the state of this request. Send it again.", code="state_lost")

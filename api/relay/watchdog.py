@@ -1,0 +1,102 @@
+"""A pod's watch over jobs, so that none waits for ever and none ends unnoticed."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+
+from redis.exceptions import RedisError
+
+from api.relay.background import Detached
+from api.relay.errors import redis_unavailable, waited_in_vain
+from api.relay.event_stream import Feed
+from shared.errors import RelayError
+from shared.redis.connection import describe
+from shared.redis.fleet import read_fleet
+from shared.redis.scripts import Scripts
+from shared.settings import ApiSettings
+
+logger = logging.getLogger(__name__)
+
+TICK_S = 1.0
+SILENCE_S = 3.0
+_OUTAGE_S = 30.0
+_PROBE_PAGE = 500
+
+
+class Watch:
+    def __init__(self, scripts: Scripts, settings: ApiSettings, detached: Detached) -> None:
+        self.pod = secrets.token_hex(8)
+        self._scripts = scripts
+        self._settings = settings
+        self._detached = detached
+        self._feeds: dict[Feed, bool] = {}
+        """With whether its job is this pod's own, and so is this pod's to time out."""
+        self._closed_with: RelayError | None = None
+
+    def add(self, feed: Feed, *, is_own: bool) -> None:
+        self._feeds[feed] = is_own
+        if self._closed_with:
+            raise self._closed_with
+
+    def discard(self, feed: Feed) -> None:
+        self._feeds.pop(feed, None)
+
+    def close(self, error: RelayError) -> None:
+        """End every request, also one that is just being submitted."""
+        self._closed_with = error
+        for feed in self._feeds:
+            feed.fail(error)
+
+    async def announce(self) -> None:
+        await self._scripts.run("announce", self.pod, *self._settings.declare_model)
+
+    async def over_feeds(self) -> None:
+        down_since: float | None = None
+        while True:
+            await asyncio.sleep(TICK_S)
+            try:
+                await self.announce()
+                await self._probe_silent_jobs()
+                down_since = None
+            except RedisError as error:
+                if down_since is None:
+                    down_since = time.monotonic()
+                    logger.warning("cannot reach Redis, and will keep trying: %s", describe(error))
+                if time.monotonic() - down_since > _OUTAGE_S:
+                    for feed in self._feeds:
+                        feed.fail(redis_unavailable())
+
+    async def over_detached_jobs(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_S)
+            with contextlib.suppress(RedisError):  # `over_feeds` reports it.
+                while jobs := await self._detached.due():
+                    staffed = await self._staffed_models()
+                    for job in jobs:
+                        if model := job.waits_for:
+                            error = waited_in_vain(model, model in staffed, self._settings.queue_timeout)
+                            await self._detached.end(job.job_id, error)
+                        await self._detached.settle(job.job_id, job.tenant)
+
+    async def _probe_silent_jobs(self) -> None:
+        now, timeout = time.monotonic(), self._settings.queue_timeout
+        silent = [
+            feed
+            for feed in self._feeds
+            if now - max(feed.alive_at, feed.probed_at) > SILENCE_S or now - feed.alive_at > timeout
+        ]
+        for start in range(0, len(silent), _PROBE_PAGE):
+            page = silent[start : start + _PROBE_PAGE]
+            answers = await self._scripts.run("probe", *(feed.job_id for feed in page))
+            for feed, (phase, log_length) in zip(page, answers, strict=True):
+                feed.probed_at = now
+                feed.observe(phase, log_length)
+        if overdue := [feed for feed in silent if self._feeds.get(feed) and now - feed.alive_at > timeout]:
+            staffed = await self._staffed_models()
+            for feed in overdue:
+                feed.fail(waited_in_vain(feed.model, feed.model in staffed, timeout))
+
+    async def _staffed_models(self) -> set[str]:
+        return {model.name for model in await read_fleet(self._scripts) if model.workers}

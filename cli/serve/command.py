@@ -1,0 +1,129 @@
+"""`llamarelay serve`: a pod, a worker for each model and a Redis under one command."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import shlex
+import signal
+import sys
+from collections.abc import AsyncIterator
+
+import typer
+from arq.connections import ArqRedis
+
+from api.service import bind, run_api
+from cli.api import url_of
+from cli.fetch import fetch_aside
+from cli.options import as_environment, variable
+from cli.serve import memory_plan
+from cli.serve.children import child, find_redis_server, private_redis
+from cli.serve.health import joint_health
+from shared.errors import StartupError
+from shared.process.shutdown import Shutdown, running
+from shared.redis.connection import connected
+from shared.redis.fleet import ModelStatus, read_fleet
+from shared.redis.scripts import Scripts
+from shared.settings import ServeSettings, WorkerSettings
+
+logger = logging.getLogger(__name__)
+
+_POLL_S = 0.5
+
+
+async def serve(models: list[str], settings: ServeSettings) -> None:
+    with bind(settings) as listener:
+        names = memory_plan.names(models, settings.name)
+        async with _redis(settings) as (redis, redis_url):
+            files = {name: await fetch_aside(model) for name, model in zip(names, models, strict=True)}
+            settings = settings.model_copy(
+                update={"redis_url": redis_url, "declare_model": [*settings.declare_model, *names]}
+            )
+            workers = memory_plan.plan(files, settings)
+            shutdown = Shutdown.on_signals(settings.grace)
+            async with running(_run_workers(redis, workers, url_of(listener), settings)):
+                await run_api(redis, settings, listener, shutdown)
+
+
+@contextlib.asynccontextmanager
+async def _redis(settings: ServeSettings) -> AsyncIterator[tuple[ArqRedis, str | None]]:
+    """Yields a client, and the URL by which another process can reach the same server, if there is one."""
+    async with contextlib.AsyncExitStack() as stack:
+        url = settings.redis_url
+        if url is None and (program := find_redis_server()):
+            url = await stack.enter_async_context(private_redis(program))
+        if url is None:
+            from fakeredis import FakeAsyncRedis
+
+            logger.info(
+                "no redis-server on the PATH: queueing in this process, so a crash of the model ends it"
+            )
+            yield ArqRedis(FakeAsyncRedis().connection_pool), None
+        else:
+            yield await stack.enter_async_context(connected(url)), url
+
+
+async def _run_workers(
+    redis: ArqRedis, workers: list[memory_plan.Worker], url: str, settings: ServeSettings
+) -> None:
+    """They start one after another, so that each sees the memory that those before it have taken."""
+    async with contextlib.AsyncExitStack() as stack:
+        health_files = await stack.enter_async_context(joint_health(settings.health_file, len(workers)))
+        served = []
+        for worker, health_file in zip(workers, health_files, strict=True):
+            worker = worker.with_(health_file=health_file)
+            ready = asyncio.Event()
+            if settings.redis_url:
+                await stack.enter_async_context(running(_supervise(worker, ready, alone=len(workers) == 1)))
+            else:
+                await stack.enter_async_context(running(_work_here(redis, worker)))
+            served.append(await _served(redis, worker.name))
+            ready.set()
+        print(_greeting(served, url, has_keys=bool(settings.api_key)), flush=True)
+        await asyncio.Future()
+
+
+async def _supervise(worker: memory_plan.Worker, ready: asyncio.Event, *, alone: bool) -> None:
+    # An option that is not for this worker must not reach it through a variable of ours either.
+    environment = {variable(name): "" for name in WorkerSettings.model_fields}
+    environment |= as_environment(worker.settings, set(WorkerSettings.model_fields))
+    # -P keeps the working directory, which may have an api/ or shared/ of its own, off the import path.
+    command = sys.executable, "-P", "-m", "cli", "worker", str(worker.file.path)
+    who = "the worker" if alone else f"the worker for {worker.name}"
+    while True:
+        with child(*command, env=environment) as process:
+            while (status := process.poll()) is None:
+                await asyncio.sleep(_POLL_S)
+        if not ready.is_set():
+            if status < 0:
+                raise StartupError(f"{who} was killed by {signal.Signals(-status).name} while it started")
+            raise typer.Exit(1) if alone else StartupError(f"{who} did not start")  # It has said why.
+        logger.warning("%s ended with status %d: starting another", who, status)
+        await asyncio.sleep(_POLL_S)
+
+
+async def _work_here(redis: ArqRedis, worker: memory_plan.Worker) -> None:
+    from cli.worker import work
+
+    await work(redis, worker.file, worker.settings, Shutdown())
+
+
+async def _served(redis: ArqRedis, name: str) -> ModelStatus:
+    scripts = Scripts(redis)
+    while True:
+        for model in await read_fleet(scripts):
+            if model.name == name and model.workers:
+                return model
+        await asyncio.sleep(0.05)
+
+
+def _greeting(models: list[ModelStatus], url: str, *, has_keys: bool) -> str:
+    names = ", ".join(model.name for model in models)
+    lines = [f"\nServing {names} at {url}/v1, with a live page at {url}\n"]
+    key = ' -H "Authorization: Bearer $KEY"' if has_keys else ""
+    for model in models:
+        route = "embeddings" if model.embeds else "chat/completions"
+        hello = {"input": "Hello!"} if model.embeds else {"messages": [{"role": "user", "content": "Hello!"}]}
+        body = json.dumps({"model": model.name, **hello})
+        lines.append(f"  curl {url}/v1/{route}{key} -d {shlex.quote(body)}\n")
+    return "\n".join(lines)

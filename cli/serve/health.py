@@ -1,0 +1,40 @@
+"""One --health-file for the several workers of `serve`."""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from shared.errors import StartupError
+from shared.process.shutdown import running
+
+_POLL_S = 0.5
+
+
+@contextlib.asynccontextmanager
+async def joint_health(path: Path | None, workers: int) -> AsyncIterator[Sequence[Path | None]]:
+    """Yields a file for each worker to touch. `path` is as old as the oldest of them."""
+    if path is None or workers == 1:
+        yield [path] * workers
+        return
+    with tempfile.TemporaryDirectory(prefix="llamarelay-") as folder:
+        parts = [Path(folder, str(number)) for number in range(workers)]
+        async with running(_follow(path, parts)):
+            yield parts
+
+
+async def _follow(path: Path, parts: list[Path]) -> None:
+    while not all(part.exists() for part in parts):
+        await asyncio.sleep(_POLL_S)
+    try:
+        path.touch()
+    except OSError as error:
+        raise StartupError(f"cannot write --health-file {path}: {error.strerror}") from None
+    while True:
+        with contextlib.suppress(OSError):  # The probe reports it.
+            oldest = min(part.stat().st_mtime for part in parts)
+            path.open("a").close()
+            os.utime(path, (oldest, oldest))
+        await asyncio.sleep(_POLL_S)

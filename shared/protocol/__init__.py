@@ -1,0 +1,1 @@
+"""The messages between pods and workers: jobs, events and statistics."""

@@ -1,0 +1,263 @@
+import calendar
+import datetime
+import json
+import uuid
+from typing import Annotated, Literal
+
+import pydantic
+import pytest
+from jsonschema import Draft7Validator, Draft202012Validator
+from pydantic import BaseModel, Field, TypeAdapter
+
+from shared.errors import RelayError
+from shared.protocol.job import Tool
+from shared.schemas import MAX_SCHEMA_CHARS, check_schema, enforceable
+from tests.worker.formats.driving import Barred, Run, make_job, own_format
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: Annotated[int, Field(ge=1, le=9)] = 9
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+class Tree(BaseModel):
+    children: Annotated[list["Tree"], Field(max_length=1)]
+
+
+Digit = Annotated[int, Field(ge=0, le=3)]
+PYDANTIC = {
+    "discriminated union": Annotated[Cat | Dog, Field(discriminator="kind")],
+    "tuple": tuple[Digit, bool],
+    "set": set[Digit],
+    "set of tuples": frozenset[tuple[bool, bool]],
+    "set of at least two": Annotated[set[Literal["a", "b", "c"]], Field(min_length=2)],
+    "map of sets": dict[Literal["a", "b"], set[bool]],
+    "map": dict[str, bool],
+    "map with short keys": dict[Annotated[str, Field(max_length=2)], bool],
+    "map with patterned keys": dict[Annotated[str, Field(pattern="^k[0-9]$")], bool],
+    "recursion": Tree,
+    "int64": Annotated[int, Field(ge=-(2**63), le=2**63 - 1)],
+    "date": datetime.date,
+    "uuid": uuid.UUID,
+    "uuid4": pydantic.UUID4,
+    "address": pydantic.IPvAnyAddress,
+    "secret": pydantic.SecretStr,
+}
+ZOD_EMAIL = (
+    r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
+)
+FLAG = {"type": "boolean"}
+DRAFT_7 = {
+    "definitions": {"$ref": "#/definitions/a~1b", "definitions": {"a/b": {"enum": [1, 2]}}},
+    "reference to a property": {"type": "object", "properties": {"a": FLAG, "b": {"$ref": "#/properties/a"}}},
+    "tuple": {"type": "array", "items": [FLAG, {"type": "null"}], "additionalItems": False, "minItems": 2},
+    "record": {"type": "object", "propertyNames": {"type": "string"}, "additionalProperties": FLAG},
+    "email": {"type": "string", "format": "email", "pattern": ZOD_EMAIL, "maxLength": 12},
+    "own format": {"type": "string", "format": "nanoid", "pattern": "^[a-zA-Z0-9_-]{21}$"},
+    "intersection": {
+        "allOf": [{"type": "object", "properties": {key: FLAG}, "required": [key]} for key in ("a", "b")]
+    },
+    "optional as not": {"anyOf": [{"not": {}}, FLAG]},
+    "decimal": {
+        "anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?\d*\.?\d*$"}]
+    },
+    "impossible option": {"properties": {"a": FLAG, "b": {"type": "integer", "minimum": 2, "maximum": 1}}},
+    "huge length": {"type": "string", "maxLength": 2**53 - 1},
+    "oneOf by type": {"oneOf": [FLAG, {"type": "null"}]},
+    "guidance options": {"type": "boolean", "x-guidance": {"lenient": True, "whitespace_pattern": "x+"}},
+}
+
+
+def values_under(schema):
+    """What a model that writes at random comes up with: as an answer, and in each argument syntax."""
+    job = make_job(answer_schema=schema)
+    replies = [Run(own_format("generic"), job).babble(seed, 250, jump=True) for seed in range(6)]
+    values = [json.loads(reply.text) for reply in replies if reply.finish == "stop"]
+    inner = enforceable(schema, param="p", strict=True)
+    assert values
+    return values + (arguments_under(schema) if "$ref" not in json.dumps(inner) or "$defs" in schema else [])
+
+
+def arguments_under(schema):
+    parameters = {"properties": {"v": schema}, "required": ["v"], "$defs": schema.get("$defs", {})}
+    tools = [Tool(name="f", parameters=parameters, strict=True)]
+    job = make_job(tools=tools, tool_choice="required", parallel_calls=False, reasoning_effort="none")
+    runs = [Run(own_format(name), job) for name in ("qwen3-coder", "gemma-4") for _ in range(2)]
+    replies = [run.babble(seed, 250, jump=True) for seed, run in enumerate(runs)]
+    return [reply.calls[0][1]["v"] for reply in replies if reply.finish == "tool_calls"]
+
+
+@pytest.mark.parametrize("name", PYDANTIC)
+def test_what_pydantic_emits_is_enforced(name):
+    adapter = TypeAdapter(PYDANTIC[name])
+    for value in values_under(adapter.json_schema()):
+        Draft202012Validator(adapter.json_schema()).validate(value)
+        adapter.validate_json(json.dumps(value))
+
+
+@pytest.mark.parametrize("name", DRAFT_7)
+def test_what_zod_emits_is_enforced(name):
+    for value in values_under(DRAFT_7[name]):
+        Draft7Validator(DRAFT_7[name]).validate(value)
+
+
+def answer(schema, text):
+    return Run(own_format("generic"), make_job(answer_schema=schema)).write(text).end().text
+
+
+def test_repeated_items_are_left_out_only_where_they_must_be_unique():
+    schema = {"properties": {"set": {"type": "array", "uniqueItems": True}, "list": {"type": "array"}}}
+    written = r'{"set": [1, "a,]\"", 1.0, true, {"x": 1, "y": [2, 2]}, "a,]\"", {"y": [2, 2], "x": 1}], '
+    written += '"list": [1, 1]}'
+    assert answer(schema, written) == r'{"set": [1, "a,]\"", true, {"x": 1, "y": [2, 2]}], "list": [1, 1]}'
+
+
+@pytest.mark.parametrize("tags", [("set", "list"), (1, 2), (True, None)])
+def test_a_set_in_one_branch_of_a_union_takes_nothing_from_a_list_in_another(tags):
+    arrays = [{"type": "array", "uniqueItems": True}, {"type": "array"}]
+    branches = [{"kind": {"const": tag}, "all": array} for tag, array in zip(tags, arrays, strict=True)]
+    schema = {"oneOf": [{"properties": branch} for branch in branches]}
+    said = [json.loads(answer(schema, json.dumps({"kind": tag, "all": [6, 6]})))["all"] for tag in tags]
+    assert said == [[6], [6, 6]]
+
+
+def test_february_has_a_29th_in_leap_years_only():
+    run = Run(own_format("generic"), make_job(answer_schema={"type": "string", "format": "date"}))
+    for year in [*range(1, 30), *range(100, 10_000, 100), *range(1990, 2030), 9996]:
+        run.reader = run.prepared.reader(0)
+        assert run.write(f'"{year:04}-02-2').reader.allowed()[ord("9")] == calendar.isleap(year), year
+
+
+@pytest.mark.parametrize(
+    ("name", "real", "unreal"),
+    [
+        ("date", "0001-12-31", "0000-12-31"),
+        ("date-time", "2024-02-29T23:59:59.5+01:00", "2023-02-29T23:59:59Z"),
+        ("date-time", "2023-01-29t10:20:59z", "2023-01-29T10:20:60Z"),
+        ("time", "10:20:59Z", "10:20:60Z"),
+    ],
+)
+def test_a_date_or_time_is_one_that_exists(name, real, unreal):
+    schema = {"type": "string", "format": name}
+    assert answer(schema, f'"{real}"') == f'"{real}"'
+    with pytest.raises(Barred):
+        answer(schema, f'"{unreal}"')
+
+
+def test_a_large_integer_is_written_exactly_if_it_is_accepted():
+    for value in (2**53 - 1, -(2**53), 2**62, 10**20, 1e21):
+        reply = Run(own_format("generic"), make_job(answer_schema={"const": value})).babble(0, 40)
+        assert json.loads(reply.text) == value
+
+
+def test_a_decimal_step_is_not_lost_to_floating_point():
+    assert answer({"type": "number", "multipleOf": 0.01}, "0.07") == "0.07"
+
+
+def test_draft_4_bounds_and_nullable_are_read():
+    schema = {"type": "integer", "minimum": 1, "exclusiveMinimum": True, "maximum": 2, "nullable": True}
+    assert [answer(schema, text) for text in ("2", "null")] == ["2", "null"]
+    with pytest.raises(Barred):
+        answer(schema, "1")
+
+
+def test_keys_are_invented_only_where_the_schema_invites_them():
+    schema = {"type": "object", "properties": {"a": FLAG}}
+    with pytest.raises(Barred):
+        answer(schema, '{"a": true, "b": 1}')
+    assert answer(schema | {"additionalProperties": True}, '{"a": true, "b": 1}')
+    assert answer(schema | {"required": ["b"]}, '{"a": true, "b": 1}')
+
+
+REFUSED = [
+    ("'not'", {"not": {"type": "string"}}),
+    ("'if'", {"if": FLAG, "then": {"const": True}}),
+    ("'contains' at #/properties/a", {"properties": {"a": {"type": "array", "contains": FLAG}}}),
+    ("'dependentRequired'", {"type": "object", "dependentRequired": {"a": ["b"]}}),
+    ("'pattern'", {"type": "string", "pattern": "^([a-f$"}),
+    ("'pattern'", {"type": "string", "pattern": "^(?=.*[0-9]).{8,}$"}),
+    ("'pattern'", {"type": "string", "format": "email", "pattern": "^(?!a).*@corp$"}),
+    ("'pattern'", {"type": "string", "pattern": "((a{999}){999}){999}"}),
+    ("'format'", {"type": "string", "format": "sonnet"}),
+    ("'uniqueItems'", {"type": "array", "uniqueItems": True, "minItems": 2}),
+    ("'uniqueItems'", {"items": FLAG, "uniqueItems": True, "minItems": 2, "enum": [[True, False]]}),
+    ("'propertyNames'", {"type": "object", "propertyNames": {"not": {"const": "id"}}}),
+    ("'propertyNames'", {"type": "object", "propertyNames": {"$ref": "#/$defs/missing"}}),
+    ("'propertyNames'", {"type": "object", "propertyNames": {"enum": ["a", "bb"], "maxLength": 1}}),
+    ("'propertyNames'", {"propertyNames": {"enum": ["a"]}, "patternProperties": {"^a": FLAG}}),
+    ("'enum'", {"type": "integer", "enum": [1, 1234567890123456789]}),
+    ("'const'", {"const": {"ids": [10**400]}}),
+    ("'$ref'", {"$ref": "http://localhost/schema.json"}),
+    ("'$ref'", {"$ref": "#/$defs/missing"}),
+    ("'type'", {"type": "text"}),
+    ("'required'", {"type": "object", "required": "a"}),
+    ("'minLength'", {"type": "string", "minLength": -1}),
+    ("'minimum'", {"type": "integer", "minimum": 10**30}),
+    ("oneOf", {"oneOf": [{"type": "integer"}, {"type": "number"}]}),
+    ("oneOf", {"oneOf": [{"properties": {"a": FLAG}, "required": ["a"]}, {"properties": {"b": FLAG}}]}),
+    ("minimum", {"type": "integer", "minimum": 5, "maximum": 1}),
+    ("not a schema", {"properties": {"a": "string"}}),
+]
+
+
+@pytest.mark.parametrize(("cause", "schema"), REFUSED)
+def test_what_cannot_be_enforced_is_refused_by_name_unless_the_tool_is_loose(cause, schema):
+    with pytest.raises(RelayError) as refusal:
+        check_schema(schema, param="response_format", strict=True)
+    assert (refusal.value.status, refusal.value.param) == (400, "response_format")
+    assert cause in refusal.value.message
+
+    parameters = {"properties": {"kept": {"const": 7}, "loose": schema}, "required": ["kept"]}
+    check_schema(parameters, param="tools", strict=False)
+    job = make_job(tools=[Tool(name="f", parameters=parameters)], tool_choice="required")
+    run = Run(own_format("generic"), job).write('<tool_call>\n{"name": "f", "arguments": {"kept": ')
+    with pytest.raises(Barred):
+        run.write("8")
+    assert run.write("7}}\n</tool_call>").end().calls == [("f", {"kept": 7})]
+
+
+@pytest.mark.parametrize("family", ["qwen3-coder", "gemma-4"])
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        ({"type": "object", "additionalProperties": {"not": {}}}, {}),
+        ({"properties": {"a": {"items": {"not": {}}}}, "required": ["a"]}, {"a": []}),
+        ({"properties": {"a": {"type": ["string", "null"], "minLength": 2, "maxLength": 1}}}, {"a": None}),
+        ({"properties": {"a": {"type": ["integer", "null"], "minimum": 2, "maximum": 1}}}, {"a": None}),
+    ],
+)
+def test_a_part_that_allows_no_value_is_never_written(family, parameters, arguments):
+    tools = [Tool(name="f", parameters=parameters | {"required": list(arguments)})]
+    job = make_job(tools=tools, tool_choice="required", parallel_calls=False, reasoning_effort="none")
+    assert Run(own_format(family), job).babble(0, 100, jump=True).calls == [("f", arguments)]
+
+
+def nested(depth):
+    return {"items": nested(depth - 1)} if depth else {}
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("cause", "schema"),
+    [
+        (str(MAX_SCHEMA_CHARS), {"description": "x" * MAX_SCHEMA_CHARS}),
+        ("limit of 64", nested(70)),
+        ("loops", {"anyOf": [{"$ref": "#"}, FLAG]}),
+        ("not valid JSON", {"const": float("nan")}),
+        ("not valid JSON", {"const": "\ud800"}),
+    ],
+)
+def test_limits_hold_for_every_schema(cause, schema, strict):
+    with pytest.raises(RelayError, match=cause):
+        check_schema(schema, param="tools", strict=strict)
+
+
+def test_the_users_schema_is_left_as_it_was():
+    schema = TypeAdapter(PYDANTIC["discriminated union"]).json_schema()
+    before = json.dumps(schema)
+    check_schema(schema, param="tools", strict=True)
+    assert json.dumps(schema) == before

@@ -1,0 +1,1 @@
+"""The second stage: tools and schemas become grammars."""

@@ -1,0 +1,96 @@
+"""Checks a finished value against its schema, so that a fault in a grammar is an error, not an answer."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from fractions import Fraction
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+
+from shared.errors import RelayError
+from shared.protocol.job import JsonObject
+from shared.schemas.compiler import OWN_KEYWORD
+from shared.schemas.strings import matches
+
+Errors = Iterator[ValidationError]
+
+
+TIME_LIMIT_S = 2.0
+_deadline: ContextVar[float] = ContextVar("deadline")
+
+
+def _reference(validator: Any, reference: str, value: Any, schema: JsonObject) -> Errors:
+    """Only references can make the work grow exponentially, so this is where the clock is read."""
+    if time.thread_time() > _deadline.get():
+        raise TimeoutError
+    yield from Draft202012Validator.VALIDATORS["$ref"](validator, reference, value, schema)
+
+
+def _any_of(validator: Any, branches: list[JsonObject], value: Any, _schema: JsonObject) -> Errors:
+    """jsonschema's own lists every fault of each branch, which takes for ever in a recursive union."""
+    if all(next(validator.descend(value, branch), None) for branch in branches):
+        yield ValidationError("no branch fits")
+
+
+def _pattern(_validator: Any, pattern: str, value: Any, _schema: JsonObject) -> Errors:
+    if isinstance(value, str) and not matches(pattern, value):
+        yield ValidationError("no match")
+
+
+def _other_properties(validator: Any, _keyword: Any, value: Any, schema: JsonObject) -> Errors:
+    """jsonschema's own would match the keys with `re`, which has no time limit."""
+    patterns = schema.get("patternProperties", {})
+    for key, item in value.items() if isinstance(value, dict) else ():
+        parts = [part for pattern, part in patterns.items() if matches(pattern, key)]
+        if not parts and key not in schema.get("properties", {}):
+            parts = [schema.get("additionalProperties", True)]
+        for part in parts:
+            yield from validator.descend(item, part, path=key)
+
+
+def _multiple_of(validator: Any, step: float, value: Any, _schema: JsonObject) -> Errors:
+    """In binary floating point, 0.07 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError("not a multiple")
+
+
+def _own(validator: Any, keywords: JsonObject, value: Any, _schema: JsonObject) -> Errors:
+    yield from validator.descend(value, keywords)
+
+
+_Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    {
+        "$ref": _reference,
+        "anyOf": _any_of,
+        "pattern": _pattern,
+        "patternProperties": _other_properties,
+        "additionalProperties": _other_properties,
+        "multipleOf": _multiple_of,
+        OWN_KEYWORD: _own,
+    },
+)
+
+
+def _first_error(value: Any, schema: JsonObject) -> ValidationError | None:
+    _deadline.set(time.thread_time() + TIME_LIMIT_S)
+    return next(_Validator(schema).iter_errors(value), None)
+
+
+def fits(value: Any, schema: JsonObject) -> bool:
+    try:
+        return _first_error(value, schema) is None
+    except (ValueError, RecursionError, TimeoutError):
+        return False
+
+
+def validate(text: str, schema: JsonObject, what: str) -> None:
+    """`schema` is a rewritten one, so it has no remote reference. The message quotes none of `text`."""
+    try:
+        error = _first_error(json.loads(text), schema)
+    except (ValueError, RecursionError, TimeoutError) as failure:
+        raise RelayError(500, f"{what} could not be checked against its schema.") from failure
+    if error:
+        raise RelayError(500, f"{what} does not satisfy '{error.validator}' in its schema.")

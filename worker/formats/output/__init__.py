@@ -1,0 +1,1 @@
+"""The third stage: tokens are masked by the grammar, and parsed into reasoning, text and calls."""

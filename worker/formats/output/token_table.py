@@ -1,0 +1,85 @@
+"""A vocabulary as one family uses it: its end tokens, its markers, and llguidance's view of them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from llguidance import LLTokenizer, TokenizerWrapper
+from numpy.typing import NDArray
+
+from shared.errors import StartupError
+from worker.formats.families import Family
+from worker.formats.reply_format import markers_of
+from worker.formats.vocabulary import GUARD, Vocabulary
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass
+class _Tokens:
+    """What llguidance asks of a tokenizer."""
+
+    tokens: list[bytes]
+    special_token_ids: list[int]
+    eos_token_id: int
+    encode: Callable[[bytes], list[int]]
+    bos_token_id: None = None
+
+    def __call__(self, data: bytes) -> list[int]:
+        return self.encode(data)
+
+
+class Lexicon:
+    def __init__(self, vocabulary: Vocabulary, family: Family) -> None:
+        self.vocabulary = vocabulary
+        self.pieces = pieces = vocabulary.pieces
+        self._markers = markers_of(family)
+        known = vocabulary.markers
+        self.marker_tokens = frozenset(known[marker] for marker in self._markers if marker in known)
+        """The family's markers that are single tokens."""
+        ends = vocabulary.end_tokens | {known[end] for end in family.ends if end in known}
+        self.end_tokens = ends - self.marker_tokens
+        if not self.end_tokens:
+            raise StartupError("The model's vocabulary has no token that ends a reply.")
+        self.end_token = vocabulary.eos if vocabulary.eos in self.end_tokens else min(self.end_tokens)
+        foreign = (vocabulary.marker_tokens - self.marker_tokens) | {t for t, p in enumerate(pieces) if not p}
+        self._text = np.ones(vocabulary.size, dtype=np.bool_)
+        self._text[list(foreign)] = False
+        self.byte_tokens = {
+            p[0]: token for token, p in enumerate(pieces) if len(p) == 1 and self._text[token]
+        }
+        self.text_mask = lru_cache(maxsize=128)(self._text_mask)
+        # A call's head, where it opens one with no marker, ends in a colon.
+        self.ending_markers = self._tokens_with([b":", *(marker.encode()[-1:] for marker in self._markers)])
+        """The tokens that could complete a marker or a head which has begun."""
+        self.holding_markers = self._tokens_with([marker.encode() for marker in self._markers])
+        self.blank_tokens = [token for token, piece in enumerate(pieces) if piece.isspace()]
+        tokens = [piece or b"<unused>" for piece in pieces]
+        wrapped = _Tokens(tokens, sorted(foreign), self.end_token, lru_cache(maxsize=4096)(self._encode))
+        self.tokenizer = LLTokenizer(TokenizerWrapper(wrapped), eos_token=sorted(self.end_tokens))
+
+    def _encode(self, data: bytes) -> list[int]:
+        """Tokenize what a grammar forces. The family's markers are meant, and no other is."""
+        text = self.vocabulary.guard(data.decode(errors="ignore"))
+        for marker in self._markers:
+            text = text.replace(self.vocabulary.guard(marker).lstrip(GUARD), marker)
+        tokens = self.vocabulary.encode(text, continues=True)
+        if b"".join(self.pieces[token] for token in tokens) == data:
+            return tokens
+        return self.spell_out(data)  # The tokenizer normalises, or strips the space beside a marker.
+
+    def spell_out(self, data: bytes) -> list[int]:
+        return [self.byte_tokens[byte] for byte in data if byte in self.byte_tokens]
+
+    def _tokens_with(self, parts: list[bytes]) -> list[int]:
+        search = re.compile(b"|".join(map(re.escape, parts))).search
+        return [token for token, piece in enumerate(self.pieces) if search(piece) and self._text[token]]
+
+    def _text_mask(self, banned: tuple[int, ...], may_end: bool) -> Mask:
+        mask = self._text.copy()
+        mask[list(banned)] = False
+        mask[list(self.end_tokens)] = may_end
+        mask.flags.writeable = False
+        return mask

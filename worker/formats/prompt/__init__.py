@@ -1,0 +1,1 @@
+"""The first stage: a conversation becomes the tokens of a prompt."""

@@ -1,0 +1,153 @@
+"""A chat's prompt, and the point in a reply at which it leaves the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from shared.errors import RelayError
+from shared.protocol.job import Chat, JsonObject, Message, Tool
+from worker.formats.families import Family
+from worker.formats.prompt import instructions
+from worker.formats.prompt.history import Guard, guard_json, shape_history, shows_tools
+from worker.formats.prompt.template import Template
+from worker.formats.reply_format import Phase
+from worker.formats.vocabulary import Vocabulary
+
+_RESERVED = frozenset(
+    {"messages", "tools", "custom_tools", "builtin_tools", "add_generation_prompt"}
+    | {"bos_token", "eos_token", "raise_exception", "strftime_now"}
+)
+_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high"}
+_SKETCHED_KEYWORDS = frozenset({"type", "description", "title", "default", "enum"})
+_SKETCHED_TYPES = ("string", "integer", "number", "boolean")
+_NAMES_GEMMA_DROPS = frozenset({"description", "type", "properties", "required", "nullable"})
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    phase: Phase
+    may_think: bool
+    spaced: bool
+    """It ends in whitespace, so the reply needs none of its own to begin."""
+
+
+def build_prompt(
+    chat: Chat, created: int, family: Family, template: Template, vocabulary: Vocabulary
+) -> Prompt:
+    messages, final = chat.messages, None
+    if chat.continue_final:
+        messages, final = messages[:-1], messages[-1]
+    options = _options(chat, vocabulary.guard)
+    tools, notes = _tools_and_notes(chat, family, template, vocabulary.guard)
+    text = template.render(
+        shape_history(messages, notes, family, template, vocabulary.guard), tools, options, created
+    )
+    for old, new in family.repairs:
+        text = text.replace(old, new)
+    text, phase, may_think = _settle_thinking(
+        text, family, wanted=options.get("enable_thinking") is not False
+    )
+    if final and (final.content or (final.reasoning and family.thinking)):
+        text, phase = _continue(text, phase, final, family, vocabulary.guard)
+    tokens = vocabulary.with_one_bos(vocabulary.encode(text, param="messages"))
+    return Prompt(tokens, phase, may_think and phase is Phase.GAP, text[-1:].isspace())
+
+
+def _options(chat: Chat, guard: Guard) -> JsonObject:
+    if taken := sorted(_RESERVED & chat.template_kwargs.keys()):
+        raise RelayError(400, f"chat_template_kwargs cannot set {taken[0]!r}.", param="chat_template_kwargs")
+    options: JsonObject = guard_json(chat.template_kwargs, guard)
+    if effort := chat.reasoning_effort:
+        options = {"enable_thinking": True, **options, "reasoning_effort": _EFFORTS.get(effort, effort)}
+    if chat.reasoning_effort == "none" or chat.reasoning_budget == 0:
+        options["enable_thinking"] = False
+    elif chat.reasoning_budget:
+        options.setdefault("enable_thinking", True)
+    return options
+
+
+def _tools_and_notes(
+    chat: Chat, family: Family, template: Template, guard: Guard
+) -> tuple[list[JsonObject], list[str]]:
+    """The template's `tools`, and what the system message must add."""
+    # A model that sees tools and is barred from calling them writes the call out in prose.
+    shown = [] if chat.tool_choice == "none" else chat.tools
+    native = shows_tools(family, template)
+    tools = [guard_json(_declare(tool, sketched=native and family.sketches_tools), guard) for tool in shown]
+    notes = [instructions.describe_tools(family, tools)] if tools and not native else []
+    if chat.answer_schema is not None and chat.tool_choice != "required":
+        notes.append(guard(instructions.describe_answer(chat.answer_schema, beside_tools=bool(tools))))
+    return tools if native else [], notes
+
+
+def _declare(tool: Tool, *, sketched: bool) -> JsonObject:
+    description, parameters = tool.description, tool.parameters
+    if sketched and not _is_simple(parameters):
+        description += (
+            f" Its arguments fit this JSON schema: {instructions.dump(instructions.brief(parameters))}"
+        )
+        parameters = _outline(parameters)
+    function = {"name": tool.name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def _is_simple(parameters: JsonObject) -> bool:
+    properties = parameters.get("properties", {})
+    return (
+        isinstance(properties, dict)
+        and not parameters.keys() & {"$ref", "anyOf", "oneOf", "allOf"}
+        and not properties.keys() & _NAMES_GEMMA_DROPS
+        and all(map(_is_simple_property, properties.values()))
+    )
+
+
+def _is_simple_property(schema: Any) -> bool:
+    if not isinstance(schema, dict) or not isinstance(schema.get("description", ""), str):
+        return False
+    if schema.get("type") == "array":
+        return schema.keys() <= {"type", "description", "title", "items"} and _is_simple_property(
+            schema.get("items")
+        )
+    fits = schema.keys() <= _SKETCHED_KEYWORDS and schema.get("type") in _SKETCHED_TYPES
+    return fits and (
+        "enum" not in schema or (schema["type"] == "string" and isinstance(schema.get("default", ""), str))
+    )
+
+
+def _outline(parameters: JsonObject) -> JsonObject:
+    """Names and types only: the description has the rest, and the template may crash on it."""
+    properties, required = parameters.get("properties"), parameters.get("required")
+    outlined = {
+        name: {"type": part["type"]} if isinstance(part, dict) and isinstance(part.get("type"), str) else {}
+        for name, part in (properties.items() if isinstance(properties, dict) else ())
+    }
+    return {
+        "type": "object",
+        "properties": outlined,
+        "required": required if isinstance(required, list) else [],
+    }
+
+
+def _settle_thinking(text: str, family: Family, *, wanted: bool) -> tuple[str, Phase, bool]:
+    """A template leaves the reasoning open, closed, or to the model. Some ignore our wish."""
+    thinking = family.thinking
+    if thinking is None:
+        return text, Phase.GAP, False
+    tail = text[-200:].rstrip()
+    if not tail.endswith(thinking.open.rstrip()):
+        return text, Phase.GAP, wanted and not tail.endswith(thinking.close)
+    if wanted:
+        return text, Phase.REASONING, False
+    return f"{text}\n{thinking.close}\n\n", Phase.GAP, False
+
+
+def _continue(text: str, phase: Phase, final: Message, family: Family, guard: Guard) -> tuple[str, Phase]:
+    thinking, channels = family.thinking, family.channels
+    if thinking and final.reasoning:
+        text += ("" if phase is Phase.REASONING else thinking.open) + guard(final.reasoning)
+        phase = Phase.REASONING
+    if thinking and phase is Phase.REASONING:
+        if not final.content:
+            return text, phase
+        text += thinking.close + (channels.start if channels else "\n\n")
+    return text + (channels.answer if channels else "") + guard(final.content), Phase.TEXT

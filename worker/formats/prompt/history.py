@@ -1,0 +1,210 @@
+"""Reshapes a conversation until the template shows all of it. Every string is guarded on the way in."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+from shared.errors import RelayError
+from shared.protocol.job import JsonObject, Message, ToolCall
+from worker.formats.families import Family
+from worker.formats.prompt.instructions import write_calls, write_results
+from worker.formats.prompt.template import Template, Verbatim
+from worker.formats.vocabulary import GUARD
+
+Guard = Callable[[str], str]
+_BLANK = GUARD  # Not empty to a template, and nothing in the prompt.
+_MAX_DEPTH = 256
+
+
+@dataclass
+class _Call:
+    id: str
+    name: str
+    arguments: JsonObject
+
+
+@dataclass
+class _Turn:
+    role: str
+    content: str = ""
+    reasoning: str = ""
+    calls: list[_Call] = field(default_factory=list)
+    results: list[tuple[_Call, str]] = field(default_factory=list)
+
+
+def guard_json(value: Any, guard: Guard, depth: int = 0) -> Any:
+    if depth > _MAX_DEPTH:
+        raise RelayError(400, f"The request holds JSON that nests deeper than {_MAX_DEPTH} levels.")
+    if isinstance(value, dict):
+        return {guard(key): guard_json(item, guard, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [guard_json(item, guard, depth + 1) for item in value]
+    return guard(value) if isinstance(value, str) else value
+
+
+def shape_history(
+    messages: list[Message], notes: list[str], family: Family, template: Template, guard: Guard
+) -> list[JsonObject]:
+    """The template's `messages`. Our `notes` go to the end of the system message."""
+    turns = _read_turns(messages, family, guard)
+    system, turns = _take_system(turns, late_too=not template.shows_late_system)
+    if notes:
+        system = _join(template.default_system if system is None else system, *notes)
+    if not shows_tools(family, template):
+        turns = [part for turn in turns for part in _as_text(turn, family)]
+    if family.alternates:
+        turns = _merge_neighbours(turns)
+    turns = [part for turn in turns for part in _split(turn, family)]
+    if family.alternates:
+        turns = _alternate(turns)
+    folds = family.system_in_user or not template.shows_system
+    needs_user = family.user_first or family.alternates or folds or (system is None and not turns)
+    if needs_user and (not turns or turns[0].role != "user"):
+        turns.insert(0, _Turn("user", _BLANK))
+    if folds:
+        turns[0].content = _join(system or "", turns[0].content)
+    elif system is not None:
+        turns.insert(0, _Turn("system", system))
+    if family.system_in_user:
+        # Mistral lists the tools before each user message that equals the last one.
+        next(turn for turn in reversed(turns) if turn.role == "user").content += GUARD * 2
+    return [message for turn in turns for message in _write(turn, family)]
+
+
+def shows_tools(family: Family, template: Template) -> bool:
+    return family.tools_prompt == "template" and template.shows_tools
+
+
+def _join(*texts: str) -> str:
+    return "\n\n".join(text for text in texts if text)
+
+
+def _read_turns(messages: list[Message], family: Family, guard: Guard) -> list[_Turn]:
+    """Results move into the turn of their call. One whose call is not just before it becomes text."""
+    # A lone assistant is the model itself, which would copy a name in front of its own words.
+    assistants = {message.name for message in messages if message.role == "assistant" and message.name}
+    turns: list[_Turn] = []
+    unanswered: list[_Call] = []
+    for message in messages:
+        content = guard(message.content)
+        if message.role != "tool":
+            if message.name and content and (message.role != "assistant" or len(assistants) > 1):
+                content = f"{guard(message.name)}: {content}"
+            calls = [_read_call(call, guard) for call in message.calls]
+            turns.append(_Turn(message.role, content, guard(message.reasoning), calls))
+            unanswered = list(calls)
+        elif call := _answered_call(message, unanswered, guard):
+            unanswered.remove(call)
+            caller = next(turn for turn in reversed(turns) if turn.calls)
+            caller.results.append((call, content))
+        else:
+            turns.append(_Turn("user", write_results(family, [(guard(message.name or "a tool"), content)])))
+    for turn in turns:
+        # Most templates show no ids, so only the order tells which call a result belongs to.
+        order = {id(call): index for index, call in enumerate(turn.calls)}
+        turn.results.sort(key=lambda result: order[id(result[0])])
+    return turns
+
+
+def _answered_call(result: Message, calls: list[_Call], guard: Guard) -> _Call | None:
+    if result.call_id:
+        call_id = guard(result.call_id)
+        return next((call for call in calls if call.id == call_id), None)
+    return next((call for call in calls if not result.name or call.name == guard(result.name)), None)
+
+
+def _read_call(call: ToolCall, guard: Guard) -> _Call:
+    try:
+        arguments = guard_json(json.loads(call.arguments.strip() or "{}"), guard)
+    except (ValueError, RecursionError, RelayError):
+        arguments = None
+    if not isinstance(arguments, dict):
+        arguments = {"unparsed_arguments": guard(call.arguments)}
+    return _Call(guard(call.id), guard(call.name), arguments)
+
+
+def _take_system(turns: list[_Turn], *, late_too: bool) -> tuple[str | None, list[_Turn]]:
+    texts: list[str] = []
+    rest: list[_Turn] = []
+    for turn in turns:
+        if turn.role == "system" and (late_too or not rest):
+            texts.append(turn.content)
+        else:
+            rest.append(turn)
+    return _join(*texts) if texts else None, rest
+
+
+def _as_text(turn: _Turn, family: Family) -> list[_Turn]:
+    if not turn.calls:
+        return [turn]
+    calls = write_calls(family.calls, [(call.name, call.arguments) for call in turn.calls])
+    said = _Turn(turn.role, f"{turn.content}\n{calls}" if turn.content else calls, turn.reasoning)
+    results = [(call.name, content) for call, content in turn.results]
+    return [said, _Turn("user", write_results(family, results))] if results else [said]
+
+
+def _merge_neighbours(turns: list[_Turn]) -> list[_Turn]:
+    merged = []
+    for (role, calling), group in groupby(turns, key=lambda turn: (turn.role, bool(turn.calls))):
+        run = list(group)
+        if calling:
+            merged += run
+        else:
+            merged.append(_Turn(role, _join(*(t.content for t in run)), _join(*(t.reasoning for t in run))))
+    return merged
+
+
+def _split(turn: _Turn, family: Family) -> list[_Turn]:
+    if not turn.calls:
+        return [turn]
+    parts = []
+    if family.text_apart and turn.content:
+        parts.append(_Turn(turn.role, turn.content))
+        turn = replace(turn, content="")
+    if family.calls.between is not None:
+        return [*parts, turn]
+    for index, call in enumerate(turn.calls):
+        results = [result for result in turn.results if result[0] is call]
+        content, reasoning = ("", "") if index else (turn.content, turn.reasoning)
+        parts.append(_Turn(turn.role, content, reasoning, [call], results))
+    return parts
+
+
+def _alternate(turns: list[_Turn]) -> list[_Turn]:
+    """Templates that count turns skip those with calls."""
+    filled: list[_Turn] = []
+    last = "assistant"
+    for turn in turns:
+        if (turn.role == last and not turn.calls) or (not filled and turn.role != "user"):
+            last = "user" if last == "assistant" else "assistant"
+            filled.append(_Turn(last, _BLANK))
+        if turn.role != "system" and not turn.calls:
+            last = turn.role
+        filled.append(turn)
+    return filled
+
+
+def _write(turn: _Turn, family: Family) -> list[JsonObject]:
+    def call_id(call: _Call) -> str:
+        digest = hashlib.sha256(call.id.encode(errors="replace")).hexdigest()
+        return digest[:9] if family.short_ids else call.id
+
+    message: JsonObject = {"role": turn.role, "content": turn.content or ("" if turn.calls else _BLANK)}
+    if turn.reasoning and (thinking := family.thinking):
+        if thinking.key:
+            message[thinking.key] = turn.reasoning
+        else:
+            message["content"] = thinking.open + turn.reasoning + thinking.close + turn.content
+    if turn.calls:
+        message["tool_calls"] = [
+            {"id": call_id(c), "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in turn.calls
+        ]
+    results = [
+        {"role": "tool", "tool_call_id": call_id(call), "name": call.name, "content": Verbatim(content)}
+        for call, content in turn.results
+    ]
+    return [message, *results]

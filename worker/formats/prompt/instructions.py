@@ -1,0 +1,110 @@
+"""What we tell a model where its template does not: its tools, earlier calls, and the schema to fill."""
+
+import json
+from typing import Any
+
+from shared.protocol.job import JsonObject
+from worker.formats.families import NAME, Calls, Family, Quotes, Tags
+
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_SCHEMA_PARTS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+
+
+def dump(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def describe_tools(family: Family, tools: list[JsonObject]) -> str:
+    if family.tools_prompt == "smollm2":
+        example = write_calls(family.calls, [("func_name", {"argument": "value"})])
+        return (
+            "You are an expert in composing functions. You get a question and some functions that you "
+            "may call to answer it.\n\n"
+            f"You have access to the following tools:\n<tools>{dump(tools)}</tools>\n\n"
+            "When a tool can answer the question, your output MUST be a call in this format, "
+            f"with NO other text:\n{example}\n"
+            "When the user only greets you or chats, reply in a friendly sentence instead."
+        )
+    listing = "\n".join(dump(tool["function"]) for tool in tools)
+    example = write_calls(family.calls, [("tool_name", {"parameter": "value"})])
+    return (
+        f"You can call these tools:\n{listing}\n\n"
+        f"To call one, write exactly this form and end your turn:\n{example}\n"
+        "Its result will come back to you. When you need no tool, answer in plain text."
+    )
+
+
+def describe_answer(schema: JsonObject, *, beside_tools: bool) -> str:
+    lead = "When you call no tool, answer" if beside_tools else "Answer"
+    if schema in ({}, {"type": "object"}):
+        return f"{lead} with one JSON object."
+    return f"{lead} in JSON that fits this schema:\n{dump(brief(schema))}"
+
+
+def brief(schema: Any, name: str = "") -> Any:
+    """The schema without what tells the model nothing, or what the grammar sees to unasked."""
+    if isinstance(schema, list):
+        return [brief(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    short: JsonObject = {}
+    for key, value in schema.items():
+        if key in _SCHEMA_MAPS and isinstance(value, dict):
+            short[key] = {part_name: brief(part, part_name) for part_name, part in value.items()}
+        elif not _is_noise(schema, key, name):
+            short[key] = brief(value) if key in _SCHEMA_PARTS else value
+    return short
+
+
+def _is_noise(schema: JsonObject, key: str, name: str) -> bool:
+    value, properties = schema[key], schema.get("properties")
+    match key:
+        case "title":
+            return str(value).lower().replace(" ", "_") == name.lower()
+        case "type":
+            return "enum" in schema or "const" in schema
+        case "required":
+            return isinstance(properties, dict) and value == list(properties)
+        case "additionalProperties":
+            return value is False
+    return key in ("$schema", "$id", "x-guidance")
+
+
+def write_calls(syntax: Calls, calls: list[tuple[str, JsonObject]]) -> str:
+    written = [
+        syntax.head.replace(NAME, name) + _write_arguments(syntax.arguments, arguments) + syntax.tail
+        for name, arguments in calls
+    ]
+    return syntax.open + ("\n" if syntax.between is None else syntax.between).join(written) + syntax.close
+
+
+def write_results(family: Family, results: list[tuple[str, str]]) -> str:
+    """Tools' names and results, as the text of a user's turn."""
+    if family.tools_prompt == "smollm2":
+        # It was trained on no results, and copies any tags around one instead of answering.
+        lines = [f"{name} returned: {content}" for name, content in results]
+        return "\n".join([*lines, "Use this to answer me in plain text."])
+    return "\n".join(
+        f"Result of {name}:\n<tool_response>\n{text}\n</tool_response>" for name, text in results
+    )
+
+
+def _write_arguments(syntax: Tags | Quotes | None, arguments: JsonObject) -> str:
+    if isinstance(syntax, Tags):
+        return "".join(
+            syntax.key_open
+            + key
+            + syntax.key_close
+            + (v if isinstance(v, str) else dump(v))
+            + syntax.value_close
+            for key, v in arguments.items()
+        )
+    return write_quoted(syntax.quote, arguments) if syntax else dump(arguments)
+
+
+def write_quoted(quote: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{write_quoted(quote, item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(write_quoted(quote, item) for item in value) + "]"
+    return quote + value + quote if isinstance(value, str) else dump(value)

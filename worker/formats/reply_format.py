@@ -1,0 +1,106 @@
+"""What a reply may be made of. Grammar and parser both follow the one Plan."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+import regex
+
+from shared.protocol.job import JsonObject
+from worker.formats.families import NAME, Family
+
+
+class Phase(Enum):
+    GAP = auto()
+    """Before a part, when it is not yet known which."""
+    REASONING = auto()
+    TEXT = auto()
+    PREAMBLE = auto()
+    """Text that a call must follow."""
+    ANSWER = auto()
+    """Text under a schema."""
+    CALLS = auto()
+
+
+def literal(text: str) -> str:
+    """A pattern for `text` that both Python and llguidance read."""
+    escaped = re.sub(r"[\\.+*?()|\[\]{}^$/]", r"\\\g<0>", text)
+    return re.sub(r"[\x00-\x1f\x7f]", lambda control: f"\\x{ord(control[0]):02x}", escaped)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    family: Family
+    tools: dict[str, JsonObject]
+    """The enforceable schema of each tool that may be called."""
+    answer: JsonObject | None = None
+    required: bool = False
+    parallel: bool = True
+    start: Phase = Phase.GAP
+    may_think: bool = False
+    spaced: bool = True
+
+    @cached_property
+    def lead(self) -> str:
+        """The pattern for what comes between two parts."""
+        if channels := self.family.channels:
+            return literal(channels.start)
+        thinks = self.may_think or self.start is Phase.REASONING
+        return r"[ \n]{0,2}" if thinks or (self.family.thinking and not self.spaced) else ""
+
+    @cached_property
+    def binds_gaps(self) -> bool:
+        """Whether free text cannot simply begin."""
+        return self.required or self.answer is not None or self.family.channels is not None
+
+    def head(self, name_pattern: str) -> str:
+        calls = self.family.calls
+        return (calls.head_pattern or literal(calls.head)).replace(NAME, name_pattern)
+
+    @cached_property
+    def any_head(self) -> regex.Pattern[bytes]:
+        """Finds a call's head, and captures the tool's name."""
+        names = "|".join(map(literal, sorted(self.tools, key=len, reverse=True))) or "(?!)"
+        # A name at the very end of a head could still grow into a longer one.
+        ahead = r"(?=\{)" if self.family.calls.head.endswith(NAME) else ""
+        return regex.compile((self.head(f"(?P<name>{names})") + ahead).encode())
+
+    @cached_property
+    def openers(self) -> dict[Phase, regex.Pattern[bytes]]:
+        """How each part begins, at the start of a gap."""
+        family, calls = self.family, self.family.calls
+        ways = [literal(calls.trigger)] if calls.trigger else []
+        if calls.bare:
+            ways.append(self.any_head.pattern.decode())
+        patterns = {Phase.CALLS: "|".join(ways)}
+        if family.thinking:
+            patterns[Phase.REASONING] = literal(family.thinking.open)
+        if channels := family.channels:
+            patterns[Phase.PREAMBLE] = literal(channels.preamble)
+            patterns[Phase.TEXT] = patterns[Phase.ANSWER] = channels.answer_pattern
+        lead = literal(channels.start) if channels else ""
+        return {phase: regex.compile(f"{lead}(?:{pattern})".encode()) for phase, pattern in patterns.items()}
+
+    @cached_property
+    def text_markers(self) -> regex.Pattern[bytes]:
+        return _any_of(markers_of(self.family))
+
+    @cached_property
+    def reasoning_markers(self) -> regex.Pattern[bytes]:
+        """Reasoning may talk about a call, so only its own frame counts."""
+        thinking, markers = self.family.thinking, markers_of(self.family)
+        frame = thinking.open + thinking.close if thinking else ""
+        return _any_of([marker for marker in markers if self.family.channels or marker in frame])
+
+
+def markers_of(family: Family) -> list[str]:
+    markers = list(family.markers)
+    if thinking := family.thinking:
+        # An opener that holds a listed marker is a header, not a marker of its own.
+        markers += [m for m in (thinking.open, thinking.close) if not any(known in m for known in markers)]
+    return markers
+
+
+def _any_of(markers: list[str]) -> regex.Pattern[bytes]:
+    return regex.compile(("|".join(map(literal, markers)) or "(?!)").encode())

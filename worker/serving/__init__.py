@@ -1,0 +1,1 @@
+"""A loaded model, and how a job becomes work for its engine."""
