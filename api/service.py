@@ -15,12 +15,11 @@ from api.batches.poller import tend_batches
 from api.relay.client import Relay
 from shared.errors import RelayError, StartupError
 from shared.process.shutdown import Shutdown, running
+from shared.protocol.timers import TIMERS, Timers
 from shared.settings import ApiSettings
 
 logger = logging.getLogger(__name__)
 
-# How long a pod that is unready goes on accepting, until load balancers have noticed.
-_UNREADY_S = 2
 _LAST_WORDS_S = 2.0
 # Longer than gateways and SDKs keep an idle connection, so that it is never closed under their request.
 _IDLE_CONNECTION_S = 130
@@ -45,8 +44,10 @@ class _Server(uvicorn.Server):
         yield  # Shutdown has them.
 
 
-async def run_api(redis: Redis, settings: ApiSettings, listener: socket.socket, shutdown: Shutdown) -> None:
-    relay = Relay(redis, settings)
+async def run_api(
+    redis: Redis, settings: ApiSettings, listener: socket.socket, shutdown: Shutdown, timers: Timers = TIMERS
+) -> None:
+    relay = Relay(redis, settings, timers)
     config = uvicorn.Config(
         create_app(relay, settings, shutdown),
         lifespan="off",
@@ -65,7 +66,7 @@ async def run_api(redis: Redis, settings: ApiSettings, listener: socket.socket, 
 
 async def _stop(server: uvicorn.Server, relay: Relay, shutdown: Shutdown) -> None:
     await shutdown.asked.wait()
-    server.config.timeout_lame_duck = min(_UNREADY_S, int(shutdown.grace_s))
+    server.config.timeout_lame_duck = int(min(relay.scripts.timers.unready_s, shutdown.grace_s))
     server.should_exit = True
     await shutdown.overdue.wait()
     message = "The server shut down before the answer was complete."

@@ -5,18 +5,19 @@ import socket
 
 from api.service import bind, run_api
 from shared.process.shutdown import Shutdown
+from shared.protocol.timers import TIMERS, Timers
 from shared.redis.connection import connected
 from shared.settings import ApiSettings
 
 logger = logging.getLogger(__name__)
 
 
-async def api(settings: ApiSettings) -> None:
+async def api(settings: ApiSettings, timers: Timers = TIMERS) -> None:
     with bind(settings) as listener:
         async with connected(settings.redis_url) as redis:
             shutdown = Shutdown.on_signals(settings.grace)
             logger.info("listening on %s", url_of(listener))
-            await run_api(redis, settings, listener, shutdown)
+            await run_api(redis, settings, listener, shutdown, timers)
 
 
 def url_of(listener: socket.socket) -> str:

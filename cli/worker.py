@@ -11,7 +11,8 @@ from cli.fetch import fetch_aside
 from shared.errors import StartupError
 from shared.process.shutdown import Shutdown, running
 from shared.redis.connection import connected
-from shared.redis.scripts import POD_TTL_S, Scripts
+from shared.redis.fleet import announce
+from shared.redis.scripts import Scripts
 from shared.settings import WorkerSettings
 from worker.models import ModelFile, model_name
 from worker.service import run_worker
@@ -54,5 +55,5 @@ async def _declare(scripts: Scripts, name: str) -> None:
     """Let requests wait for a model that is still on its way, instead of getting a 404."""
     while True:
         with contextlib.suppress(RedisError):
-            await scripts.run("announce", "", name)
-        await asyncio.sleep(POD_TTL_S / 4)
+            await announce(scripts, [name])
+        await asyncio.sleep(scripts.timers.pod_ttl_s / 4)

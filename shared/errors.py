@@ -23,3 +23,9 @@ class RelayError(Exception):
 
 class StartupError(Exception):
     """Stops a command. The operator reads it as one line, with no traceback."""
+
+
+def context_exceeded(context: int, excess: str, param: str) -> RelayError:
+    """Agents look for OpenAI's words and code, and then compact their history."""
+    message = f"This model's maximum context length is {context} tokens, but {excess}."
+    return RelayError(400, message, param=param, code="context_length_exceeded")

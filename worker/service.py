@@ -5,23 +5,21 @@ import contextlib
 import logging
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from arq.connections import ArqRedis
 
 from shared.process.shutdown import Shutdown, running
+from shared.protocol.job import Priority
+from shared.protocol.timers import TIMERS, Timers
 from shared.redis.scripts import Scripts
-from worker.embedding.engine import EmbeddingEngine
-from worker.engine.engine import Engine
 from worker.engine.loop import Loop
 from worker.queue.consumer import Consumer
-from worker.queue.heartbeat import Membership
+from worker.queue.heartbeat import Heartbeat
 from worker.queue.publisher import Publisher
-from worker.queue.runner import Prepare, Runner
-from worker.serving.embedding import prepare_embedding
-from worker.serving.generation import AnyModel, EmbeddingModel, prepare
+from worker.queue.runner import Runner
+from worker.serving.model import ServedModel
 
 logger = logging.getLogger(__name__)
 
@@ -29,47 +27,46 @@ _STUCK_STEP_S = 300
 _DRAIN_POLL_S = 0.1
 
 
-async def run_worker(redis: ArqRedis, model: AnyModel, shutdown: Shutdown) -> None:
-    scripts = Scripts(redis)
-    engine, prepare_job = _engine_for(model)
+async def run_worker(
+    redis: ArqRedis, model: ServedModel, shutdown: Shutdown, timers: Timers = TIMERS
+) -> None:
+    scripts = Scripts(redis, timers)
+    engine = model.engine()
     publisher = Publisher(scripts)
-    membership = Membership(scripts, model, engine)
-    preparers = [ThreadPoolExecutor(count, thread_name_prefix="prepare") for count in (None, 1)]
-    runner = Runner(membership.id, model, engine, prepare_job, scripts, publisher, *preparers)
-    consumer = Consumer(redis, membership, runner)
-    await membership.beat()
+    heartbeat = Heartbeat(scripts, model, engine)
+    preparers: dict[Priority, Executor] = {
+        Priority.INTERACTIVE: ThreadPoolExecutor(thread_name_prefix="prepare"),
+        Priority.BATCH: ThreadPoolExecutor(1, thread_name_prefix="prepare"),
+    }
+    runner = Runner(heartbeat.worker_id, model, engine, scripts, publisher, preparers)
+    consumer = Consumer(redis, heartbeat, runner)
+    await heartbeat.beat()
     thread = engine.start(on_crash=_crash)
     try:
-        async with running(publisher.run(), membership.run(), consumer.main(), _watch(engine)):
-            logger.info("taking jobs", extra={"fields": {"worker": membership.id, "model": model.name}})
+        async with running(publisher.run(), heartbeat.run(), consumer.main(), _watch(engine)):
+            logger.info("taking jobs", extra={"fields": {"worker": heartbeat.worker_id, "model": model.name}})
             await shutdown.asked.wait()
-            await _drain(membership, shutdown)
+            await _drain(heartbeat, shutdown)
     finally:
         engine.stop()
         # Not awaited, as no cancellation may let the model be freed while a thread is using it.
-        for threads in preparers:
+        for threads in preparers.values():
             threads.shutdown(cancel_futures=True)
         thread.join()
-    logger.info("stopped", extra={"fields": {"worker": membership.id}})
+    logger.info("stopped", extra={"fields": {"worker": heartbeat.worker_id}})
 
 
-def _engine_for(model: AnyModel) -> tuple[Loop[Any], Prepare]:
-    if isinstance(model, EmbeddingModel):
-        return EmbeddingEngine(model.backend), partial(prepare_embedding, model)
-    return Engine(model.backend), partial(prepare, model)
-
-
-async def _drain(membership: Membership, shutdown: Shutdown) -> None:
+async def _drain(heartbeat: Heartbeat, shutdown: Shutdown) -> None:
     """Hand over what peers have room for, and go on with the rest until the grace period ends."""
-    membership.open = False
+    heartbeat.takes_jobs = False
     while True:
-        await membership.hand_back_bulk()
-        room = await membership.beat()
-        for lease in list(membership.leases):
+        await heartbeat.hand_back_below(Priority.INTERACTIVE)
+        room = await heartbeat.beat()
+        for lease in list(heartbeat.leases):
             if not lease.ended.is_set() and (room > 0 or shutdown.overdue.is_set()):
                 room -= lease.slots
-                await membership.hand_back(lease)
-        if all(lease.ended.is_set() for lease in membership.leases):
+                await heartbeat.hand_back(lease)
+        if not heartbeat.held:
             return
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(shutdown.overdue.wait(), _DRAIN_POLL_S)

@@ -58,7 +58,7 @@ async def create_batch(request: Request) -> Response:
         expires_at=now + window_s,
         results_ttl_s=lifetime_s(asked_s, "output_expires_after.seconds", settings),
     )
-    verdict = await items.scripts.insist(
+    verdict = await items.scripts.run_with_retry(
         "create_batch",
         *(items.name(batch.id), items.name(batch.input_file_id), FORMAT_VERSION, batch.model_dump_json()),
         *((window_s + _WINDING_UP_S + settings.file_ttl) * 1000, intake_bytes(settings)),

@@ -12,10 +12,10 @@ from redis.exceptions import RedisError
 from api.batches.record import Batch, Results
 from api.files.record import File
 from api.files.store import CHUNK_BYTES, FORMAT_VERSION, Items, new_id, pack
-from shared.protocol.envelope import seal
-from shared.protocol.job import Job
+from shared.protocol.envelope import write_envelope
+from shared.protocol.job import Job, Priority
 from shared.redis import keys
-from shared.redis.scripts import LEASE_S, Argument
+from shared.redis.scripts import Argument
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Turn:
 
     async def keep(self) -> None:
         while True:
-            await asyncio.sleep(LEASE_S / 3)
+            await asyncio.sleep(self.items.scripts.timers.lease_s / 3)
             with contextlib.suppress(RedisError):
                 await self.items.scripts.run("renew_batch", self._name, self._token)
 
@@ -74,7 +74,7 @@ class Turn:
 
     def submit(self, job: Job, number: int, data: bytes) -> None:
         line = Pending(job.id, job.created, number, data).encode()
-        self._changes += ["submit", job.id, line, seal(job), max(job.choices, 1)]
+        self._changes += ["submit", job.id, line, write_envelope(job), job.slots]
         self.pending += 1
         self.size += len(line)
 
@@ -131,7 +131,7 @@ class Turn:
 
     @property
     def _queue(self) -> str:
-        return self.batch.model + keys.BULK
+        return keys.queue_name(self.batch.model, Priority.BATCH)
 
     def _pack(self, kind: str) -> None:
         if data := self._unpacked[kind]:

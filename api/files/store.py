@@ -1,4 +1,4 @@
-"""One tenant's files and batches in Redis. shared/redis/lua/items/prelude.lua describes how they lie there."""
+"""One tenant's files and batches in Redis. shared/redis/lua/items/prelude.lua has their layout."""
 
 import re
 import secrets
@@ -94,7 +94,7 @@ class Items:
     async def content(self, file_id: str, offset: int = 0) -> AsyncIterator[bytes]:
         """Only an upload can be read from an offset."""
         number, skip = divmod(offset, CHUNK_BYTES)
-        while chunks := await self.scripts.insist("read_chunks", self.name(file_id), number):
+        while chunks := await self.scripts.run_with_retry("read_chunks", self.name(file_id), number):
             for chunk in chunks:
                 yield zlib.decompress(chunk)[skip:]
                 number, skip = number + 1, 0

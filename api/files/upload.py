@@ -43,7 +43,9 @@ async def upload(form: Form, items: Items, settings: ApiSettings) -> File:
 async def _store(form: Form, file_id: str, items: Items, settings: ApiSettings) -> File:
     name, count = items.name(file_id), 0
     async for chunk in form.chunks():
-        verdict = await items.scripts.insist("upload_chunk", name, count, pack(chunk), intake_bytes(settings))
+        verdict = await items.scripts.run_with_retry(
+            "upload_chunk", name, count, pack(chunk), intake_bytes(settings)
+        )
         _check(verdict, settings)
         count += 1
     if not form.size:
@@ -52,7 +54,9 @@ async def _store(form: Form, file_id: str, items: Items, settings: ApiSettings) 
     file = File.new(file_id, form.size, form.filename or "upload", "batch", ttl_s)
     record = file.model_dump_json()
     _check(
-        await items.scripts.insist("finish_upload", name, count, FORMAT_VERSION, record, ttl_s * 1000),
+        await items.scripts.run_with_retry(
+            "finish_upload", name, count, FORMAT_VERSION, record, ttl_s * 1000
+        ),
         settings,
     )
     return file

@@ -1,16 +1,9 @@
 """Names for conversations, by which a follow-up finds the worker that has its prefix cached."""
 
 import hashlib
-from dataclasses import dataclass
 
 from shared.protocol.job import Chat, Job
-
-
-@dataclass(frozen=True)
-class Affinity:
-    wants: str
-    """The name that the previous turn left, or nothing on a first turn."""
-    leaves: str
+from shared.redis.jobs import Affinity
 
 
 def affinity_of(job: Job, cache_key: str | None) -> Affinity:
@@ -20,9 +13,9 @@ def affinity_of(job: Job, cache_key: str | None) -> Affinity:
         return Affinity(digest.hexdigest(), digest.hexdigest())
     if not isinstance(job.task, Chat):
         return Affinity("", "")
-    wants = ""
+    previous = ""
     for message in job.task.messages:
         if message.role == "assistant":
-            wants = digest.hexdigest()  # All that came before an answer was the request for it.
+            previous = digest.hexdigest()  # All that came before an answer was the request for it.
         digest.update(f"{message.role}\0{message.content}\0".encode())
-    return Affinity(wants, digest.hexdigest())
+    return Affinity(previous, digest.hexdigest())

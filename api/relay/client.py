@@ -12,30 +12,31 @@ from api.relay.affinity import affinity_of
 from api.relay.background import Detached
 from api.relay.errors import redis_unavailable, too_many, unknown_model
 from api.relay.event_stream import Feed
-from api.relay.watchdog import TICK_S, Watch
+from api.relay.watchdog import Watch
 from shared.process.shutdown import running
-from shared.protocol.envelope import seal
-from shared.protocol.job import Detokenize, Job, Tokenize
+from shared.protocol.job import Job
+from shared.protocol.timers import Timers
 from shared.redis import keys
 from shared.redis.fleet import read_fleet
+from shared.redis.jobs import Background, Limits, enqueue, release
 from shared.redis.pubsub import Subscriber
-from shared.redis.scripts import Argument, Scripts
+from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
 
 _MINUTE_MS = 60_000
 
 
 class Relay:
-    def __init__(self, redis: Redis, settings: ApiSettings) -> None:
-        self.scripts = Scripts(redis)
+    def __init__(self, redis: Redis, settings: ApiSettings, timers: Timers) -> None:
+        self.scripts = Scripts(redis, timers)
         self.settings = settings
         self._ms_per_token = _MINUTE_MS / settings.tokens_per_minute if settings.tokens_per_minute else 0
         self.detached = Detached(self.scripts, self._ms_per_token)
         self.watch = Watch(self.scripts, settings, self.detached)
-        self._subscriber = Subscriber(redis)
+        self._subscriber = Subscriber(redis, timers)
         self._audiences: dict[str, tuple[set[Feed], asyncio.Future[bool]]] = {}
         """By job id, the feeds that follow a detached job, and their one subscription."""
-        self._releases: asyncio.Queue[tuple[Argument, ...]] = asyncio.Queue()
+        self._releases: asyncio.Queue[tuple[str, str, float]] = asyncio.Queue()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -45,7 +46,7 @@ class Relay:
         ):
             yield
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._releases.join(), TICK_S)
+                await asyncio.wait_for(self._releases.join(), self.scripts.timers.watchdog_s)
 
     @contextlib.asynccontextmanager
     async def submit(self, job: Job, cache_key: str | None = None) -> AsyncIterator[Feed]:
@@ -61,12 +62,12 @@ class Relay:
         finally:
             self.watch.discard(feed)
             self._subscriber.unsubscribe(channel)
-            tokens = 0 if isinstance(job.task, Tokenize | Detokenize) else feed.tokens  # Counting is free.
+            tokens = feed.tokens if job.slots else 0  # Counting is free.
             self._releases.put_nowait((job.id, job.tenant, tokens * self._ms_per_token))
 
     async def detach(self, job: Job, cache_key: str | None, keep_s: float) -> None:
         """Submit a job that outlives this pod. Its log is kept until `keep_s` from now."""
-        await self._enqueue(job, cache_key, "", keep_s)
+        await self._enqueue(job, cache_key, Background(keep_s, self.settings.queue_timeout))
 
     @contextlib.asynccontextmanager
     async def follow(self, job_id: str, model: str) -> AsyncIterator[Feed]:
@@ -105,29 +106,28 @@ class Relay:
         self._audiences[job_id] = audience, self._subscriber.subscribe(keys.EVENTS + job_id, deliver)
         return self._audiences[job_id]
 
-    async def _enqueue(self, job: Job, cache_key: str | None, pod: str, keep_s: float = 0) -> None:
-        settings, affinity = self.settings, affinity_of(job, cache_key)
-        verdict, wait_ms = await self.scripts.run(
-            "enqueue",
-            *(job.id, seal(job), job.model, job.tenant, pod, max(job.choices, 1)),
-            *(affinity.wants, affinity.leaves),
-            settings.max_queue,
-            math.ceil(settings.max_queue / max(len(settings.api_key), 1)),
-            _MINUTE_MS / settings.requests_per_minute if settings.requests_per_minute else 0,
-            int(settings.tokens_per_minute is not None),
-            *(keep_s * 1000, settings.queue_timeout * 1000),
-        )
-        if verdict == b"unknown_model":
+    async def _enqueue(self, job: Job, cache_key: str | None, owner: str | Background) -> None:
+        refusal = await enqueue(self.scripts, job, owner, affinity_of(job, cache_key), _limits(self.settings))
+        if refusal and refusal.reason == "unknown_model":
             raise unknown_model(job.model, [model.name for model in await read_fleet(self.scripts)])
-        if verdict != b"ok":
-            raise too_many(verdict.decode(), wait_ms, settings)
+        if refusal:
+            raise too_many(refusal, self.settings)
 
     async def _release(self) -> None:
         while True:
-            args = await self._releases.get()
+            job_id, tenant, token_cost_ms = await self._releases.get()
             while True:
                 with contextlib.suppress(RedisError):
-                    await self.scripts.run("release", *args)
+                    await release(self.scripts, job_id, tenant, token_cost_ms)
                     break
-                await asyncio.sleep(TICK_S / 4)
+                await asyncio.sleep(self.scripts.timers.watchdog_s / 4)
             self._releases.task_done()
+
+
+def _limits(settings: ApiSettings) -> Limits:
+    return Limits(
+        max_queue=settings.max_queue,
+        fair_share=math.ceil(settings.max_queue / max(len(settings.api_key), 1)),
+        request_cost_ms=_MINUTE_MS / settings.requests_per_minute if settings.requests_per_minute else 0,
+        limits_tokens=settings.tokens_per_minute is not None,
+    )

@@ -5,6 +5,7 @@ import math
 from redis.exceptions import OutOfMemoryError
 
 from shared.errors import RelayError
+from shared.redis.jobs import Refusal
 from shared.settings import ApiSettings
 
 
@@ -20,13 +21,13 @@ def unknown_model(name: str, known: list[str]) -> RelayError:
     )
 
 
-def too_many(verdict: str, wait_ms: int, settings: ApiSettings) -> RelayError:
-    retry_after_s = math.ceil(wait_ms / 1000)
-    if verdict == "queue_full":
+def too_many(refusal: Refusal, settings: ApiSettings) -> RelayError:
+    retry_after_s = math.ceil(refusal.retry_after_ms / 1000)
+    if refusal.reason == "queue_full":
         message = f"The queue is full, with {settings.max_queue} requests waiting."
         return RelayError(429, message, code="queue_full", retry_after_s=retry_after_s)
-    limit = settings.tokens_per_minute if verdict == "tokens" else settings.requests_per_minute
-    message = f"This key has used its {limit} {verdict} per minute."
+    limit = settings.tokens_per_minute if refusal.reason == "tokens" else settings.requests_per_minute
+    message = f"This key has used its {limit} {refusal.reason} per minute."
     return RelayError(429, message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
 
 

@@ -11,6 +11,7 @@ from api.relay.timings import Timeline
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Failure, Started, Usage, decode_events
 from shared.redis.event_log import BEFORE_FIRST, PAGE, Entry, read_page
+from shared.redis.jobs import Progress
 from shared.redis.scripts import Scripts
 
 # What a slow reader may cost. Past it, entries are dropped here and read from the log when it is ready.
@@ -49,12 +50,12 @@ class Feed:
             self._mailbox_bytes += len(message)
         self._wake.set()
 
-    def observe(self, phase: bytes, log_length: int) -> None:
+    def observe(self, progress: Progress) -> None:
         """Take Redis's word on a job that has been silent. A lost last entry shows no gap."""
-        if phase != b"waiting":
+        if progress.phase != "waiting":
             self.alive_at = time.monotonic()
-        self._job_is_gone = phase == b"ended"
-        if self._job_is_gone or log_length > self._last.number:
+        self._job_is_gone = progress.phase == "ended"
+        if self._job_is_gone or progress.log_length > self._last.number:
             self.deliver(None)
 
     def fail(self, error: RelayError) -> None:

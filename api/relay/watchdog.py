@@ -12,16 +12,15 @@ from api.relay.background import Detached
 from api.relay.errors import redis_unavailable, waited_in_vain
 from api.relay.event_stream import Feed
 from shared.errors import RelayError
+from shared.redis.background import due
 from shared.redis.connection import describe
-from shared.redis.fleet import read_fleet
+from shared.redis.fleet import announce, read_fleet
+from shared.redis.jobs import probe
 from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
 
 logger = logging.getLogger(__name__)
 
-TICK_S = 1.0
-SILENCE_S = 3.0
-_OUTAGE_S = 30.0
 _PROBE_PAGE = 500
 
 
@@ -29,6 +28,7 @@ class Watch:
     def __init__(self, scripts: Scripts, settings: ApiSettings, detached: Detached) -> None:
         self.pod = secrets.token_hex(8)
         self._scripts = scripts
+        self._timers = scripts.timers
         self._settings = settings
         self._detached = detached
         self._feeds: dict[Feed, bool] = {}
@@ -50,12 +50,12 @@ class Watch:
             feed.fail(error)
 
     async def announce(self) -> None:
-        await self._scripts.run("announce", self.pod, *self._settings.declare_model)
+        await announce(self._scripts, self._settings.declare_model, self.pod)
 
     async def over_feeds(self) -> None:
         down_since: float | None = None
         while True:
-            await asyncio.sleep(TICK_S)
+            await asyncio.sleep(self._timers.watchdog_s)
             try:
                 await self.announce()
                 await self._probe_silent_jobs()
@@ -64,15 +64,15 @@ class Watch:
                 if down_since is None:
                     down_since = time.monotonic()
                     logger.warning("cannot reach Redis, and will keep trying: %s", describe(error))
-                if time.monotonic() - down_since > _OUTAGE_S:
+                if time.monotonic() - down_since > self._timers.outage_s:
                     for feed in self._feeds:
                         feed.fail(redis_unavailable())
 
     async def over_detached_jobs(self) -> None:
         while True:
-            await asyncio.sleep(TICK_S)
+            await asyncio.sleep(self._timers.watchdog_s)
             with contextlib.suppress(RedisError):  # `over_feeds` reports it.
-                while jobs := await self._detached.due():
+                while jobs := await due(self._scripts):
                     staffed = await self._staffed_models()
                     for job in jobs:
                         if model := job.waits_for:
@@ -85,14 +85,15 @@ class Watch:
         silent = [
             feed
             for feed in self._feeds
-            if now - max(feed.alive_at, feed.probed_at) > SILENCE_S or now - feed.alive_at > timeout
+            if now - max(feed.alive_at, feed.probed_at) > self._timers.silence_s
+            or now - feed.alive_at > timeout
         ]
         for start in range(0, len(silent), _PROBE_PAGE):
             page = silent[start : start + _PROBE_PAGE]
-            answers = await self._scripts.run("probe", *(feed.job_id for feed in page))
-            for feed, (phase, log_length) in zip(page, answers, strict=True):
+            answers = await probe(self._scripts, [feed.job_id for feed in page])
+            for feed, progress in zip(page, answers, strict=True):
                 feed.probed_at = now
-                feed.observe(phase, log_length)
+                feed.observe(progress)
         if overdue := [feed for feed in silent if self._feeds.get(feed) and now - feed.alive_at > timeout]:
             staffed = await self._staffed_models()
             for feed in overdue:

@@ -44,7 +44,7 @@ async def running(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]
 
 
 async def cancel_all(tasks: list[asyncio.Task[Any]]) -> None:
-    """Insist, which a TaskGroup does not: a cancellation that meets an error or a timeout can get lost."""
+    """Cancel until the tasks end. A single cancellation can get lost in a task's error or timeout."""
     interrupted: asyncio.CancelledError | None = None
     while pending := [task for task in tasks if not task.done()]:
         for task in pending:

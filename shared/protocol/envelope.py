@@ -14,12 +14,12 @@ FUNCTION = "generate"
 
 
 @dataclass(frozen=True)
-class Sealed:
+class RawJob:
     """A stored job that has not been checked yet. arq logs the repr of its arguments, so this has none."""
 
     fields: dict[str, Any] = field(repr=False)
 
-    def open(self) -> Job:
+    def parse(self) -> Job:
         version = self.fields.get("version")
         if version != FORMAT_VERSION:
             raise _too_new(f"job format {version}")
@@ -29,14 +29,14 @@ class Sealed:
             raise _too_new("the job's " + ".".join(map(str, error.errors()[0]["loc"]))) from None
 
 
-def seal(job: Job) -> bytes:
+def write_envelope(job: Job) -> bytes:
     fields = job.model_dump(exclude_defaults=True)
     return serialize_job(FUNCTION, (fields,), {}, None, job.created * 1000, serializer=to_json)
 
 
 def read_envelope(data: bytes) -> dict[str, Any]:
     envelope: dict[str, Any] = from_json(data)
-    return {**envelope, "a": [Sealed(fields) for fields in envelope["a"]]}
+    return {**envelope, "a": [RawJob(fields) for fields in envelope["a"]]}
 
 
 def _too_new(what: str) -> RelayError:

@@ -4,6 +4,7 @@ A job holds all that decides its answer, so any worker can rebuild a sequence fr
 token ids. It is stored without its default values, which makes the defaults part of the format.
 """
 
+from enum import IntEnum
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,6 +15,14 @@ MAX_LISTED_TOKENS = 262_144
 
 JsonObject = dict[str, Any]
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+
+
+class Priority(IntEnum):
+    """A job gets only the slots and the time that jobs of a lower number leave. Each has its own queue."""
+
+    INTERACTIVE = 0
+    """A client is waiting."""
+    BATCH = 1
 
 
 class Stored(BaseModel):
@@ -142,6 +151,11 @@ class Job(Stored):
         if isinstance(self.task, Complete):
             return self.sampling.n * len(self.task.prompts)
         return self.sampling.n if isinstance(self.task, Chat) else 0
+
+    @property
+    def slots(self) -> int:
+        """How many of a worker's slots it takes. Tokenizing needs no model, and so takes none."""
+        return 0 if isinstance(self.task, Tokenize | Detokenize) else max(self.choices, 1)
 
     @property
     def chat(self) -> Chat:

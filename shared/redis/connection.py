@@ -13,10 +13,10 @@ from redis.exceptions import RedisError
 
 from shared.errors import StartupError
 
-TIMEOUT_S = 3
+_TIMEOUT_S = 3
 
 _SENTINEL_PORT = 26379
-_TIMEOUTS: dict[str, Any] = {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": TIMEOUT_S}
+_TIMEOUTS: dict[str, Any] = {"socket_timeout": _TIMEOUT_S, "socket_connect_timeout": _TIMEOUT_S}
 
 
 @asynccontextmanager

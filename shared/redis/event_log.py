@@ -3,7 +3,8 @@
 import zlib
 from dataclasses import dataclass
 
-from shared.redis.scripts import Scripts
+from shared.protocol.events import Event, decode_events
+from shared.redis.scripts import Argument, Scripts
 
 PAGE = 256
 
@@ -31,6 +32,29 @@ class Entry:
 
 
 BEFORE_FIRST = Entry(0, 0, b"")
+
+
+@dataclass(frozen=True, slots=True)
+class Append:
+    job_id: str
+    token: str
+    entry: Entry
+    is_last: bool
+
+
+async def append(scripts: Scripts, appends: list[Append]) -> list[int | None]:
+    """Log and publish entries. Returns each log's length afterwards, or None where the lease is lost.
+
+    An entry that is not its log's next one is skipped, so appending twice is harmless.
+    """
+    args: list[Argument] = []
+    for each in appends:
+        args += [each.job_id, each.token, each.entry.number, each.is_last, each.entry.encode()]
+    return [None if length < 0 else length for length in await scripts.run("append", *args)]
+
+
+def events_in(entries: list[Entry]) -> list[Event]:
+    return [event for entry in entries for event in decode_events(entry.events)]
 
 
 async def read_page(scripts: Scripts, job_id: str, after: int) -> list[Entry]:

@@ -49,6 +49,11 @@ class Status:
     models: list[ModelStatus]
 
 
+async def announce(scripts: Scripts, models: list[str], pod: str = "") -> None:
+    """Keep models known though they may have no worker, and renew a pod's registration."""
+    await scripts.run("announce", pod, *models)
+
+
 async def read_fleet(scripts: Scripts) -> list[ModelStatus]:
     return [_model(row) for row in sorted(await scripts.run("fleet"))]
 

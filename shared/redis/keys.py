@@ -6,6 +6,8 @@ random, tenants and affinities are digests, and a model's name is used only once
 
 from arq.constants import job_key_prefix, retry_key_prefix
 
+from shared.protocol.job import Priority
+
 _V1 = "llamarelay:1:"
 
 JOB = job_key_prefix  # + job id: the job, in arq's envelope
@@ -39,3 +41,8 @@ WORKERS = _V1 + "workers:"  # + model: worker ids by when they count as dead
 WORKER = _V1 + "worker:"  # + worker id: hash of its load
 POD = _V1 + "pod:"  # + pod id: exists while the pod lives
 RATE = _V1 + "rate:"  # + requests:tenant or tokens:tenant: when its allowance is whole again
+
+
+def queue_name(model: str, priority: Priority) -> str:
+    """What follows QUEUE, SHARE, RUNNING and DOORBELL."""
+    return model + BULK if priority is Priority.BATCH else model

@@ -14,11 +14,11 @@ from redis.asyncio import Redis
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ConnectionError, RedisError
 
-from shared.redis.connection import TIMEOUT_S, describe
+from shared.protocol.timers import Timers
+from shared.redis.connection import describe
 
 logger = logging.getLogger(__name__)
 
-_PING_S = 1
 _RECONNECT_S = 0.1
 
 Listener = Callable[[bytes | None], None]
@@ -32,7 +32,8 @@ class _Subscription:
 
 
 class Subscriber:
-    def __init__(self, redis: Redis) -> None:
+    def __init__(self, redis: Redis, timers: Timers) -> None:
+        self._silence_s = timers.silence_s
         self._pool = redis.connection_pool
         self._subscriptions: dict[str, _Subscription] = {}
         self._commands: list[tuple[str, ...]] = []
@@ -71,7 +72,7 @@ class Subscriber:
         if self._connected:
             logger.warning("lost the pub/sub connection: %s", describe(error))
         else:
-            # A break alone fails nobody. This was an attempt to connect, so Redis is down.
+            # A failed connect means that Redis is down. A broken connection alone fails no subscriber.
             for subscription in self._subscriptions.values():
                 if not subscription.confirmed.done():
                     subscription.confirmed.set_result(False)
@@ -113,7 +114,7 @@ class Subscriber:
 
     async def _ping(self) -> None:
         """A half-open connection raises nothing: it only falls silent."""
-        while time.monotonic() - self._heard_at < TIMEOUT_S:
+        while time.monotonic() - self._heard_at < self._silence_s:
             self._send("PING")
-            await asyncio.sleep(_PING_S)
-        raise ConnectionError(f"no answer for {TIMEOUT_S} s")
+            await asyncio.sleep(self._silence_s / 3)
+        raise ConnectionError(f"no answer for {self._silence_s:g} s")

@@ -12,13 +12,13 @@ from base64 import b64decode
 import numpy as np
 
 from shared.protocol.events import Started, Vectors
-from shared.protocol.job import Embed
+from shared.protocol.job import Embed, Priority
 from tests.support.engine import job_of
 from tests.support.vocabulary import byte_vocabulary
 from worker.embedding.backend import Capacity
 from worker.embedding.engine import EmbeddingEngine
-from worker.serving.embedding import prepare_embedding
-from worker.serving.generation import EmbeddingModel
+from worker.serving.embedding import EmbeddingModel
+from worker.serving.prepare import prepare
 
 EMBEDDER = "test/embedder"
 EMBEDDINGS = "/v1/embeddings"
@@ -38,7 +38,7 @@ class ScriptedEmbedder:
         can_split=False,
         width=WIDTH,
         step_s=0.0,
-        twins=0,
+        replicas=0,
     ):
         self.capacity = Capacity(slots, context, batch_tokens, batch_inputs, can_split)
         self.width = width
@@ -46,7 +46,7 @@ class ScriptedEmbedder:
         self.batches = None  # Set it to a list to record them. A part is a batch of one.
         self._partway = []
         sizes = {"context": context // 2, "batch_tokens": batch_tokens, "batch_inputs": batch_inputs}
-        self.twins = [ScriptedEmbedder(**sizes, width=width, step_s=step_s) for _ in range(twins)]
+        self.replicas = [ScriptedEmbedder(**sizes, width=width, step_s=step_s) for _ in range(replicas)]
 
     def embed(self, inputs):
         capacity = self.capacity
@@ -119,12 +119,12 @@ class EmbeddingBench:
         self.model = model
         self._engine = EmbeddingEngine(model.backend)
 
-    def add(self, inputs, *, bulk=False, history=()):
+    def add(self, inputs, *, priority=Priority.INTERACTIVE, history=()):
         """Returns the job's log, which grows with each step."""
         log, job = [], job_of().model_copy(update={"task": Embed(kind="embed", inputs=inputs)})
-        work, fingerprint = prepare_embedding(self.model, job, list(history), log.extend)
+        work, fingerprint = prepare(self.model, job, list(history), log.extend)
         log.append(Started("w", fingerprint, work.usage().prompt_tokens))
-        work.bulk = bulk
+        work.priority = priority
         self._engine._add(work)
         return log
 

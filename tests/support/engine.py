@@ -5,7 +5,7 @@ import threading
 from shared.protocol.events import Delta, Failure, Usage
 from shared.protocol.job import FORMAT_VERSION, Chat, Job, Message, Sampling
 from worker.engine.engine import Engine
-from worker.serving.generation import prepare
+from worker.serving.prepare import prepare
 
 
 def job_of(content="Hello", *, tenant="t", chat=None, **sampling):

@@ -22,7 +22,7 @@ from tests.support.vocabulary import CHATML, byte_vocabulary
 from worker.engine.backend import Capacity
 from worker.formats.chat import ChatFormat
 from worker.service import run_worker
-from worker.serving.generation import ServedModel
+from worker.serving.generation import GenerationModel
 
 NAME = "test/scripted"
 VOCABULARY = byte_vocabulary()
@@ -57,24 +57,24 @@ class ScriptedBackend:
         self.lanes = {lane: [] for lane in range(self.capacity.lanes)}
         self.batches = None  # Set it to a list to record them.
 
-    def decode(self, spans):
-        count = sum(len(span.tokens) for span in spans)
+    def decode(self, chunks):
+        count = sum(len(chunk.tokens) for chunk in chunks)
         assert 0 < count <= self.capacity.batch_tokens
-        assert len({span.lane for span in spans}) == len(spans) <= self.capacity.slots
-        assert sum(span.outputs for span in spans) <= self.capacity.lanes
+        assert len({chunk.lane for chunk in chunks}) == len(chunks) <= self.capacity.slots
+        assert sum(chunk.outputs for chunk in chunks) <= self.capacity.lanes
         if not self._fits(count):
             return None
         if self.batches is not None:
-            self.batches.append(spans)
+            self.batches.append(chunks)
         if self.step_s:
             time.sleep(self.step_s)
-        for span in spans:
-            lane = self.lanes[span.lane]
-            assert span.position == len(lane)
-            assert span.position + len(span.tokens) <= self.capacity.context
-            for token in span.tokens:
+        for chunk in chunks:
+            lane = self.lanes[chunk.lane]
+            assert chunk.position == len(lane)
+            assert chunk.position + len(chunk.tokens) <= self.capacity.context
+            for token in chunk.tokens:
                 lane.append(_next_cell(lane, token))
-        return [_logits(self.lanes[span.lane][i]) for span in spans for i in range(-span.outputs, 0)]
+        return [_logits(self.lanes[chunk.lane][i]) for chunk in chunks for i in range(-chunk.outputs, 0)]
 
     def share(self, source, target, length):
         assert self.capacity.can_share and not self.lanes[target] and length <= len(self.lanes[source])
@@ -118,7 +118,9 @@ def _logits(cell):
 
 
 def scripted_model(*, name=NAME, digest="scripted", template=CHATML, **backend):
-    return ServedModel(name, digest, ScriptedBackend(**backend), VOCABULARY, ChatFormat(VOCABULARY, template))
+    return GenerationModel(
+        name, digest, ScriptedBackend(**backend), VOCABULARY, ChatFormat(VOCABULARY, template)
+    )
 
 
 async def main():

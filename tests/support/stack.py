@@ -8,6 +8,7 @@ from fakeredis import FakeAsyncRedis, FakeServer
 
 from api.service import bind, run_api
 from shared.process.shutdown import Shutdown
+from shared.protocol.timers import TIMERS
 from shared.redis.fleet import read_fleet
 from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
@@ -23,6 +24,7 @@ class Stack:
         self._clients = []
         self._services = []
         self._connections = []
+        self.timers = TIMERS
         self.redis = self._connect()
         self.scripts = Scripts(self.redis)
 
@@ -31,7 +33,7 @@ class Stack:
         settings = ApiSettings(port=0, **options)
         listener = bind(settings)
         shutdown = Shutdown()
-        self._start(run_api(self._connect(), settings, listener, shutdown), shutdown)
+        self._start(run_api(self._connect(), settings, listener, shutdown, self.timers), shutdown)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         client = httpx.AsyncClient(base_url=url, timeout=30, verify=False, limits=httpx.Limits())
         self._clients.append(client)
@@ -43,7 +45,7 @@ class Stack:
         known = await self.workers()
         shutdown = Shutdown()
         model = scripted_embedder(**options) if embeds else scripted_model(**options)
-        self._start(run_worker(self._connect(), model, shutdown), shutdown)
+        self._start(run_worker(self._connect(), model, shutdown, self.timers), shutdown)
 
         async def has_registered():
             return (await self.workers()).keys() - known.keys()

@@ -32,8 +32,8 @@ class Backend(Protocol):
         """How many values a vector has."""
 
     @property
-    def twins(self) -> Sequence["Backend"]:
-        """The same model on a part of the cores each, perhaps with less context. None if it `can_split`."""
+    def replicas(self) -> Sequence["Backend"]:
+        """The model on a part of the cores each, perhaps with less context. Empty if it `can_split`."""
 
     def embed(self, inputs: list[list[int]]) -> Pooled:
         """Run one batch, and return a row for each input."""

@@ -1,7 +1,7 @@
 """Each step is: pack inputs of all running jobs into a batch, run it, and hand each job its vectors.
 
 A small model's threads spend much of a batch waiting for each other. So while there is work for more than
-one batch, the backend's twins each run their own, on their part of the cores.
+one batch, the backend's replicas each run their own, on their part of the cores.
 """
 
 import time
@@ -13,7 +13,7 @@ import numpy as np
 from shared.errors import RelayError
 from shared.protocol.events import Event, Failure
 from worker.embedding.backend import Backend, Pooled
-from worker.embedding.scheduler import Batch, Part, Scheduler
+from worker.embedding.scheduler import Batch, InputChunk, Scheduler
 from worker.embedding.work import Embedding
 from worker.engine.loop import Loop
 
@@ -23,68 +23,69 @@ class EmbeddingEngine(Loop[Embedding]):
         super().__init__()
         self._backend = backend
         self._scheduler = Scheduler(backend.capacity)
-        self._threads = ThreadPoolExecutor(thread_name_prefix="twin")
+        self._threads = ThreadPoolExecutor(thread_name_prefix="replica")
         self._running: dict[Backend, float] = {}
-        """The twins that have a batch, and since when."""
+        """The replicas that have a batch, and since when."""
 
     @property
     def busy_since(self) -> float | None:
         return min(self._running.copy().values(), default=super().busy_since)
 
     def _run(self) -> None:
-        with self._threads:  # The model must not be freed under a twin.
+        with self._threads:  # The model must not be freed under a replica.
             super()._run()
 
     def _is_idle(self) -> bool:
         tokens = self._scheduler.next_input
-        return not tokens or (bool(self._running) and not self._free_twin(tokens))
+        return not tokens or (bool(self._running) and not self._free_replica(tokens))
 
     def _add(self, job: Embedding) -> None:
         self._scheduler.add(job)
-        self._say(job, [job.opening] if job.opening else [])
+        self._emit(job, list(job.opening))
 
     def _remove(self, job: Embedding) -> None:
         self._scheduler.remove(job)
 
     def _step(self) -> None:
-        twin, began = self._free_twin(self._scheduler.next_input), time.monotonic()
+        replica, began = self._free_replica(self._scheduler.next_input), time.monotonic()
         match work := self._scheduler.plan():
-            case Part():
+            case InputChunk():
                 row = self._backend.embed_part(work.tokens, work.position)
                 self._scheduler.note_pace(len(work.tokens), time.monotonic() - began)
                 if work.is_last:
                     self._deliver(work.job, work.index, row[np.newaxis])
-            case Batch() if twin and (self._running or self._scheduler.next_input):
-                self._running[twin] = began
-                self._threads.submit(_embed, twin, work.inputs).add_done_callback(
-                    lambda rows: self._orders.put(partial(self._collect, twin, work, rows))
+            case Batch() if replica and (self._running or self._scheduler.next_input):
+                self._running[replica] = began
+                self._threads.submit(_embed, replica, work.inputs).add_done_callback(
+                    lambda rows: self._commands.put(partial(self._collect, replica, work, rows))
                 )
             case Batch():
                 self._hand_out(work, _embed(self._backend, work.inputs), began)
 
-    def _free_twin(self, tokens: list[int]) -> Backend | None:
-        free = (twin for twin in self._backend.twins if twin not in self._running)
-        return next((twin for twin in free if len(tokens) <= twin.capacity.context), None)
+    def _free_replica(self, tokens: list[int]) -> Backend | None:
+        free = (replica for replica in self._backend.replicas if replica not in self._running)
+        return next((replica for replica in free if len(tokens) <= replica.capacity.context), None)
 
-    def _collect(self, twin: Backend, batch: Batch, rows: Future[Pooled]) -> None:
-        self._hand_out(batch, rows.result(), self._running.pop(twin))
+    def _collect(self, replica: Backend, batch: Batch, rows: Future[Pooled]) -> None:
+        self._hand_out(batch, rows.result(), self._running.pop(replica))
 
     def _hand_out(self, batch: Batch, rows: Pooled, began: float) -> None:
         self._scheduler.note_pace(sum(map(len, batch.inputs)), time.monotonic() - began)
-        end = 0
+        start = 0
         for job, indexes in batch.indexes.items():
-            self._deliver(job, indexes.start, rows[end : (end := end + len(indexes))])
+            self._deliver(job, indexes.start, rows[start : start + len(indexes)])
+            start += len(indexes)
 
     def _deliver(self, job: Embedding, first: int, rows: Pooled) -> None:
         if job not in self._scheduler.jobs:  # It was cancelled or has failed meanwhile.
             return
         try:
-            self._say(job, job.accept(first, rows))
+            self._emit(job, job.accept(first, rows))
         except RelayError as error:
             self._remove(job)
             job.emit([Failure.of(error)])
 
-    def _say(self, job: Embedding, events: list[Event]) -> None:
+    def _emit(self, job: Embedding, events: list[Event]) -> None:
         if job.finished:
             self._remove(job)
             events.append(job.usage())

@@ -3,9 +3,10 @@
 from collections import deque
 from dataclasses import dataclass
 
+from shared.protocol.job import Priority
 from worker.embedding.backend import Capacity
 from worker.embedding.work import Embedding
-from worker.engine.scheduler import BULK_STEP_S, LEAST_CHUNK
+from worker.engine.scheduler import BATCH_STEP_S, LEAST_CHUNK
 
 
 @dataclass
@@ -18,8 +19,8 @@ class Batch:
 
 
 @dataclass
-class Part:
-    """Of an input that is too long for one batch."""
+class InputChunk:
+    """A piece of an input that is too long for one batch."""
 
     job: Embedding
     index: int
@@ -39,12 +40,12 @@ class Scheduler:
     def __init__(self, capacity: Capacity) -> None:
         self.jobs: deque[Embedding] = deque()  # In the order of their turns.
         self._capacity = capacity
-        self._bulk_tokens = LEAST_CHUNK
-        self._partway: Part | None = None
+        self._short_step_tokens = LEAST_CHUNK
+        self._partway: InputChunk | None = None
 
     @property
     def next_input(self) -> list[int]:
-        """The one that the next batch would begin with. Empty if none is due."""
+        """The input that the next batch would begin with, or nothing."""
         return next((job.next_input for job in self._due()), [])
 
     def add(self, job: Embedding) -> None:
@@ -57,15 +58,15 @@ class Scheduler:
         if self._partway and self._partway.job is job:
             self._partway = None
 
-    def plan(self) -> Batch | Part:
+    def plan(self) -> Batch | InputChunk:
         jobs, budget = self._due(), self._capacity.batch_tokens
-        if jobs[0].bulk:
-            budget = min(budget, self._bulk_tokens)
+        if jobs[0].priority is Priority.BATCH:
+            budget = min(budget, self._short_step_tokens)
 
         def needs_parts(job: Embedding) -> bool:
             return self._capacity.can_split and len(job.next_input) > budget
 
-        # The model holds one input partway, so other long ones wait for its end. A bulk one is dropped.
+        # The model holds one input partway, so other long inputs wait. A more urgent one displaces it.
         if self._partway and (reader := self._partway.job) in jobs:
             jobs = [job for job in jobs if job is reader or not needs_parts(job)]
             if jobs[0] is reader:
@@ -75,11 +76,11 @@ class Scheduler:
 
     def note_pace(self, tokens: int, seconds: float) -> None:
         if tokens >= LEAST_CHUNK // 2 and seconds > 0:
-            self._bulk_tokens = max(LEAST_CHUNK, int(BULK_STEP_S * tokens / seconds))
+            self._short_step_tokens = max(LEAST_CHUNK, int(BATCH_STEP_S * tokens / seconds))
 
     def _due(self) -> list[Embedding]:
-        jobs = [job for job in self.jobs if not job.bulk] or self.jobs
-        return [job for job in jobs if job.next_input]
+        urgent = min((job.priority for job in self.jobs), default=Priority.INTERACTIVE)
+        return [job for job in self.jobs if job.priority is urgent and job.next_input]
 
     def _pack(self, jobs: list[Embedding], budget: int) -> Batch:
         """Jobs add one input each in turn, so none waits for another's thousands. The first always fits."""
@@ -96,8 +97,8 @@ class Scheduler:
             self._to_the_back(job)
         return Batch({job: range(first, job.taken) for job, first in firsts.items()})
 
-    def _part(self, job: Embedding, position: int, budget: int) -> Part:
-        part = Part(job, job.taken, position, job.next_input[position : position + budget])
+    def _part(self, job: Embedding, position: int, budget: int) -> InputChunk:
+        part = InputChunk(job, job.taken, position, job.next_input[position : position + budget])
         job.taken += part.is_last
         self._partway = None if part.is_last else part
         self._to_the_back(job)

@@ -8,6 +8,7 @@ import numpy as np
 
 from shared.errors import RelayError
 from shared.protocol.events import Event, Usage, Vectors
+from shared.protocol.job import Priority
 from worker.embedding.backend import Pooled
 
 
@@ -20,11 +21,10 @@ class Embedding:
     done: int = 0
     """How many inputs have their vector, from this worker or an earlier one."""
     taken: int = 0
-    """How many have it, or are in a batch."""
-    bulk: bool = False
-    """It gets only the time that other jobs leave."""
-    opening: Event | None = None
-    """What is said before any vector."""
+    """How many inputs have their vector, or are in a batch."""
+    priority: Priority = Priority.INTERACTIVE
+    opening: list[Event] = field(default_factory=list)
+    slots: int = 1
     _early: dict[int, Pooled] = field(default_factory=dict)
 
     @property

@@ -10,7 +10,7 @@ Logits = NDArray[np.float32]
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class Chunk:
     """Consecutive tokens of one sequence in a batch."""
 
     lane: int
@@ -36,8 +36,8 @@ class Backend(Protocol):
     @property
     def capacity(self) -> Capacity: ...
 
-    def decode(self, spans: list[Span]) -> list[Logits] | None:
-        """Return a row of logits for each of the spans' outputs, in order, valid until the next call.
+    def decode(self, chunks: list[Chunk]) -> list[Logits] | None:
+        """Return a row of logits for each of the chunks' outputs, in order, valid until the next call.
 
         None means that the KV pool has no room, and that nothing has changed.
         """

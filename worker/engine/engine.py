@@ -6,7 +6,7 @@ import time
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Failure
 from shared.protocol.stats import WorkerStats
-from worker.engine.backend import Backend, Logits, Span
+from worker.engine.backend import Backend, Chunk, Logits
 from worker.engine.loop import Loop
 from worker.engine.scheduler import LEAST_CHUNK, Scheduler
 from worker.engine.sequence import Generation, Sequence
@@ -24,8 +24,8 @@ class Engine(Loop[Generation]):
         self._used_tokens = 0
 
     @property
-    def crowded(self) -> bool:
-        return self._scheduler.crowded
+    def kv_full(self) -> bool:
+        return self._scheduler.kv_full
 
     def stats(self) -> WorkerStats:
         return WorkerStats(
@@ -59,25 +59,25 @@ class Engine(Loop[Generation]):
         began = time.monotonic()
         while True:
             batch = self._scheduler.plan(self._tokens_per_s)
-            if (outputs := self._backend.decode([span for _, span in batch])) is not None:
+            if (outputs := self._backend.decode([chunk for _, chunk in batch])) is not None:
                 break
             self._scheduler.make_room()
         self._scheduler.record(batch)
-        self._note_pace(sum(len(span.tokens) for _, span in batch), time.monotonic() - began)
+        self._note_pace(sum(len(chunk.tokens) for _, chunk in batch), time.monotonic() - began)
 
         failed: set[Generation] = set()
         end = 0
-        for sequence, span in batch:
-            rows = outputs[end : (end := end + span.outputs)]
+        for sequence, chunk in batch:
+            rows = outputs[end : (end := end + chunk.outputs)]
             if rows and sequence.generation not in failed:
                 try:
-                    self._advance(sequence, span, rows)
+                    self._advance(sequence, chunk, rows)
                 except Exception as error:  # A fault in one job's sampler, grammar or parser ends no other.
                     failed.add(sequence.generation)
                     self._remove(sequence.generation)
                     sequence.generation.emit([failure_of(error)])
 
-    def _advance(self, sequence: Sequence, span: Span, rows: list[Logits]) -> None:
+    def _advance(self, sequence: Sequence, chunk: Chunk, rows: list[Logits]) -> None:
         generation = sequence.generation
         events: list[Event] = []
         if unscored := sequence.unscored:
@@ -86,7 +86,7 @@ class Engine(Loop[Generation]):
             if sequence.finished:
                 events.append(sequence.take_delta())
         if rows and not sequence.finished:
-            events += self._sample(sequence, span.tokens[len(span.tokens) - len(rows) + 1 :], rows)
+            events += self._sample(sequence, chunk.tokens[len(chunk.tokens) - len(rows) + 1 :], rows)
         if sequence.finished:
             self._scheduler.remove(sequence)
             events += [generation.usage()] if generation.finished else []

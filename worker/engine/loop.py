@@ -1,4 +1,4 @@
-"""The one thread that runs a model: it takes orders from other threads, and steps while there is work."""
+"""The one thread that runs a model: it takes commands from other threads, and steps while there is work."""
 
 import time
 from abc import ABC, abstractmethod
@@ -8,14 +8,21 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Generic, Protocol, TypeVar
 
-from shared.protocol.events import Usage
+from shared.protocol.events import Event, Usage
+from shared.protocol.job import Priority
 from shared.protocol.stats import WorkerStats
 
 
 class Work(Protocol):
     """A job as an engine sees it."""
 
-    bulk: bool
+    priority: Priority
+    opening: list[Event]
+    """What is said before anything is computed."""
+
+    @property
+    def slots(self) -> int:
+        """How many slots it still takes."""
 
     @property
     def finished(self) -> bool: ...
@@ -27,10 +34,10 @@ W = TypeVar("W", bound=Work)
 
 
 class Loop(ABC, Generic[W]):
-    """Its public side is for other threads. The rest belongs to its own."""
+    """Other threads call the public methods. The private ones run on the engine's thread."""
 
     def __init__(self) -> None:
-        self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._commands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._step_began: float | None = None
 
     @property
@@ -39,8 +46,8 @@ class Loop(ABC, Generic[W]):
         return self._step_began
 
     @property
-    def crowded(self) -> bool:
-        """Whether it has no room for another job, though slots are free."""
+    def kv_full(self) -> bool:
+        """Whether the KV pool has no room for another job, though slots are free."""
         return False
 
     def stats(self) -> WorkerStats:
@@ -58,20 +65,20 @@ class Loop(ABC, Generic[W]):
         return thread
 
     def submit(self, work: W) -> None:
-        self._orders.put(partial(self._add, work))
+        self._commands.put(partial(self._add, work))
 
     def abort(self, work: W) -> None:
-        self._orders.put(partial(self._remove, work))
+        self._commands.put(partial(self._remove, work))
 
     def stop(self) -> None:
-        self._orders.put(None)
+        self._commands.put(None)
 
     def _run(self) -> None:
         while True:
-            if self._is_idle() or not self._orders.empty():
-                if (order := self._orders.get()) is None:
+            if self._is_idle() or not self._commands.empty():
+                if (command := self._commands.get()) is None:
                     return
-                order()
+                command()
             else:
                 self._step_began = time.monotonic()
                 self._step()

@@ -2,7 +2,8 @@
 
 from collections import deque
 
-from worker.engine.backend import Backend, Span
+from shared.protocol.job import Priority
+from worker.engine.backend import Backend, Chunk
 from worker.engine.cache import Lane, PrefixCache, common_prefix
 from worker.engine.sequence import Generation, Sequence
 
@@ -14,12 +15,12 @@ _DECODING_BACKLOG = 16
 _PAUSE_S = 0.5
 # Bulk jobs may make the step of a stream this long: on a GPU they all ride along, on a slow CPU none.
 _SHARED_STEP_S = 0.02
-BULK_STEP_S = 0.25
+BATCH_STEP_S = 0.25
 """How long a step of bulk jobs should last, which is how long a request may have to wait for it."""
 LEAST_CHUNK = 32
 """Smaller chunks would cost more for each token than they save in pause."""
 
-Batch = list[tuple[Sequence, Span]]
+Batch = list[tuple[Sequence, Chunk]]
 
 
 class Scheduler:
@@ -28,7 +29,7 @@ class Scheduler:
         self._cache = PrefixCache(backend)
         self._waiting: deque[Sequence] = deque()
         self._running: dict[Sequence, Lane] = {}  # Oldest first.
-        self.crowded = False
+        self.kv_full = False
         """The pool has overflowed. Nothing more is admitted until a sequence leaves."""
         self._crowded_for_bulk = False
         self.preemptions = 0
@@ -48,7 +49,7 @@ class Scheduler:
     def remove(self, sequence: Sequence) -> None:
         if lane := self._running.pop(sequence, None):
             self._cache.keep(lane)
-            self.crowded = self._crowded_for_bulk = False
+            self.kv_full = self._crowded_for_bulk = False
         elif sequence in self._waiting:
             self._waiting.remove(sequence)
 
@@ -57,9 +58,11 @@ class Scheduler:
         self._admit()
         batch: Batch = []
         limit, chunk = self._capacity.batch_tokens, max(int(_PAUSE_S * tokens_per_s), LEAST_CHUNK)
-        self._fill(batch, [s for s in self._running if not s.generation.bulk], limit, chunk)
+        self._fill(
+            batch, [s for s in self._running if s.generation.priority is Priority.INTERACTIVE], limit, chunk
+        )
         if bulk := self._running_bulk():
-            size = _SHARED_STEP_S * tokens_per_s if batch else max(BULK_STEP_S * tokens_per_s, LEAST_CHUNK)
+            size = _SHARED_STEP_S * tokens_per_s if batch else max(BATCH_STEP_S * tokens_per_s, LEAST_CHUNK)
             spare = min(int(size), limit) - sum(len(span.tokens) for _, span in batch)
             self._fill(batch, bulk, max(spare, 0), chunk)
         return batch
@@ -101,7 +104,7 @@ class Scheduler:
             elif outputs and may_draft:
                 draft = sequence.draft()[: min(spare_rows, budget - len(tokens))]
                 tokens, outputs = tokens + draft, 1 + len(draft)
-            batch.append((sequence, Span(lane.id, position, tokens, outputs)))
+            batch.append((sequence, Chunk(lane.id, position, tokens, outputs)))
             budget -= len(tokens)
 
     def record(self, batch: Batch) -> None:
@@ -121,12 +124,12 @@ class Scheduler:
             raise RuntimeError("the KV pool does not hold one context")
         sequence = (self._running_bulk() or list(self._running))[-1]
         self._cache.discard(self._suspend(sequence))
-        self.crowded |= not sequence.generation.bulk
+        self.kv_full |= sequence.generation.priority is Priority.INTERACTIVE
         self._crowded_for_bulk = True
         self.preemptions += 1
 
     def _running_bulk(self) -> list[Sequence]:
-        return [sequence for sequence in self._running if sequence.generation.bulk]
+        return [sequence for sequence in self._running if sequence.generation.priority is Priority.BATCH]
 
     def _suspend(self, sequence: Sequence) -> Lane:
         self._waiting.appendleft(sequence)
@@ -136,12 +139,12 @@ class Scheduler:
         return len(sequence.tokens) - len(self._running[sequence].tokens)
 
     def _admit(self) -> None:
-        for sequence in sorted(self._waiting, key=lambda sequence: sequence.generation.bulk):
+        for sequence in sorted(self._waiting, key=lambda sequence: sequence.generation.priority):
             generation = sequence.generation
-            if self._crowded_for_bulk if generation.bulk else self.crowded:
+            if self._crowded_for_bulk if generation.priority is Priority.BATCH else self.kv_full:
                 return
             if len(self._running) == self._capacity.slots:
-                if generation.bulk or not (bulk := self._running_bulk()):
+                if generation.priority is Priority.BATCH or not (bulk := self._running_bulk()):
                     return
                 self._cache.keep(self._suspend(bulk[-1]))  # It goes on from there when a slot is free.
             reusable = sequence.tokens[: sequence.scores_from + 1] if sequence.unscored else sequence.tokens
@@ -150,7 +153,7 @@ class Scheduler:
                 continue
             self._waiting.remove(sequence)
             lane = self._cache.acquire(generation.tenant, sequence.tokens, source, length)
-            self._running[sequence], lane.bulk = lane, generation.bulk
+            self._running[sequence], lane.bulk = lane, generation.priority is Priority.BATCH
             generation.cached_tokens.setdefault(
                 sequence.prompt_index, min(len(lane.tokens), sequence.prompt_length)
             )
@@ -163,7 +166,10 @@ class Scheduler:
             and any(
                 len(lane.tokens) < length
                 and other.generation.tenant == sequence.generation.tenant
-                and (sequence.generation.bulk or not other.generation.bulk)
+                and (
+                    sequence.generation.priority is Priority.BATCH
+                    or other.generation.priority is Priority.INTERACTIVE
+                )
                 and common_prefix(other.tokens, sequence.tokens) >= length
                 for other, lane in self._running.items()
             )

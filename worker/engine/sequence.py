@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from shared.protocol.events import Delta, Event, Logprob, Scores, Usage
-from shared.protocol.job import Sampling
+from shared.protocol.job import Priority, Sampling
 from worker.engine.backend import Logits
 from worker.engine.draft import Drafter
 from worker.engine.reader import Reader
@@ -25,8 +25,7 @@ class Generation:
     pieces: abc.Sequence[bytes]
     emit: Callable[[list[Event]], None]
     """Called from the engine's thread."""
-    bulk: bool = False
-    """It gets only the slots and the time that other jobs leave."""
+    priority: Priority = Priority.INTERACTIVE
     prediction: list[int] = field(default_factory=list)
     sequences: list["Sequence"] = field(default_factory=list)
     opening: list[Event] = field(default_factory=list)
@@ -37,6 +36,10 @@ class Generation:
     @property
     def finished(self) -> bool:
         return all(sequence.finished for sequence in self.sequences)
+
+    @property
+    def slots(self) -> int:
+        return sum(not sequence.finished for sequence in self.sequences)
 
     def usage(self) -> Usage:
         return Usage(

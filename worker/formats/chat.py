@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 
-from shared.errors import RelayError, StartupError
+from shared.errors import RelayError, StartupError, context_exceeded
 from shared.protocol.job import Chat, Job, JsonObject, Tool
 from shared.schemas import enforceable
 from worker.formats.families import find_family
@@ -44,8 +44,7 @@ class ChatFormat:
         """Given the `context`, megabytes that cannot fit are refused without being tokenized."""
         chat = job.chat
         if context and sum(len(message.content) for message in chat.messages) > context * self._longest_piece:
-            message = f"This model's maximum context length is {context} tokens, and the prompt has far more."
-            raise RelayError(400, message, param="messages", code="context_length_exceeded")
+            raise context_exceeded(context, "the prompt has far more", "messages")
         tools = _callable_tools(chat)
         required = chat.tool_choice == "required"
         answer = None

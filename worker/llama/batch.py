@@ -1,15 +1,15 @@
-"""Spans of tokens in the form that llama.cpp takes them."""
+"""Chunks of tokens in the form that llama.cpp takes them."""
 
 import ctypes
 from typing import Any
 
 import llama_cpp
 
-from worker.engine.backend import Span
+from worker.engine.backend import Chunk
 
 
 class Batch:
-    """A llama_batch over arrays of our own, so that a span is written in one go and not token by token."""
+    """A llama_batch over arrays of our own, so that a chunk is written in one go and not token by token."""
 
     def __init__(self, size: int) -> None:
         int32, int32s = ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)
@@ -24,9 +24,9 @@ class Batch:
             logits=self._outputs,
         )
 
-    def fill(self, spans: list[Span], vocabulary_size: int) -> list[int]:
+    def fill(self, chunks: list[Chunk], vocabulary_size: int) -> list[int]:
         """Returns the indexes that will have logits."""
-        tokens = [token for span in spans for token in span.tokens]
+        tokens = [token for chunk in chunks for token in chunk.tokens]
         # llama.cpp answers either mistake by aborting the process.
         if not 0 < len(tokens) <= len(self._tokens) or min(tokens) < 0 or max(tokens) >= vocabulary_size:
             raise ValueError("the batch is empty or too large, or has a token outside the vocabulary")
@@ -34,12 +34,12 @@ class Batch:
         self._tokens[: len(tokens)] = tokens
         outputs: list[int] = []
         start = 0
-        for span in spans:
-            count = len(span.tokens)
+        for chunk in chunks:
+            count = len(chunk.tokens)
             end = start + count
-            self._positions[start:end] = range(span.position, span.position + count)
-            self._lanes[start:end] = [span.lane] * count
-            self._outputs[start:end] = [0] * (count - span.outputs) + [1] * span.outputs
-            outputs += range(end - span.outputs, end)
+            self._positions[start:end] = range(chunk.position, chunk.position + count)
+            self._lanes[start:end] = [chunk.lane] * count
+            self._outputs[start:end] = [0] * (count - chunk.outputs) + [1] * chunk.outputs
+            outputs += range(end - chunk.outputs, end)
             start = end
         return outputs

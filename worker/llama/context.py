@@ -8,7 +8,7 @@ import numpy as np
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
-from worker.engine.backend import Capacity, Logits, Span
+from worker.engine.backend import Capacity, Chunk, Logits
 from worker.llama.batch import Batch
 from worker.llama.model import Model
 from worker.llama.resources import usable_cores, usable_memory
@@ -31,8 +31,8 @@ class Context:
     def close(self) -> None:
         llama_cpp.llama_free(self._pointer)
 
-    def decode(self, spans: list[Span]) -> list[Logits] | None:
-        outputs = self._batch.fill(spans, self._vocabulary_size)
+    def decode(self, chunks: list[Chunk]) -> list[Logits] | None:
+        outputs = self._batch.fill(chunks, self._vocabulary_size)
         if len(outputs) > self.capacity.lanes:
             raise ValueError("the batch asks for more logits than the context has rows for")
         status = llama_cpp.llama_decode(self._pointer, self._batch.struct)

@@ -10,21 +10,21 @@ import numpy as np
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.embedding.backend import Capacity, Pooled
-from worker.engine.backend import Span
+from worker.engine.backend import Chunk
 from worker.llama.batch import Batch
 from worker.llama.model import Model
 from worker.llama.resources import usable_cores
 from worker.llama.sizing import plan_embedding
 
 _PARTS_LANE = 0
-# More would make each batch slower, and a query wait longer for one to end.
-_MAX_TWINS = 4
-# A longer input keeps all threads busy by itself, and would need its memory once for each twin.
-_TWIN_CONTEXT = 512
+# More replicas would have fewer threads each, so a query would wait longer for a batch to end.
+_MAX_REPLICAS = 4
+# A longer input keeps all threads busy by itself, and would need its memory once for each replica.
+_REPLICA_CONTEXT = 512
 
 
 class Embedder:
-    def __init__(self, model: Model, settings: WorkerSettings, *, is_twin: bool = False) -> None:
+    def __init__(self, model: Model, settings: WorkerSettings, *, is_replica: bool = False) -> None:
         self._model = model
         self.threads = settings.threads or usable_cores()
         self.width: int = llama_cpp.llama_model_n_embd_out(model.pointer)
@@ -33,57 +33,57 @@ class Embedder:
         self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model.pointer))
         self._batch = Batch(_largest_batch(self.capacity))
         self._so_far: Pooled = np.zeros(self.width, np.float32)
-        has_twins = not (is_twin or model.on_gpu or self._memory)
-        self.twins = _twins(model, self.capacity, self.threads) if has_twins else []
+        has_replicas = not (is_replica or model.on_gpu or self._memory)
+        self.replicas = _replicas(model, self.capacity, self.threads) if has_replicas else []
 
     def close(self) -> None:
-        for twin in self.twins:
-            twin.close()
+        for replica in self.replicas:
+            replica.close()
         llama_cpp.llama_free(self._pointer)
 
     def embed(self, inputs: list[list[int]]) -> Pooled:
         if len(inputs) > self.capacity.batch_inputs:
             raise ValueError("the batch has more inputs than the context has lanes")
-        spans = [Span(lane, 0, tokens, len(tokens)) for lane, tokens in enumerate(inputs, _PARTS_LANE + 1)]
-        rows = self._run(spans)
+        chunks = [Chunk(lane, 0, tokens, len(tokens)) for lane, tokens in enumerate(inputs, _PARTS_LANE + 1)]
+        rows = self._run(chunks)
         if self._memory:
-            for span in spans:
-                llama_cpp.llama_memory_seq_rm(self._memory, span.lane, -1, -1)
+            for chunk in chunks:
+                llama_cpp.llama_memory_seq_rm(self._memory, chunk.lane, -1, -1)
         return rows
 
     def embed_part(self, tokens: list[int], position: int) -> Pooled:
         if position == 0:
             llama_cpp.llama_memory_seq_rm(self._memory, _PARTS_LANE, -1, -1)
         # llama.cpp pools only what one batch holds.
-        row: Pooled = self._run([Span(_PARTS_LANE, position, tokens, len(tokens))])[0]
+        row: Pooled = self._run([Chunk(_PARTS_LANE, position, tokens, len(tokens))])[0]
         if position == 0 or self._model.pooling == "last":
             self._so_far = row
         elif self._model.pooling == "mean":
             self._so_far = self._so_far + (row - self._so_far) * (len(tokens) / (position + len(tokens)))
         return self._so_far
 
-    def _run(self, spans: list[Span]) -> Pooled:
+    def _run(self, chunks: list[Chunk]) -> Pooled:
         # A position past an encoder's table aborts the process.
         if not all(
-            span.tokens and span.position + len(span.tokens) <= self.capacity.context for span in spans
+            chunk.tokens and chunk.position + len(chunk.tokens) <= self.capacity.context for chunk in chunks
         ):
             raise ValueError("an input is empty or longer than the context")
-        self._batch.fill(spans, self._vocabulary_size)
+        self._batch.fill(chunks, self._vocabulary_size)
         run = llama_cpp.llama_decode if self._memory else llama_cpp.llama_encode
         if status := run(self._pointer, self._batch.struct):
             raise RuntimeError(f"llama.cpp returned {status} for a batch: {self._model.take_error()}")
-        rows = np.empty((len(spans), self.width), np.float32)
-        for row, span in zip(rows, spans, strict=True):
-            pooled = llama_cpp.llama_get_embeddings_seq(self._pointer, span.lane)
+        rows = np.empty((len(chunks), self.width), np.float32)
+        for row, chunk in zip(rows, chunks, strict=True):
+            pooled = llama_cpp.llama_get_embeddings_seq(self._pointer, chunk.lane)
             ctypes.memmove(row.ctypes.data, pooled, row.nbytes)
         return rows
 
 
-def _twins(model: Model, capacity: Capacity, threads: int) -> list[Embedder]:
-    count, context = min(threads, _MAX_TWINS), min(capacity.context, _TWIN_CONTEXT)
+def _replicas(model: Model, capacity: Capacity, threads: int) -> list[Embedder]:
+    count, context = min(threads, _MAX_REPLICAS), min(capacity.context, _REPLICA_CONTEXT)
     shares = [(threads + index) // count for index in range(count)] if count > 1 else []
     return [
-        Embedder(model, WorkerSettings.model_construct(threads=share, context=context), is_twin=True)
+        Embedder(model, WorkerSettings.model_construct(threads=share, context=context), is_replica=True)
         for share in shares
     ]
 

@@ -16,13 +16,14 @@ from pydantic_core import to_json
 from redis.exceptions import RedisError
 
 from shared.process.shutdown import cancel_all, running
-from shared.protocol.envelope import FUNCTION, Sealed, read_envelope
+from shared.protocol.envelope import FUNCTION, RawJob, read_envelope
 from shared.protocol.events import Failure
+from shared.protocol.job import Priority
+from shared.protocol.timers import JOB_TIMEOUT_S
 from shared.redis import keys
 from shared.redis.pubsub import Subscriber
-from shared.redis.scripts import JOB_TIMEOUT_S
 from worker.engine.engine import failure_of
-from worker.queue.heartbeat import HEARTBEAT_S, Membership
+from worker.queue.heartbeat import Heartbeat
 from worker.queue.lease import Lease
 from worker.queue.runner import Runner
 
@@ -40,7 +41,7 @@ _TIMED_OUT = Failure(504, f"The answer took more than {JOB_TIMEOUT_S // 3600} ho
 
 
 class Consumer(Worker):
-    def __init__(self, redis: ArqRedis, membership: Membership, runner: Runner) -> None:
+    def __init__(self, redis: ArqRedis, heartbeat: Heartbeat, runner: Runner) -> None:
         super().__init__(
             [func(self._generate, name=FUNCTION)],
             queue_name=keys.QUEUE + runner.model.name,
@@ -53,14 +54,16 @@ class Consumer(Worker):
             job_serializer=lambda result: to_json(result, fallback=repr),
             job_deserializer=read_envelope,
         )
-        self._membership = membership
+        self._heartbeat = heartbeat
         self._runner = runner
+        self._timers = runner.scripts.timers
         self._doorbell = asyncio.Event()
         self._current: dict[str, Lease] = {}
 
     async def main(self) -> None:
-        subscriber = Subscriber(self.pool)
-        for queue in (self._runner.model.name, self._runner.model.name + keys.BULK):
+        subscriber = Subscriber(self.pool, self._timers)
+        for priority in Priority:
+            queue = keys.queue_name(self._runner.model.name, priority)
             subscriber.subscribe(keys.DOORBELL + queue, lambda _: self._doorbell.set())
         async with running(subscriber.run()), asyncio.TaskGroup() as self._group:
             try:
@@ -74,13 +77,13 @@ class Consumer(Worker):
         leases: list[Lease] = []
         passed_over = False
         with contextlib.suppress(RedisError):  # The heartbeat reports it.
-            leases, passed_over = await self._membership.claim()
+            leases, passed_over = await self._heartbeat.claim()
         for lease in leases:
             earlier = self.tasks.get(lease.job_id)
             self.tasks[lease.job_id] = self._group.create_task(self._hold(lease, earlier))
-        # The timeout stands in for a ring that was lost.
+        # The timeout covers a doorbell message that pub/sub has lost.
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_SECOND_LOOK_S if passed_over else HEARTBEAT_S):
+            async with asyncio.timeout(_SECOND_LOOK_S if passed_over else self._timers.heartbeat_s):
                 await self._doorbell.wait()
 
     async def _hold(self, lease: Lease, earlier: asyncio.Task[Any] | None) -> None:
@@ -88,38 +91,34 @@ class Consumer(Worker):
             if earlier:  # This worker lost the job and won it back. arq can run an id only once at a time.
                 await asyncio.wait([earlier])
             self._current[lease.job_id] = lease
-            if lease.alone and not lease.bulk:
-                await self._membership.hand_back_bulk()
-            while lease.alone and self._has_company(lease) and not lease.ended.is_set():
+            if lease.claim.quarantined:
+                await self._heartbeat.hand_back_below(lease.priority)
+            while lease.claim.quarantined and self._has_company(lease) and not lease.ended.is_set():
                 await asyncio.sleep(0.05)
             if lease.logged:
                 await self._runner.load_log(lease)
             if not lease.ended.is_set():
                 await self.run_job(lease.job_id, 0)
         except RedisError:
-            await asyncio.sleep(HEARTBEAT_S)
+            await asyncio.sleep(self._timers.heartbeat_s)
         finally:
             if not lease.complete:
-                await self._membership.hand_back(lease)
-            self._membership.leases.discard(lease)
+                await self._heartbeat.hand_back(lease)
+            self._heartbeat.leases.discard(lease)
             if self.tasks[lease.job_id] is asyncio.current_task():
                 del self.tasks[lease.job_id]
                 self._current.pop(lease.job_id, None)
             self._doorbell.set()
 
     def _has_company(self, lease: Lease) -> bool:
-        """A worker with a suspect claims nothing more, so only the jobs that it had can be in the way.
+        """Whether a quarantined job must still wait. It holds up no job of a more urgent priority."""
+        return any(other is not lease and other.priority is lease.priority for other in self._heartbeat.held)
 
-        A bulk job keeps only its own kind away, since no client should wait for it.
-        """
-        others = self._membership.leases - {lease}
-        return any(other.bulk == lease.bulk and not other.ended.is_set() for other in others)
-
-    async def _generate(self, ctx: dict[Any, Any], sealed: Sealed) -> None:
+    async def _generate(self, ctx: dict[Any, Any], raw: RawJob) -> None:
         lease = self._current[ctx["job_id"]]
         lease.started = True
         try:
-            await self._runner.run(lease, sealed)
+            await self._runner.run(lease, raw)
         except Exception as error:
             logger.warning("refused a job that it cannot read or run")
             await self._runner.fail(lease, failure_of(error))

@@ -10,77 +10,72 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
+from shared.protocol.job import Priority
 from shared.redis.connection import describe
-from shared.redis.scripts import LEASE_S, Argument, Scripts
+from shared.redis.leases import Load, Registration, claim, hand_back, heartbeat
+from shared.redis.scripts import Scripts
 from worker.engine.loop import Loop
 from worker.queue.lease import Lease
-from worker.serving.generation import AnyModel
+from worker.serving.model import ServedModel
 
 logger = logging.getLogger(__name__)
 
-HEARTBEAT_S = 0.5
 
-
-class Membership:
-    def __init__(self, scripts: Scripts, model: AnyModel, engine: Loop[Any]) -> None:
-        self.id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+class Heartbeat:
+    def __init__(self, scripts: Scripts, model: ServedModel, engine: Loop[Any]) -> None:
+        self.worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self.leases: set[Lease] = set()
-        self.open = True
-        """Whether it takes new jobs."""
+        self.takes_jobs = True
         self._scripts = scripts
-        self._model = model
+        self._timers = scripts.timers
         self._engine = engine
-        self._slots = model.backend.capacity.slots
+        self._registration = Registration(
+            self.worker_id, model.name, model.digest, model.context, model.slots, "embed" in model.tasks
+        )
         self._contact_at = self._trusted_from = time.monotonic()
         self._reachable = True
 
     @property
-    def busy(self) -> int:
-        """Bulk jobs do not count, as they give way."""
-        taken = sum(lease.slots for lease in self.leases if not lease.bulk)
-        return max(taken, self._slots) if self._engine.crowded else taken
-
-    @property
-    def _load(self) -> tuple[int, int, int]:
-        return self._slots, self.busy, sum(lease.slots for lease in self.leases if lease.bulk)
+    def held(self) -> list[Lease]:
+        return [lease for lease in self.leases if not lease.ended.is_set()]
 
     async def claim(self) -> tuple[list[Lease], bool]:
         """Returns the new leases, and whether a job was left for a peer that may not come for it."""
-        if not self.open or self.busy >= self._slots:
+        alone = any(lease.claim.quarantined and lease.priority is Priority.INTERACTIVE for lease in self.held)
+        if alone or not self.takes_jobs:
             return [], False
         token = secrets.token_hex(8)
-        passed_over, rows = await self._scripts.run(
-            "claim", self._model.name, self.id, token, *self._load, self._trusts_clock()
+        claims = await claim(
+            self._scripts, self._registration, self._load(), token, trusts_clock=self._trusts_clock()
         )
-        leases = [
-            Lease(job_id.decode(), token, weight, bool(alone), bool(bulk), logged=logged)
-            for job_id, alone, bulk, weight, logged in rows
-        ]
+        leases = [Lease(won, token, logged=won.log_length) for won in claims.won]
         self.leases.update(leases)
-        return leases, bool(passed_over)
+        return leases, claims.passed_over
 
     async def hand_back(self, lease: Lease) -> None:
-        """Does nothing to a job that has ended or is another's. If it fails, the lease soon runs out."""
         lease.ended.set()
-        with contextlib.suppress(RedisError):
-            await self._scripts.run("hand_back", lease.job_id, lease.token, int(lease.started))
+        with contextlib.suppress(RedisError):  # Then the lease soon runs out.
+            await hand_back(self._scripts, lease.job_id, lease.token, refund_try=lease.started)
 
-    async def hand_back_bulk(self) -> None:
-        for lease in [lease for lease in self.leases if lease.bulk and not lease.ended.is_set()]:
-            await self.hand_back(lease)
+    async def hand_back_below(self, priority: Priority) -> None:
+        """Return all less urgent jobs to their queues."""
+        for lease in self.held:
+            if lease.priority > priority:
+                await self.hand_back(lease)
 
     async def beat(self) -> int:
         """Returns how many slots are free on peers that could resume this worker's jobs."""
-        leases = [lease for lease in self.leases if not lease.ended.is_set()]
-        args: list[Argument] = [
-            *(self._model.name, self.id, self._model.digest, self._model.backend.capacity.context),
-            *(*self._load, int(self.open), self._engine.stats().model_dump_json()),
-            int(self._model.embeds),
-            self._trusts_clock(),
-            *(part for lease in leases for part in (lease.job_id, lease.token)),
-        ]
+        leases = self.held
         try:
-            peer_room, kept = await self._scripts.run("worker_heartbeat", *args)
+            renewal = await heartbeat(
+                self._scripts,
+                self._registration,
+                self._load(),
+                self._engine.stats(),
+                [(lease.job_id, lease.token) for lease in leases],
+                takes_jobs=self.takes_jobs,
+                trusts_clock=self._trusts_clock(),
+            )
         except RedisError as error:
             if self._reachable:
                 logger.warning("cannot reach Redis, and will keep trying: %s", describe(error))
@@ -88,22 +83,34 @@ class Membership:
             return 0
         if not self._reachable:
             logger.info("Redis is back")
-        self._trusts_clock()
+        self._note_outage()
         self._reachable, self._contact_at = True, time.monotonic()
-        for lease, is_kept in zip(leases, kept, strict=True):
+        for lease, is_kept in zip(leases, renewal.kept, strict=True):
             if not is_kept:
                 lease.ended.set()
-        return int(peer_room)
+        return renewal.peer_room
 
     async def run(self) -> None:
         """Runs on the event loop, so leases are renewed however long a step of the engine takes."""
         while True:
             await self.beat()
-            await asyncio.sleep(HEARTBEAT_S)
+            await asyncio.sleep(self._timers.heartbeat_s)
 
-    def _trusts_clock(self) -> int:
-        """While Redis was away nobody could renew anything, so for a while no lease or pod counts as dead."""
+    def _load(self) -> Load:
+        taken = dict.fromkeys(Priority, 0)
+        for lease in self.leases:
+            taken[lease.priority] += lease.slots
+        if self._engine.kv_full:
+            taken[Priority.INTERACTIVE] = max(taken[Priority.INTERACTIVE], self._registration.slots)
+        return Load(taken, slotless=sum(not lease.claim.slots for lease in self.leases))
+
+    def _trusts_clock(self) -> bool:
+        """Whether an expired lease or pod registration means that its holder is dead."""
+        self._note_outage()
+        return time.monotonic() >= self._trusted_from
+
+    def _note_outage(self) -> None:
+        """While Redis was away nobody could renew anything, so peers get time to catch up."""
         now = time.monotonic()
-        if not self._reachable or now - self._contact_at > LEASE_S / 2:
-            self._trusted_from = now + 2 * LEASE_S
-        return int(now >= self._trusted_from)
+        if not self._reachable or now - self._contact_at > self._timers.lease_s / 2:
+            self._trusted_from = now + self._timers.distrust_s

@@ -1,30 +1,28 @@
-"""A worker's hold on one job, and what it has written under it."""
+"""A worker's hold on one job, and what it has written under that hold."""
 
 import asyncio
 from collections import deque
 from dataclasses import dataclass, field
 
 from shared.protocol.events import Event, Failure, Usage, encode_events
+from shared.protocol.job import Priority
 from shared.redis.event_log import BEFORE_FIRST, Entry
-from worker.engine.sequence import Generation
+from shared.redis.leases import Claim
+from worker.engine.loop import Work
 
 
 @dataclass(eq=False)
 class Lease:
-    job_id: str
+    claim: Claim
     token: str
     """Redis takes writes only with the token of the newest claim, which fences off an earlier holder."""
-    weight: int
-    """How many slots it was claimed for."""
-    alone: bool
-    bulk: bool = False
-    """A line of a batch, for which nobody waits."""
     started: bool = False
     """arq has counted a try."""
-    has_spoken: bool = False
-    generation: Generation | None = None
+    sent_first_token: bool = False
+    work: Work | None = None
 
-    unsealed: deque[Event] = field(default_factory=deque)
+    pending: deque[Event] = field(default_factory=deque)
+    """Events that are in no entry yet."""
     entries: list[Entry] = field(default_factory=list)
     """The whole log, kept to write again whatever Redis loses."""
     logged: int = 0
@@ -35,19 +33,27 @@ class Lease:
     """The final entry is logged, or the job was cancelled, taken over or handed back."""
 
     @property
+    def job_id(self) -> str:
+        return self.claim.job_id
+
+    @property
+    def priority(self) -> Priority:
+        return self.claim.priority
+
+    @property
     def slots(self) -> int:
-        """How many it still takes: a choice that has finished gives its own back."""
+        """How many slots the job still takes: a finished choice gives its slot back."""
         if self.ended.is_set():
             return 0
-        if self.alone or self.generation is None:
-            return self.weight
-        return min(self.weight, sum(not sequence.finished for sequence in self.generation.sequences))
+        if self.claim.quarantined or self.work is None:
+            return self.claim.slots
+        return min(self.claim.slots, self.work.slots)
 
-    def seal(self) -> None:
-        """Make one entry of the events that have gathered. The engine's thread may be adding more."""
+    def pack(self) -> None:
+        """Make one entry of the pending events. The engine's thread may be adding more."""
         events: list[Event] = []
-        while self.unsealed and not self.complete:
-            events.append(self.unsealed.popleft())
+        while self.pending and not self.complete:
+            events.append(self.pending.popleft())
             self.complete = isinstance(events[-1], Usage | Failure)
         if events:
             last = self.entries[-1] if self.entries else BEFORE_FIRST

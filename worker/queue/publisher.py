@@ -6,8 +6,8 @@ import contextlib
 from redis.exceptions import RedisError
 
 from shared.protocol.events import Delta, Event, Started
-from shared.redis.event_log import PAGE
-from shared.redis.scripts import Argument, Scripts
+from shared.redis.event_log import PAGE, Append, append
+from shared.redis.scripts import Scripts
 from worker.queue.lease import Lease
 
 # On a CPU, each trip through Redis and the API takes time from the model. So tokens that come faster than
@@ -15,7 +15,6 @@ from worker.queue.lease import Lease
 _LINGER_S = 0.05
 _HEAD_START_S = 0.005
 _RETRY_S = 0.1
-_FENCED = -1
 
 
 class Publisher:
@@ -28,13 +27,13 @@ class Publisher:
 
     def post(self, lease: Lease, events: list[Event]) -> None:
         """May be called from any thread."""
-        lease.unsealed += events
+        lease.pending += events
         self._due.add(lease)
         last = events[-1]
-        is_routine = isinstance(last, Delta) and lease.has_spoken
+        is_routine = isinstance(last, Delta) and lease.sent_first_token
         if isinstance(last, Delta) and (last.text or last.reasoning or last.calls):
-            lease.has_spoken = True
-        if isinstance(last, Started):  # Let the prefill begin first. A quick one takes this event along.
+            lease.sent_first_token = True
+        if isinstance(last, Started):  # Wait, so that a short prefill's first token travels with it.
             self._loop.call_soon_threadsafe(self._loop.call_later, _HEAD_START_S, self._wake.set)
         elif self._asleep or not is_routine:
             self._asleep = False
@@ -56,25 +55,28 @@ class Publisher:
     async def _flush(self) -> None:
         leases = [self._due.pop() for _ in range(len(self._due))]
         writers: list[Lease] = []
-        args: list[Argument] = []
+        appends: list[Append] = []
         for lease in leases:
             if not lease.ended.is_set():
-                lease.seal()
+                lease.pack()
                 for entry in lease.entries[lease.logged : lease.logged + PAGE]:
                     is_last = lease.complete and entry is lease.entries[-1]
-                    args += [lease.job_id, lease.token, entry.number, int(is_last), entry.encode()]
+                    appends.append(Append(lease.job_id, lease.token, entry, is_last))
                     writers.append(lease)
-        if not args:
+        if not appends:
             return
         try:
-            lengths = await self._scripts.run("append", *args)
+            lengths = await append(self._scripts, appends)
         except RedisError:  # The heartbeat reports it. Appending an entry twice is harmless.
             self._due.update(writers)
             await asyncio.sleep(_RETRY_S)
             return
         for lease, length in dict(zip(writers, lengths, strict=True)).items():
-            lease.logged = length
-            if length == _FENCED or (lease.complete and length == len(lease.entries)):
+            if length is None:
                 lease.ended.set()
-            elif length < len(lease.entries):
+                continue
+            lease.logged = length
+            if length < len(lease.entries):
                 self._due.add(lease)
+            elif lease.complete:
+                lease.ended.set()

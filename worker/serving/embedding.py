@@ -1,82 +1,98 @@
-"""How a job becomes work for an embedding model."""
+"""A model that makes embeddings, and how a job becomes inputs for it."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
-from shared.errors import RelayError
-from shared.protocol.events import Event, Tokens, Vectors
-from shared.protocol.job import Detokenize, Embed, Job, Tokenize
+from shared.errors import RelayError, context_exceeded
+from shared.protocol.events import Event, Vectors
+from shared.protocol.job import Embed, Job, Tokenize
+from worker.embedding.backend import Backend
+from worker.embedding.engine import EmbeddingEngine
 from worker.embedding.work import Embedding
 from worker.formats.raw import check_tokens
-from worker.serving.generation import EmbeddingModel, fingerprint_of, listing_of, written_under
+from worker.formats.vocabulary import Vocabulary
+from worker.serving.model import Emit, Prepared, not_supported
+from worker.serving.resume import fingerprint_of, written_under
+from worker.serving.tokenize import tokens_of_text
 
 _FOREIGN_IDS = (
     " Token ids must be this model's own. LangChain sends OpenAI's unless check_embedding_ctx_length=False."
 )
+_QUICK_INPUTS = 16
+_QUICK_CHARS = 1024
 
 
-def prepare_embedding(
-    model: EmbeddingModel, job: Job, history: list[Event], emit: Callable[[list[Event]], None]
-) -> tuple[Embedding, str]:
-    """Check every input, and skip those that earlier workers embedded. Also returns the job's fingerprint."""
-    match task := job.task:
-        case Embed():
-            work = Embedding(_inputs(model, task), _dimensions(model, task), emit)
-        case Tokenize(source=str(text)):
-            vocabulary = model.vocabulary
-            tokens = vocabulary.encode(text) if task.reads_markers else vocabulary.tokenize(text)
-            tokens = model.framed(tokens) if task.adds_bos else tokens
-            listing = listing_of(0, tokens, vocabulary, spelled=task.reports == "pieces")
-            work = Embedding([tokens], 0, emit, done=1, opening=listing)
-        case Detokenize():
-            check_tokens(task.tokens, model.vocabulary, "tokens")
-            listing = listing_of(0, task.tokens, model.vocabulary)
-            work = Embedding([task.tokens], 0, emit, done=1, opening=listing)
-        case _:
-            message = f"The model {job.model!r} makes embeddings and generates no text. Use /v1/embeddings."
-            raise RelayError(400, message, param="model", code="model_not_supported")
-    fingerprint = fingerprint_of(model.digest, work.inputs)
-    for event in written_under(fingerprint, history):
-        if isinstance(event, Vectors):
-            work.done += len(event.base64)
-        elif isinstance(event, Tokens):
-            work.opening = None
-    return work, fingerprint
+@dataclass(frozen=True)
+class EmbeddingModel:
+    name: str
+    digest: str
+    backend: Backend
+    vocabulary: Vocabulary
+    head: list[int]
+    tail: list[int]
+    """The tokens that the model expects before and after a text, such as CLS and SEP."""
 
+    tasks = frozenset({"embed"})
 
-def _dimensions(model: EmbeddingModel, task: Embed) -> int:
-    width = model.backend.width
-    if task.dimensions and task.dimensions > width:
-        raise RelayError(400, f"dimensions: this model's vectors have only {width}.", param="dimensions")
-    return task.dimensions or width
+    @property
+    def slots(self) -> int:
+        return self.backend.capacity.slots
 
+    @property
+    def context(self) -> int:
+        return self.backend.capacity.context
 
-def _inputs(model: EmbeddingModel, task: Embed) -> list[list[int]]:
-    return [_tokens(model, source, f"input[{index}]") for index, source in enumerate(task.inputs)]
+    def engine(self) -> EmbeddingEngine:
+        return EmbeddingEngine(self.backend)
 
+    def is_quick(self, job: Job) -> bool:
+        inputs = job.task.inputs if isinstance(job.task, Embed) else []
+        return 0 < len(inputs) <= _QUICK_INPUTS and sum(map(len, inputs)) <= _QUICK_CHARS
 
-def _tokens(model: EmbeddingModel, source: str | list[int], param: str) -> list[int]:
-    """Token ids are taken as they are. A text is framed as the model expects."""
-    vocabulary, context = model.vocabulary, model.backend.capacity.context
-    if isinstance(source, str):
-        try:
-            tokens = model.framed(vocabulary.tokenize(source))
-        except RelayError:
-            raise _too_long(param, "too many to count", context) from None
-    else:
-        try:
-            check_tokens(tokens := source, vocabulary, param)
-        except RelayError as error:
-            raise RelayError(400, error.message + _FOREIGN_IDS, param=param) from None
-    if not tokens:
-        raise RelayError(400, f"{param}: has no tokens.", param=param)
-    if len(tokens) > context:
-        raise _too_long(param, str(len(tokens)), context)
-    return tokens
+    def tokenize(self, task: Tokenize, created: int) -> list[int]:
+        if not isinstance(task.source, str):
+            raise not_supported(self)
+        tokens = tokens_of_text(task.source, task, self.vocabulary)
+        return self.framed(tokens) if task.adds_bos else tokens
 
+    def prepare(self, job: Job, history: list[Event], emit: Emit) -> Prepared:
+        """Check every input, and skip those that earlier workers embedded."""
+        task = job.task
+        if not isinstance(task, Embed):
+            raise not_supported(self)
+        inputs = [self._tokens(source, f"input[{index}]") for index, source in enumerate(task.inputs)]
+        work = Embedding(inputs, self._dimensions(task), emit)
+        fingerprint = fingerprint_of(self.digest, inputs)
+        written = written_under(fingerprint, history)
+        work.done = sum(len(event.base64) for event in written if isinstance(event, Vectors))
+        return Prepared(work, fingerprint)
 
-def _too_long(param: str, length: str, context: int) -> RelayError:
-    message = (
-        f"This model's maximum context length is {context} tokens, but {param} has {length}. "
-        "Split or shorten it."
-    )
-    return RelayError(400, message, param=param, code="context_length_exceeded")
+    def framed(self, tokens: list[int]) -> list[int]:
+        return self.head + tokens + self.tail
+
+    def _dimensions(self, task: Embed) -> int:
+        width = self.backend.width
+        if task.dimensions and task.dimensions > width:
+            raise RelayError(400, f"dimensions: this model's vectors have only {width}.", param="dimensions")
+        return task.dimensions or width
+
+    def _tokens(self, source: str | list[int], param: str) -> list[int]:
+        """Token ids are taken as they are. A text is framed as the model expects."""
+        if isinstance(source, str):
+            try:
+                tokens = self.framed(self.vocabulary.tokenize(source))
+            except RelayError:
+                raise self._too_long(param, "too many to count") from None
+        else:
+            tokens = source
+            try:
+                check_tokens(tokens, self.vocabulary, param)
+            except RelayError as error:
+                raise RelayError(400, error.message + _FOREIGN_IDS, param=param) from None
+        if not tokens:
+            raise RelayError(400, f"{param}: has no tokens.", param=param)
+        if len(tokens) > self.context:
+            raise self._too_long(param, str(len(tokens)))
+        return tokens
+
+    def _too_long(self, param: str, length: str) -> RelayError:
+        return context_exceeded(self.context, f"{param} has {length}. Split or shorten it", param)

@@ -1,57 +1,26 @@
-"""A loaded model, and how a job becomes work for it."""
+"""A model that generates text, and how a job becomes sequences for it."""
 
-import hashlib
-from array import array
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar
 
-from shared.errors import RelayError
-from shared.protocol.events import Delta, Event, Scores, Started, Tokens
-from shared.protocol.job import MAX_LISTED_TOKENS, Chat, Complete, Detokenize, Embed, Job, Tokenize
-from worker.embedding import backend as embedding
+from shared.errors import context_exceeded
+from shared.protocol.events import Delta, Event, Scores, Tokens
+from shared.protocol.job import Chat, Complete, Job, Tokenize
 from worker.engine.backend import Backend
+from worker.engine.engine import Engine
 from worker.engine.reader import Reader
 from worker.engine.sequence import Generation, Sequence
 from worker.formats.chat import ChatFormat
 from worker.formats.raw import RawReader, check_tokens, raw_prompt
 from worker.formats.vocabulary import Vocabulary
+from worker.serving.model import Emit, Prepared, not_supported
+from worker.serving.resume import cannot_resume, fingerprint_of, written_under
+from worker.serving.tokenize import listing_of, tokens_of_text
 
 
 @dataclass(frozen=True)
-class ServedModel:
-    name: str
-    digest: str
-    backend: Backend
-    vocabulary: Vocabulary
-    chat: ChatFormat
-
-    embeds: ClassVar[bool] = False
-
-
-@dataclass(frozen=True)
-class EmbeddingModel:
-    name: str
-    digest: str
-    backend: embedding.Backend
-    vocabulary: Vocabulary
-    head: list[int]
-    tail: list[int]
-    """The tokens that it expects before and after a text, such as CLS and SEP."""
-
-    embeds: ClassVar[bool] = True
-
-    def framed(self, tokens: list[int]) -> list[int]:
-        return self.head + tokens + self.tail
-
-
-AnyModel = ServedModel | EmbeddingModel
-
-
-@dataclass(frozen=True)
-class _Work:
+class _Inputs:
     prompts: list[list[int]]
-    readers: list[Reader] = field(default_factory=list)
+    readers: list[Reader]
     """One for each choice."""
     listings: list[Tokens] = field(default_factory=list)
     scores_prompts: bool = False
@@ -66,82 +35,84 @@ class _Progress:
     scores: int = 0
 
 
-def prepare(
-    model: ServedModel, job: Job, history: list[Event], emit: Callable[[list[Event]], None]
-) -> tuple[Generation, str]:
-    """Check a job against the model and replay what earlier workers wrote. Also returns its fingerprint."""
-    sampling, context = job.sampling, model.backend.capacity.context
-    check_tokens(list(sampling.logit_bias), model.vocabulary, "logit_bias")
-    work = _work(model, job)
-    fingerprint = fingerprint_of(model.digest, work.prompts)
-    generation = Generation(job.tenant, work.prompts, sampling, context, model.vocabulary.pieces, emit)
-    generation.prediction = work.prediction
-    listed = {event.prompt for event in history if isinstance(event, Tokens)}
-    generation.opening += [listing for listing in work.listings if listing.prompt not in listed]
-    for choice, progress in enumerate(_progress(history, len(work.readers), fingerprint)):
-        scored = progress.scores if work.scores_prompts else None
-        sequence = Sequence(generation, choice, work.readers[choice], progress.deltas, scored)
-        if sequence.replayed_to_end != any(delta.finish for delta in progress.deltas):
-            raise _cannot_resume("context limit")
-        generation.sequences.append(sequence)
-    return generation, fingerprint
+@dataclass(frozen=True)
+class GenerationModel:
+    name: str
+    digest: str
+    backend: Backend
+    vocabulary: Vocabulary
+    chat: ChatFormat
 
+    tasks = frozenset({"chat", "complete"})
 
-def _work(model: ServedModel, job: Job) -> _Work:
-    vocabulary, context = model.vocabulary, model.backend.capacity.context
-    match task := job.task:
-        case Chat():
-            prepared = model.chat.prepare(job, context)
-            if len(prepared.prompt) >= context:
-                raise _too_long(context, len(prepared.prompt), "messages")
-            readers: list[Reader] = [prepared.reader(choice) for choice in range(job.choices)]
-            prediction = vocabulary.tokenize(task.prediction[: context * 8]) if task.prediction else []
-            return _Work([prepared.prompt], readers, prediction=prediction)
-        case Complete():
-            return _completion(task, job, vocabulary, context)
-        case Tokenize():
-            tokens = _tokenize(task, job.created, model)
-            if task.reports == "count":
-                return _Work([tokens])
-            return _Work(
-                [tokens], listings=[listing_of(0, tokens, vocabulary, spelled=task.reports == "pieces")]
-            )
-        case Detokenize():
-            check_tokens(task.tokens, vocabulary, "tokens")
-            return _Work([task.tokens], listings=[listing_of(0, task.tokens, vocabulary)])
-        case Embed():
-            message = f"The model {job.model!r} generates text and makes no embeddings."
-            raise RelayError(400, message, param="model", code="model_not_supported")
+    @property
+    def slots(self) -> int:
+        return self.backend.capacity.slots
 
+    @property
+    def context(self) -> int:
+        return self.backend.capacity.context
 
-def _completion(task: Complete, job: Job, vocabulary: Vocabulary, context: int) -> _Work:
-    room = context if job.sampling.max_tokens == 0 else context - 1
-    prompts = []
-    for index, prompt in enumerate(task.prompts):
-        prompts.append(raw_prompt(prompt, task.suffix, vocabulary))
-        if len(prompts[-1]) > room:
-            raise _too_long(context, len(prompts[-1]), f"prompt[{index}]" if task.prompts[1:] else "prompt")
-    return _Work(
-        prompts,
-        [RawReader(vocabulary, job.sampling) for _ in range(job.choices)],
-        [listing_of(index, prompt, vocabulary) for index, prompt in enumerate(prompts) if task.echo],
-        scores_prompts=task.echo and job.sampling.logprobs is not None,
-    )
+    def engine(self) -> Engine:
+        return Engine(self.backend)
 
+    def is_quick(self, job: Job) -> bool:
+        return False
 
-def _tokenize(task: Tokenize, created: int, model: ServedModel) -> list[int]:
-    if isinstance(task.source, Chat):
-        return model.chat.prompt(task.source, created)
-    vocabulary = model.vocabulary
-    tokens = vocabulary.encode(task.source) if task.reads_markers else vocabulary.tokenize(task.source)
-    return vocabulary.with_one_bos(tokens) if task.adds_bos else tokens
+    def tokenize(self, task: Tokenize, created: int) -> list[int]:
+        if isinstance(task.source, Chat):
+            return self.chat.prompt(task.source, created)
+        tokens = tokens_of_text(task.source, task, self.vocabulary)
+        return self.vocabulary.with_one_bos(tokens) if task.adds_bos else tokens
 
+    def prepare(self, job: Job, history: list[Event], emit: Emit) -> Prepared:
+        check_tokens(list(job.sampling.logit_bias), self.vocabulary, "logit_bias")
+        match job.task:
+            case Chat():
+                inputs = self._chat(job, job.task)
+            case Complete():
+                inputs = self._completion(job, job.task)
+            case _:
+                raise not_supported(self)
+        fingerprint = fingerprint_of(self.digest, inputs.prompts)
+        generation = Generation(
+            job.tenant, inputs.prompts, job.sampling, self.context, self.vocabulary.pieces, emit
+        )
+        generation.prediction = inputs.prediction
+        listed = {event.prompt for event in history if isinstance(event, Tokens)}
+        generation.opening += [listing for listing in inputs.listings if listing.prompt not in listed]
+        for choice, progress in enumerate(_progress(history, len(inputs.readers), fingerprint)):
+            scored = progress.scores if inputs.scores_prompts else None
+            sequence = Sequence(generation, choice, inputs.readers[choice], progress.deltas, scored)
+            if sequence.replayed_to_end != any(delta.finish for delta in progress.deltas):
+                raise cannot_resume("context limit")
+            generation.sequences.append(sequence)
+        return Prepared(generation, fingerprint)
 
-def listing_of(index: int, tokens: list[int], vocabulary: Vocabulary, *, spelled: bool = True) -> Tokens:
-    if len(tokens) > MAX_LISTED_TOKENS:
-        message = f"The prompt has {len(tokens)} tokens, and at most {MAX_LISTED_TOKENS} can be listed."
-        raise RelayError(400, message, param="prompt")
-    return Tokens(index, tokens, [list(vocabulary.pieces[token]) for token in tokens] if spelled else [])
+    def _chat(self, job: Job, task: Chat) -> _Inputs:
+        prepared = self.chat.prepare(job, self.context)
+        self._check_length(prepared.prompt, self.context - 1, "messages")
+        readers: list[Reader] = [prepared.reader(choice) for choice in range(job.choices)]
+        prediction = self.vocabulary.tokenize(task.prediction[: self.context * 8]) if task.prediction else []
+        return _Inputs([prepared.prompt], readers, prediction=prediction)
+
+    def _completion(self, job: Job, task: Complete) -> _Inputs:
+        room = self.context if job.sampling.max_tokens == 0 else self.context - 1
+        prompts = []
+        for index, prompt in enumerate(task.prompts):
+            prompts.append(raw_prompt(prompt, task.suffix, self.vocabulary))
+            self._check_length(prompts[-1], room, f"prompt[{index}]" if task.prompts[1:] else "prompt")
+        return _Inputs(
+            prompts,
+            [RawReader(self.vocabulary, job.sampling) for _ in range(job.choices)],
+            [listing_of(index, prompt, self.vocabulary) for index, prompt in enumerate(prompts) if task.echo],
+            scores_prompts=task.echo and job.sampling.logprobs is not None,
+        )
+
+    def _check_length(self, prompt: list[int], room: int, param: str) -> None:
+        if len(prompt) > room:
+            excess = f"the prompt has {len(prompt)}, which leaves no room for an answer. Shorten the {param}"
+            raise context_exceeded(self.context, excess, param)
 
 
 def _progress(history: list[Event], choices: int, fingerprint: str) -> list[_Progress]:
@@ -152,35 +123,3 @@ def _progress(history: list[Event], choices: int, fingerprint: str) -> list[_Pro
         elif isinstance(event, Scores):
             progress[event.choice].scores += len(event.logprobs)
     return progress
-
-
-def fingerprint_of(digest: str, prompts: list[list[int]]) -> str:
-    tokens = b"".join(array("i", prompt).tobytes() for prompt in prompts)
-    return hashlib.blake2b(digest.encode() + tokens, digest_size=8).hexdigest()
-
-
-def written_under(fingerprint: str, history: list[Event]) -> Iterator[Event]:
-    """What earlier workers wrote. Raises if any of it came from other weights or tokens."""
-    writer = fingerprint
-    for event in history:
-        if isinstance(event, Started):
-            writer = event.fingerprint
-        elif writer != fingerprint:
-            raise _cannot_resume("model file or chat template")
-        else:
-            yield event
-
-
-def _too_long(context: int, length: int, param: str) -> RelayError:
-    return RelayError(
-        400,
-        f"This model's maximum context length is {context} tokens, but the prompt has {length}, "
-        f"which leaves no room for an answer. Shorten the {param}.",
-        param=param,
-        code="context_length_exceeded",
-    )
-
-
-def _cannot_resume(difference: str) -> RelayError:
-    message = f"The worker was lost, and the next one has another {difference}. Send the request again."
-    return RelayError(503, message, code="cannot_resume")

@@ -12,13 +12,15 @@ from worker.llama.embedder import Embedder
 from worker.llama.model import Model
 from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.models import ModelFile
-from worker.serving.generation import AnyModel, EmbeddingModel, ServedModel
+from worker.serving.embedding import EmbeddingModel
+from worker.serving.generation import GenerationModel
+from worker.serving.model import ServedModel
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def load(file: ModelFile, settings: WorkerSettings) -> Iterator[AnyModel]:
+def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
     name, template = settings.name or file.name, _own_template(settings)
     with closing(Model(file.path, settings.gpu_layers)) as model:
         _check_kind(model, name)
@@ -32,7 +34,7 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[AnyModel]:
             chat = ChatFormat(vocabulary, template or model.chat_template, settings.family)
             with closing(Context(model, settings)) as context:
                 _announce(name, model, context, family=chat.family.name, kv_tokens=context.capacity.kv_tokens)
-                yield ServedModel(name, file.digest, context, vocabulary, chat)
+                yield GenerationModel(name, file.digest, context, vocabulary, chat)
 
 
 def _check_kind(model: Model, name: str) -> None:

@@ -16,6 +16,7 @@ from api.dialects.common.frames import Json
 from api.dialects.responses.render import CANCELLED, ResponsesDialect
 from api.relay.client import Relay
 from shared.errors import RelayError
+from shared.redis.responses import delete_response, read_response, store_response
 
 FORMAT_VERSION = 1
 
@@ -36,11 +37,15 @@ class Store:
     async def save(self, response: Json, items: list[Json]) -> None:
         settings = self._relay.settings
         parts = await asyncio.to_thread(lambda: [zlib.compress(to_json(p), 1) for p in (response, items)])
-        limits = settings.response_ttl * 1000, settings.response_quota_mb * 1e6
-        job_id = response["id"].removeprefix("resp_")
-        # A finished answer is not thrown away for a restart of Redis.
-        await self._relay.scripts.insist(
-            "store_response", self._tenant, job_id, FORMAT_VERSION, *parts, *limits
+        await store_response(
+            self._relay.scripts,
+            self._tenant,
+            response["id"].removeprefix("resp_"),
+            version=FORMAT_VERSION,
+            response=parts[0],
+            input_items=parts[1],
+            ttl_s=settings.response_ttl,
+            quota_bytes=settings.response_quota_mb * 1e6,
         )
 
     async def as_stored(self, job_id: str) -> Json | None:
@@ -64,13 +69,14 @@ class Store:
         await self._relay.detached.settle(job_id, self._tenant)
 
     async def delete(self, job_id: str) -> None:
-        await self._relay.scripts.run("delete_response", self._tenant, job_id)
+        await delete_response(self._relay.scripts, self._tenant, job_id)
 
     async def _read(self, job_id: str, part: Literal["response", "input"]) -> Any:
-        version, data = await self._relay.scripts.run("read_response", self._tenant, job_id, part)
-        if version is None:
+        stored = await read_response(self._relay.scripts, self._tenant, job_id, part)
+        if stored is None:
             return None
-        if int(version) != FORMAT_VERSION:
-            message = f"The response was stored in format {int(version)}, which this pod does not know."
+        version, data = stored
+        if version != FORMAT_VERSION:
+            message = f"The response was stored in format {version}, which this pod does not know."
             raise RelayError(500, message, code="unsupported_format")
         return await asyncio.to_thread(lambda: from_json(zlib.decompress(data)))

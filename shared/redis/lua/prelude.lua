@@ -1,4 +1,4 @@
--- Stands before every script, after the names from keys.py and the times from scripts.py.
+-- Stands before every script, after the names from keys.py and the timers from scripts.py.
 
 -- Redis's clock is the only one, so that skew between machines cannot end a lease.
 local clock = redis.call('TIME')

@@ -25,7 +25,7 @@ from tests.support.batches import (
 from tests.support.chat import PATH, SCRIPTED, ask, exactly, until, whole
 from tests.support.dialects import validator
 from tests.support.embedder import EMBEDDINGS, embed, vector_of, vectors_in
-from worker.serving.generation import prepare
+from worker.serving.prepare import prepare
 
 ENDLESS = exactly(4000)
 
@@ -163,7 +163,7 @@ async def test_a_request_does_not_wait_for_lines_that_are_slow_to_prepare(stack,
             go_on.wait(60)
         return prepare(model, job, *rest)
 
-    monkeypatch.setattr("worker.service.prepare", slow_for_lines)
+    monkeypatch.setattr("worker.queue.runner.prepare", slow_for_lines)
     await stack.worker(slots=40)
     client = await stack.api()
     await submit(client, sayings(40))

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from api.dialects.common import reply
-from api.relay import watchdog
+from shared.protocol.timers import Timers
 from shared.redis import keys
 from tests.support.chat import SCRIPTED, until
 from tests.support.dialects import RESPONSES, add_up_response, events_in, first_events, respond, text_of
@@ -12,10 +12,9 @@ LONG = respond(background=True, max_output_tokens=4000, ignore_eos=True)
 
 
 @pytest.fixture(autouse=True)
-def hurry(monkeypatch):
+def hurry(stack, monkeypatch):
     monkeypatch.setattr(reply, "KEEP_ALIVE_S", 0.05)
-    monkeypatch.setattr(watchdog, "TICK_S", 0.05)
-    monkeypatch.setattr(watchdog, "SILENCE_S", 0.05)
+    stack.timers = Timers(watchdog_s=0.05, silence_s=0.5)
 
 
 async def begin(client, body):

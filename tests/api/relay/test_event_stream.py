@@ -5,6 +5,7 @@ from shared.errors import RelayError
 from shared.protocol.events import Delta, Failure, Usage, encode_events
 from shared.redis import keys
 from shared.redis.event_log import BEFORE_FIRST
+from shared.redis.jobs import Progress
 
 
 def entries_of(*events, after=BEFORE_FIRST):
@@ -50,7 +51,7 @@ async def test_a_lost_last_entry_is_found_by_the_probe(stack, feed):
     feed.deliver(entries[0].encode())
     assert await feed.read() == texts("a")
     assert await feed.read(0.01) == []
-    feed.observe(b"ended", 2)
+    feed.observe(Progress("ended", 2))
     assert await feed.read() == [Usage(1, 1)]
 
 
@@ -70,7 +71,7 @@ async def test_a_job_that_ended_in_a_shorter_log_is_no_hang(stack, feed):
     for entry in seen:
         feed.deliver(entry.encode())
     await feed.read()
-    feed.observe(b"ended", 2)
+    feed.observe(Progress("ended", 2))
     with pytest.raises(RelayError, match="lost the state"):
         await feed.read()
 

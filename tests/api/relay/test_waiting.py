@@ -3,15 +3,14 @@ import asyncio
 import pytest
 
 from api.dialects.common import reply
-from api.relay import watchdog
+from shared.protocol.timers import Timers
 from tests.support.chat import SCRIPTED, Outcome, ask, exactly, streamed, until, whole
 
 
 @pytest.fixture(autouse=True)
-def hurry(monkeypatch):
+def hurry(stack, monkeypatch):
     monkeypatch.setattr(reply, "KEEP_ALIVE_S", 0.05)
-    monkeypatch.setattr(watchdog, "TICK_S", 0.05)
-    monkeypatch.setattr(watchdog, "SILENCE_S", 0.05)
+    stack.timers = Timers(watchdog_s=0.05, silence_s=0.5)
 
 
 async def test_a_stream_is_kept_alive_until_a_worker_arrives(stack):

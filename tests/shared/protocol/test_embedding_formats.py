@@ -3,7 +3,7 @@
 import json
 
 from api.dialects.embeddings.render import EmbeddingsDialect
-from shared.protocol.envelope import read_envelope, seal
+from shared.protocol.envelope import read_envelope, write_envelope
 from shared.protocol.events import decode_events, encode_events
 from shared.protocol.job import Embed
 
@@ -20,9 +20,9 @@ EVENTS = (
 
 
 def test_an_embedding_job_opens_and_is_stored_the_same():
-    job = read_envelope(JOB)["a"][0].open()
+    job = read_envelope(JOB)["a"][0].parse()
     assert job.task == Embed(kind="embed", inputs=["Hi", [1, 2]], dimensions=2)
-    assert seal(job) == JOB
+    assert write_envelope(job) == JOB
 
 
 def test_vectors_are_little_endian_float32():

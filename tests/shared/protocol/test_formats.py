@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shared.errors import RelayError
-from shared.protocol.envelope import read_envelope, seal
+from shared.protocol.envelope import read_envelope, write_envelope
 from shared.protocol.events import (
     CallDelta,
     Delta,
@@ -35,12 +35,12 @@ EVENTS = (
 
 
 def opened(data):
-    return read_envelope(data)["a"][0].open()
+    return read_envelope(data)["a"][0].parse()
 
 
 def test_a_version_1_job_opens_with_the_defaults_that_it_left_out():
     job = opened(JOB)
-    assert seal(job) == JOB
+    assert write_envelope(job) == JOB
     assert job.task.messages == [Message(role="user", content="Hi", reasoning="", calls=[])]
     assert (job.task.tool_choice, job.task.parallel_calls, job.task.continue_final) == ("auto", True, False)
     assert job.sampling.model_dump(exclude_none=True) == {
@@ -91,7 +91,7 @@ def test_version_1_events():
 )
 def test_version_1_tasks_other_than_chat(task, defaults):
     data = JOB.replace(b'{"kind":"chat","messages":[{"role":"user","content":"Hi"}]}', task)
-    assert seal(opened(data)) == data
+    assert write_envelope(opened(data)) == data
     assert opened(data).task.model_dump() == json.loads(task) | defaults
 
 

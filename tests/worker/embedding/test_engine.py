@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from shared.errors import RelayError
 from shared.protocol.events import Failure, Started, Usage
+from shared.protocol.job import Priority
 from tests.support.chat import until
 from tests.support.embedder import EmbeddingBench, framed, scripted_embedder, vector_of, vectors_of
 from worker.embedding import engine
@@ -41,7 +42,7 @@ def test_any_mix_of_jobs_gets_its_own_vectors_in_order(jobs, steps_between, can_
     bench, _ = bench_of(batch_tokens=12, batch_inputs=3, can_split=can_split)
     logs = []
     for texts, bulk in jobs:
-        logs.append(bench.add(texts, bulk=bulk))
+        logs.append(bench.add(texts, priority=Priority(bulk)))
         bench.step(steps_between)
     bench.finish()
     assert all(is_right(log, texts) for log, (texts, _) in zip(logs, jobs, strict=True))
@@ -67,7 +68,7 @@ def test_a_long_input_is_not_starved_by_short_ones_that_always_fit():
 
 def test_bulk_jobs_stand_still_while_another_runs():
     bench, batches = bench_of(batch_inputs=4)
-    bulk = bench.add(["a"] * 8, bulk=True)
+    bulk = bench.add(["a"] * 8, priority=Priority.BATCH)
     bench.step()
     bench.add(["b"] * 5)
     bench.finish()
@@ -79,7 +80,7 @@ def test_bulk_steps_shrink_to_a_quarter_of_a_second(monkeypatch):
     bench, batches = bench_of(batch_inputs=64)
     clock = SimpleNamespace(monotonic=lambda: sum(len(t) for batch in batches for t in batch) / 256)
     monkeypatch.setattr(engine, "time", clock)
-    bench.add(["ab"] * 100, bulk=True)
+    bench.add(["ab"] * 100, priority=Priority.BATCH)
     bench.step(3)
     bench.add(["ab"] * 100)
     bench.step()
@@ -88,7 +89,7 @@ def test_bulk_steps_shrink_to_a_quarter_of_a_second(monkeypatch):
 
 def test_short_inputs_pass_between_the_parts_of_a_long_one_and_bulk_gives_up_its_place():
     bench, _ = bench_of(batch_tokens=16, can_split=True)
-    bulk = bench.add(["a" * 100], bulk=True)
+    bulk = bench.add(["a" * 100], priority=Priority.BATCH)
     bench.step(2)
     long, short = bench.add(["b" * 100]), bench.add(["c"])
     bench.step(2)
@@ -127,12 +128,12 @@ def test_another_model_file_takes_over_only_before_the_first_vector():
 
 
 @pytest.fixture
-def twins():
-    """A running engine, whose first twin holds its batch until it is let go."""
-    backend = scripted_embedder(twins=2, context=64, batch_tokens=3).backend
-    let_go, events, slow = Event(), SimpleQueue(), backend.twins[0].embed
-    backend.batches, backend.twins[1].batches = [], []
-    backend.twins[0].embed = lambda inputs: let_go.wait(30) and slow(inputs)
+def replicas():
+    """A running engine, whose first replica holds its batch until it is let go."""
+    backend = scripted_embedder(replicas=2, context=64, batch_tokens=3).backend
+    let_go, events, slow = Event(), SimpleQueue(), backend.replicas[0].embed
+    backend.batches, backend.replicas[1].batches = [], []
+    backend.replicas[0].embed = lambda inputs: let_go.wait(30) and slow(inputs)
     running = engine.EmbeddingEngine(backend)
     thread = running.start(events.put)
 
@@ -153,26 +154,26 @@ def twins():
     assert events.empty()
 
 
-async def test_vectors_keep_their_order_when_one_twin_overtakes_another(twins):
-    twins.submit("abcd")
-    await until(lambda: len(twins.backend.twins[1].batches) == 3)
-    assert twins.engine.busy_since is not None  # Or the watchdog would miss a twin that hangs.
-    twins.let_go()
-    assert is_right(twins.log(), "abcd") and not twins.backend.batches
+async def test_vectors_keep_their_order_when_one_replica_overtakes_another(replicas):
+    replicas.submit("abcd")
+    await until(lambda: len(replicas.backend.replicas[1].batches) == 3)
+    assert replicas.engine.busy_since is not None  # Or the watchdog would miss a replica that hangs.
+    replicas.let_go()
+    assert is_right(replicas.log(), "abcd") and not replicas.backend.batches
 
 
-def test_a_lone_batch_and_an_input_too_long_for_a_twin_get_all_the_cores(twins):
-    twins.let_go()
+def test_a_lone_batch_and_an_input_too_long_for_a_replica_get_all_the_cores(replicas):
+    replicas.let_go()
     for texts in (["a"], ["b", "c" * 40]):
-        twins.submit(texts)
-        assert is_right(twins.log(), texts)
-    assert twins.backend.batches == [[framed("a")], [framed("c" * 40)]]
+        replicas.submit(texts)
+        assert is_right(replicas.log(), texts)
+    assert replicas.backend.batches == [[framed("a")], [framed("c" * 40)]]
 
 
-async def test_a_job_that_is_cancelled_while_a_twin_has_its_batch_says_no_more(twins):
-    job = twins.submit("ab")
-    await until(lambda: twins.backend.twins[1].batches)
-    twins.engine.abort(job)
-    twins.let_go()
-    twins.submit(["c" * 40])
-    assert is_right(twins.log(), ["c" * 40])
+async def test_a_job_that_is_cancelled_while_a_replica_has_its_batch_says_no_more(replicas):
+    job = replicas.submit("ab")
+    await until(lambda: replicas.backend.replicas[1].batches)
+    replicas.engine.abort(job)
+    replicas.let_go()
+    replicas.submit(["c" * 40])
+    assert is_right(replicas.log(), ["c" * 40])

@@ -17,7 +17,7 @@ def bench(**options):
 
 
 def decoded(bench):
-    return sum(len(span.tokens) for batch in bench.batches for span in batch)
+    return sum(len(chunk.tokens) for batch in bench.batches for chunk in batch)
 
 
 def short(content, **options):
@@ -73,7 +73,7 @@ def test_a_long_prompt_is_cut_small_beside_a_stream_but_not_alone(monkeypatch):
 def test_a_short_prompt_passes_a_long_one():
     b = bench()
     b.run(short("x" * 3000), short("y" * 2000), short("Who is first?", max_tokens=1))
-    assert [span.outputs for span in b.batches[0]] == [0, 1, 0]
+    assert [chunk.outputs for chunk in b.batches[0]] == [0, 1, 0]
 
 
 def test_a_fault_in_one_job_spares_the_others(monkeypatch):

@@ -14,7 +14,7 @@ from tests.support.scripted import scripted_model
 from tests.support.vocabulary import byte_vocabulary
 from worker.engine.backend import Span
 from worker.formats.raw import raw_prompt
-from worker.serving.generation import prepare
+from worker.serving.prepare import prepare
 
 TEXT = "the quick brown fox jumps over the lazy dog, é 🦩 and then some"
 

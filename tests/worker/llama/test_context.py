@@ -8,7 +8,7 @@ import pytest
 from shared.protocol.events import Delta, Usage
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of, tokens_of
-from worker.engine.backend import Span
+from worker.engine.backend import Chunk
 from worker.models import fetch
 from worker.serving.load import load
 
@@ -75,4 +75,4 @@ def test_a_repeated_request_does_the_very_same_arithmetic_in_a_fragmented_pool(b
 )
 def test_a_bad_batch_never_reaches_llama_cpp(bench, tokens):
     with pytest.raises(ValueError):
-        bench.model.backend.decode([Span(0, 0, tokens, 1)])
+        bench.model.backend.decode([Chunk(0, 0, tokens, 1)])

@@ -13,7 +13,7 @@ from tests.support.tiny import write_model
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
 from worker.models import fetch
-from worker.serving.generation import EmbeddingModel
+from worker.serving.embedding import EmbeddingModel
 from worker.serving.load import load
 
 CONTEXT = 600

@@ -14,7 +14,7 @@ from tests.support.vocabulary import CHATML
 from worker.formats.chat import ChatFormat
 from worker.llama.context import Context
 from worker.llama.model import Model
-from worker.serving.generation import ServedModel
+from worker.serving.generation import GenerationModel
 
 
 @pytest.fixture(params=["gemma3", "lfm2"])
@@ -22,7 +22,7 @@ def bench(request, tmp_path):
     write_model(tmp_path / "tiny.gguf", request.param)
     settings = WorkerSettings(slots=3, context=2048, kv_tokens=2048, threads=1)
     with closing(Model(tmp_path / "tiny.gguf", 0)) as model, closing(Context(model, settings)) as context:
-        yield Bench(ServedModel("tiny", "", context, VOCABULARY, ChatFormat(VOCABULARY, CHATML)))
+        yield Bench(GenerationModel("tiny", "", context, VOCABULARY, ChatFormat(VOCABULARY, CHATML)))
 
 
 def conversation(*turns, tenant="warm", **sampling):

@@ -9,7 +9,7 @@ from shared.protocol.job import Tool
 from tests.support.chat import LONG_SCHEMA
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.scripted import scripted_model
-from worker.serving.generation import prepare
+from worker.serving.prepare import prepare
 
 TOOLS = [Tool(name="tell", parameters=LONG_SCHEMA), Tool(name="tally", parameters={"type": "object"})]
 CHATS = [

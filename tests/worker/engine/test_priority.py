@@ -3,10 +3,11 @@
 import pytest
 
 from shared.protocol.events import Usage
+from shared.protocol.job import Priority
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.scripted import scripted_model
 from worker.engine.engine import Engine
-from worker.serving.generation import prepare
+from worker.serving.prepare import prepare
 
 SLOW, FAST = 10, 100_000
 
@@ -20,10 +21,10 @@ class Stepper:
         self.engine = Engine(self.model.backend)
         self._tokens_per_s = tokens_per_s
 
-    def add(self, job, *, bulk=False):
+    def add(self, job, *, priority=Priority.INTERACTIVE):
         log = []
         generation, _ = prepare(self.model, job, [], log.extend)
-        generation.bulk = bulk
+        generation.priority = priority
         self.engine._add(generation)
         return log
 
@@ -51,29 +52,29 @@ def test_a_request_takes_a_slot_at_once_and_the_bulk_job_goes_on_after_it(option
         [job(c, 100) for c in "ab"],
         job("c" * 150, 20),
     )
-    logs = [stepper.add(line, bulk=True) for line in lines]
+    logs = [stepper.add(line, priority=Priority.BATCH) for line in lines]
     stepper.step(60)
     before, log = [len(log) for log in logs], stepper.add(request)
     stepper.step(20)
     assert tokens_of(log) == undisturbed(request)
-    assert [len(log) for log in logs] == before and not stepper.engine.crowded
+    assert [len(log) for log in logs] == before and not stepper.engine.kv_full
     stepper.step(200)
     assert list(map(tokens_of, logs)) == list(map(undisturbed, lines))
 
 
 def test_a_bulk_job_that_gave_way_is_not_prefilled_again():
     stepper = Stepper(SLOW, slots=1)
-    stepper.add(job("a" * 100, 50), bulk=True)
+    stepper.add(job("a" * 100, 50), priority=Priority.BATCH)
     stepper.step(10)
     stepper.add(job("b", 1))
     stepper.step(2)
-    assert [len(span.tokens) for span in stepper.batches[-1]] == [1]
+    assert [len(chunk.tokens) for chunk in stepper.batches[-1]] == [1]
 
 
 def test_on_a_fast_machine_bulk_jobs_ride_along_with_a_stream():
     stepper = Stepper(FAST, slots=3)
     for content, bulk in zip("abc", (True, True, False), strict=True):
-        stepper.add(job(content, 50), bulk=bulk)
+        stepper.add(job(content, 50), priority=Priority(bulk))
     stepper.step(10)
     assert len(stepper.batches[-1]) == 3
 
@@ -81,14 +82,14 @@ def test_on_a_fast_machine_bulk_jobs_ride_along_with_a_stream():
 @pytest.mark.parametrize(("tokens_per_s", "size"), [(SLOW, 32), (400, 100), (FAST, 256)])
 def test_a_bulk_prompt_is_cut_into_short_steps_even_when_it_is_alone(tokens_per_s, size):
     stepper = Stepper(tokens_per_s)
-    stepper.add(job("a" * 1000, 1), bulk=True)
+    stepper.add(job("a" * 1000, 1), priority=Priority.BATCH)
     stepper.step()
-    assert [len(span.tokens) for span in stepper.batches[0]] == [size]
+    assert [len(chunk.tokens) for chunk in stepper.batches[0]] == [size]
 
 
 def test_a_request_does_not_wait_for_a_bulk_job_to_decode_their_common_prefix():
     stepper = Stepper(SLOW)
-    stepper.add(job("a" * 200 + "b", 5), bulk=True)
+    stepper.add(job("a" * 200 + "b", 5), priority=Priority.BATCH)
     stepper.step()
     log = stepper.add(job("a" * 200 + "c", 5))
     stepper.step()
@@ -97,7 +98,7 @@ def test_a_request_does_not_wait_for_a_bulk_job_to_decode_their_common_prefix():
 
 def test_a_request_passes_bulk_jobs_that_wait_for_a_slot():
     stepper = Stepper(SLOW, slots=1)
-    stepper.add(job("a", 50, n=3), bulk=True)
+    stepper.add(job("a", 50, n=3), priority=Priority.BATCH)
     stepper.step(2)
     log = stepper.add(job("b", 5))
     stepper.step()
@@ -109,7 +110,7 @@ def test_in_a_full_pool_a_bulk_job_gives_way_to_an_older_and_a_younger_request()
     jobs = [job(letter * 20, 80) for letter in "abc"]
     logs = []
     for each, bulk in zip(jobs, (False, True, False), strict=True):
-        logs.append(stepper.add(each, bulk=bulk))
+        logs.append(stepper.add(each, priority=Priority(bulk)))
         stepper.step()
     stepper.step(80)
     assert [isinstance(log[-1], Usage) for log in logs] == [True, False, True]
@@ -124,7 +125,7 @@ def test_a_conversation_stays_cached_through_many_bulk_jobs():
         stepper.add(conversation)
     stepper.step(50)
     lines = [job(f"A common beginning, and {number}", 5) for number in range(20)]
-    logs = [stepper.add(line, bulk=True) for line in lines]
+    logs = [stepper.add(line, priority=Priority.BATCH) for line in lines]
     stepper.step(200)
     assert list(map(tokens_of, logs)) == list(map(undisturbed, lines))
     again = stepper.add(conversations[-1])

@@ -1,0 +1,35 @@
+"""Background jobs belong to no pod, so any pod times them out and charges them."""
+
+from dataclasses import dataclass
+
+from shared.redis.event_log import BEFORE_FIRST, Entry
+from shared.redis.scripts import Scripts
+
+_PAGE = 100
+
+
+@dataclass(frozen=True)
+class Due:
+    job_id: str
+    tenant: str
+    waits_for: str | None
+    """The model, if the job has waited too long for it. None if the job has ended."""
+
+
+async def due(scripts: Scripts) -> list[Due]:
+    """Other pods leave these jobs alone for one lease, and then get those that are not settled."""
+    rows = await scripts.run("due", _PAGE)
+    return [Due(job_id.decode(), tenant.decode(), model.decode() or None) for job_id, tenant, model in rows]
+
+
+async def seize(scripts: Scripts, job_id: str, token: str) -> Entry | None:
+    """Take a job's lease. Returns the entry after which to write, or None if the job has ended."""
+    last = await scripts.run("seize", job_id, token)
+    if last is None:
+        return None
+    return Entry.decode(last) if last else BEFORE_FIRST
+
+
+async def settle(scripts: Scripts, job_id: str, tenant: str, token_cost_ms: float, log_bytes: int) -> None:
+    """Charge an ended job to its tenant. Only the first call counts."""
+    await scripts.run("settle", job_id, tenant, token_cost_ms, log_bytes)

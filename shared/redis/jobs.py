@@ -1,0 +1,73 @@
+"""A pod's side of a job: queue it, ask after it, and remove it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shared.protocol.envelope import write_envelope
+from shared.protocol.job import Job
+from shared.redis.scripts import Scripts
+
+Phase = Literal["waiting", "running", "ended"]
+
+
+@dataclass(frozen=True)
+class Affinity:
+    """Digests of a conversation, by which a follow-up finds the worker that has its prefix cached."""
+
+    previous: str
+    """What the previous turn left, or nothing on a first turn."""
+    own: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_queue: int
+    fair_share: int
+    """A tenant with fewer waiting jobs than this is admitted even to a full queue."""
+    request_cost_ms: float
+    """A request's part of its tenant's minute. 0 means no limit."""
+    limits_tokens: bool
+
+
+@dataclass(frozen=True)
+class Background:
+    """Stands in for the pod of a job that has none."""
+
+    keep_s: float
+    queue_timeout_s: float
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: Literal["unknown_model", "queue_full", "tokens", "requests"]
+    retry_after_ms: int
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: Phase
+    log_length: int
+
+
+async def enqueue(
+    scripts: Scripts, job: Job, owner: str | Background, affinity: Affinity, limits: Limits
+) -> Refusal | None:
+    """`owner` is the id of the pod with which the job ends."""
+    pod, background = ("", owner) if isinstance(owner, Background) else (owner, Background(0, 0))
+    verdict, retry_after_ms = await scripts.run(
+        "enqueue",
+        *(job.id, write_envelope(job), job.model, job.tenant, pod, job.slots),
+        *(affinity.previous, affinity.own),
+        *(limits.max_queue, limits.fair_share, limits.request_cost_ms, limits.limits_tokens),
+        *(background.keep_s * 1000, background.queue_timeout_s * 1000),
+    )
+    return None if verdict == b"ok" else Refusal(verdict.decode(), retry_after_ms)
+
+
+async def probe(scripts: Scripts, job_ids: list[str]) -> list[Progress]:
+    return [Progress(phase.decode(), length) for phase, length in await scripts.run("probe", *job_ids)]
+
+
+async def release(scripts: Scripts, job_id: str, tenant: str, token_cost_ms: float) -> None:
+    """Remove a job and its log, which also cancels it, and charge its tokens to the tenant."""
+    await scripts.run("release", job_id, tenant, token_cost_ms)

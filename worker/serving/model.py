@@ -1,0 +1,57 @@
+"""What the queue needs from a loaded model, whatever its kind."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from shared.errors import RelayError
+from shared.protocol.events import Event
+from shared.protocol.job import Job, Tokenize
+from worker.engine.loop import Loop, Work
+from worker.formats.vocabulary import Vocabulary
+
+Emit = Callable[[list[Event]], None]
+
+
+class Prepared(NamedTuple):
+    work: Work
+    fingerprint: str
+
+
+class ServedModel(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def digest(self) -> str:
+        """Names the weights."""
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def tasks(self) -> frozenset[str]:
+        """The kinds of task that its engine computes. Any model also tokenizes."""
+
+    @property
+    def slots(self) -> int: ...
+
+    @property
+    def context(self) -> int: ...
+
+    def engine(self) -> Loop[Any]: ...
+
+    def prepare(self, job: Job, history: list[Event], emit: Emit) -> Prepared:
+        """Check a job against the model, and replay what earlier workers wrote."""
+
+    def tokenize(self, task: Tokenize, created: int) -> list[int]: ...
+
+    def is_quick(self, job: Job) -> bool:
+        """Whether the job takes so little time that a hop to a thread or to Redis would show."""
+
+
+def not_supported(model: ServedModel) -> RelayError:
+    if "embed" in model.tasks:
+        reason = "makes embeddings and generates no text. Use /v1/embeddings."
+    else:
+        reason = "generates text and makes no embeddings."
+    return RelayError(400, f"The model {model.name!r} {reason}", param="model", code="model_not_supported")
