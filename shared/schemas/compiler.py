@@ -16,7 +16,7 @@ _SPACED = {"whitespace_pattern": r"[ \t\n]{1,40}"}
 
 
 class Unenforceable(Exception):
-    """Its text names the keyword or the limit."""
+    """A schema cannot be enforced. The message names the keyword or the limit."""
 
 
 def json_rule(schema: JsonObject, *, any_spacing: bool = False) -> str:

@@ -12,7 +12,7 @@ UNSUPPORTED = frozenset(
     {"not", "if", "contains", "dependencies", "dependentRequired", "dependentSchemas"}
     | {"unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef", "contentSchema"}
 )
-"""They constrain a value in ways that we cannot. A keyword in neither table is an annotation."""
+"""Keywords that cannot be enforced. A keyword that is neither here nor in SHAPES is an annotation."""
 
 
 def _is_number(value: Any) -> bool:

@@ -127,7 +127,8 @@ class _Rewriter:
                 break
             own = modernize(schema).items()
             seen = {k: v for k, v in own if k in UNSUPPORTED or (k in SHAPES and SHAPES[k](v))} | seen
-            if (schema := self.find(seen.get("$ref", ""))) is not None:
+            schema = self.find(seen.get("$ref", ""))
+            if schema is not None:
                 del seen["$ref"]
         return seen
 
@@ -152,14 +153,15 @@ class _Rewriter:
             self.drop(node, "format", path, f"is {name!r}, which is not supported")
 
     def numbers(self, node: JsonObject, path: str) -> None:
-        """llguidance counts in doubles, so the limits of an int64 or a double are drawn in."""
+        """llguidance counts in doubles, so clamp bounds to the integers that a double holds exactly."""
         for key in ("const", "enum"):
             if not _is_written_exactly(node.get(key)):
                 self.drop(node, key, path, "holds an integer with more digits than a double keeps")
         for key in BOUNDS:
             if abs(node.get(key, 0)) <= _LARGEST_EXACT:
                 continue
-            if (node[key] > 0) == key.endswith("aximum"):
+            is_upper_bound = key in ("maximum", "exclusiveMaximum")
+            if (node[key] > 0) == is_upper_bound:
                 node[key] = _LARGEST_EXACT if node[key] > 0 else -_LARGEST_EXACT
             else:
                 self.drop(node, key, path, f"leaves no number between -{_LARGEST_EXACT} and {_LARGEST_EXACT}")
@@ -266,7 +268,7 @@ def _name_pattern(names: JsonObject) -> str | None:
 
 
 def _close(node: JsonObject) -> None:
-    """A weak model that may invent keys never stops doing so."""
+    """Forbid unlisted keys, since a weak model that may invent keys never stops doing so."""
     if node.keys() & {"additionalProperties", "minProperties"}:
         return
     if "properties" in node or "patternProperties" in node:
@@ -283,6 +285,7 @@ def _refuse_loops(node: JsonObject, definitions: JsonObject, depth: int, done: s
         for part in node.get(key, []):
             if part:
                 _refuse_loops(part, definitions, depth + 1, done)
-    if (name := node.get("$ref", "").rpartition("/")[2]) and name not in done:
+    name = node.get("$ref", "").rpartition("/")[2]
+    if name and name not in done:
         _refuse_loops(definitions[name], definitions, depth + 1, done)
         done.add(name)

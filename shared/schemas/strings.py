@@ -11,17 +11,17 @@ MATCH_TIMEOUT_S = 0.5
 COMPILED_FORMATS = frozenset(
     {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"}
 )
-"""llguidance has grammars for these."""
+"""The formats for which llguidance has grammars."""
 
 _YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
 _FOURTH = "(0[48]|[2468][048]|[13579][26])"
 _DAY = rf"({_YEAR}-((0[13-9]|1\d)-\d\d|02-([01]\d|2[0-8]))|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
 _TIME = r"\d\d:\d\d:[0-5][0-9.:Zz+-]*"
 CALENDAR_PATTERNS = {"date": f"^{_DAY}$", "time": f"^{_TIME}$", "date-time": f"^{_DAY}[Tt]{_TIME}$"}
-"""Those grammars allow year 0, February 29 in any year and second 60 in any minute, which parsers refuse."""
+"""Narrows llguidance's formats, which allow year 0, February 29 in any year and second 60."""
 
 ANY_TEXT_FORMATS = frozenset({"binary", "password", "path", "file-path", "directory-path", "textarea"})
-"""These say how a string is used, not what it holds."""
+"""These formats say how a string is used, not what it holds."""
 
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
@@ -63,8 +63,8 @@ _FORMATS = {
 FORMAT_PATTERNS = {name: f"^({pattern})$" for name, pattern in _FORMATS.items()}
 """Each matches only values of its format, though not always all of them."""
 
-# zod spells these formats out with lookaheads. A pattern that sorts the samples as the format does is
-# taken for such a spelling: values that fit, then values that do not.
+# zod spells these formats out with lookaheads. A pattern counts as such a spelling if it accepts
+# the format's first list of samples and rejects the second.
 _SAMPLES = {
     "email": (["a@b.co", "Jo.Ann_9+x-y@mail-1.Example.org"], ["a..b@c.de", "ab"]),
     "hostname": (["a", "Mail-1.example.org", "9.b.c.d.e.f.g"], ["a b", "-a"]),

@@ -8,12 +8,12 @@ from shared.errors import RelayError, StartupError, context_exceeded
 from shared.protocol.job import Chat, Job, JsonObject, Tool
 from shared.schemas import enforceable
 from worker.formats.families import find_family
-from worker.formats.output.masks import Rules
+from worker.formats.output.masks import CompiledGrammar
 from worker.formats.output.reader import ChatReader
-from worker.formats.output.token_table import Lexicon
+from worker.formats.output.token_table import TokenTable
 from worker.formats.prompt.build import build_prompt
 from worker.formats.prompt.template import Template
-from worker.formats.reply_format import Phase, Plan
+from worker.formats.reply_format import Phase, ReplyFormat
 from worker.formats.vocabulary import Vocabulary
 
 
@@ -21,14 +21,14 @@ from worker.formats.vocabulary import Vocabulary
 class Prepared:
     prompt: list[int]
     job: Job
-    rules: Rules
+    grammar: CompiledGrammar
 
     def reader(self, choice: int) -> ChatReader:
-        return ChatReader(self.rules, self.job, choice)
+        return ChatReader(self.grammar, self.job, choice)
 
 
 class ChatFormat:
-    """One model's way to chat. `prepare` may run in several threads at once."""
+    """One model's chat template and family. `prepare` may run in several threads at once."""
 
     def __init__(self, vocabulary: Vocabulary, template: str | None, family: str | None = None) -> None:
         self.family = find_family(template or "", family)
@@ -37,11 +37,11 @@ class ChatFormat:
         self._vocabulary = vocabulary
         self._longest_piece = max(map(len, vocabulary.pieces))
         self._template = Template(template, vocabulary)
-        self._lexicon = Lexicon(vocabulary, self.family)
-        self._rules = lru_cache(maxsize=64)(self._compile)
+        self._token_table = TokenTable(vocabulary, self.family)
+        self._compiled = lru_cache(maxsize=64)(self._compile)
 
     def prepare(self, job: Job, context: int | None = None) -> Prepared:
-        """Given the `context`, megabytes that cannot fit are refused without being tokenized."""
+        """With `context`, a chat far too long to fit is refused before it is tokenized."""
         chat = job.chat
         if context and sum(len(message.content) for message in chat.messages) > context * self._longest_piece:
             raise context_exceeded(context, "the prompt has far more", "messages")
@@ -50,24 +50,25 @@ class ChatFormat:
         answer = None
         if chat.answer_schema is not None and not required:
             answer = enforceable(chat.answer_schema, param="response_format", strict=True)
-        _refuse_conflicts(job, calls=bool(tools), bound=required or answer is not None)
+        _refuse_conflicts(job, calls=bool(tools), constrained=required or answer is not None)
         prompt = build_prompt(chat, job.created, self.family, self._template, self._vocabulary)
         schemas = json.dumps([{tool.name: _parameters(tool) for tool in tools}, answer])
-        rules = self._rules(
+        grammar = self._compiled(
             schemas, required, chat.parallel_calls, prompt.phase, prompt.may_think, prompt.spaced
         )
-        return Prepared(prompt.tokens, job, rules)
+        return Prepared(prompt.tokens, job, grammar)
 
     def prompt(self, chat: Chat, created: int) -> list[int]:
-        """Of any length, and with no grammar compiled."""
+        """Only the prompt's tokens: no length limit applies, and no grammar is compiled."""
         return build_prompt(chat, created, self.family, self._template, self._vocabulary).tokens
 
     def _compile(
         self, schemas: str, required: bool, parallel: bool, start: Phase, may_think: bool, spaced: bool
-    ) -> Rules:
+    ) -> CompiledGrammar:
         tools, answer = json.loads(schemas)
-        return Rules(
-            Plan(self.family, tools, answer, required, parallel, start, may_think, spaced), self._lexicon
+        return CompiledGrammar(
+            ReplyFormat(self.family, tools, answer, required, parallel, start, may_think, spaced),
+            self._token_table,
         )
 
 
@@ -89,11 +90,11 @@ def _parameters(tool: Tool) -> JsonObject:
     return schema | {"type": "object"}
 
 
-def _refuse_conflicts(job: Job, *, calls: bool, bound: bool) -> None:
-    """A value or a call ends where its grammar does, and cannot be made to go on."""
+def _refuse_conflicts(job: Job, *, calls: bool, constrained: bool) -> None:
+    """Refuse options that extend a reply, since JSON and calls end where their grammar ends."""
     sampling, chat = job.sampling, job.chat
     for param, is_set in (("ignore_eos", sampling.ignore_eos), ("min_tokens", sampling.min_tokens > 1)):
-        if is_set and (calls or bound):
+        if is_set and (calls or constrained):
             raise RelayError(
                 400, f"{param} cannot be combined with tools or a JSON response_format.", param=param
             )
@@ -103,6 +104,6 @@ def _refuse_conflicts(job: Job, *, calls: bool, bound: bool) -> None:
     if not final or final.role != "assistant" or final.calls:
         message = "Only an assistant's message without tool calls can be continued."
         raise RelayError(400, message, param="continue_final_message")
-    if bound and final.content:
+    if constrained and final.content:
         message = "A message cannot be continued under a JSON response_format or a required tool call."
         raise RelayError(400, message, param="continue_final_message")

@@ -24,7 +24,7 @@ class Tags:
 
 @dataclass(frozen=True)
 class Quotes:
-    """Arguments as JSON with bare, sorted keys, and unescaped strings between two of `quote`."""
+    """Arguments as JSON with bare, sorted keys, and unescaped strings between two `quote` delimiters."""
 
     quote: str
 
@@ -34,7 +34,7 @@ class Calls:
     """A reply's calls are `open CALL (between CALL)* close`, and a CALL is `head ARGUMENTS tail`."""
 
     trigger: str
-    """The marker that ends free text."""
+    """The delimiter that ends free text."""
     head: str
     tail: str = ""
     open: str = ""
@@ -64,7 +64,7 @@ class Thinking:
 
 @dataclass(frozen=True)
 class Channels:
-    """Every part of a reply, the answer too, begins with `start` and a header, and ends with `end`."""
+    """Every section of a reply, the answer too, begins with `start` and a header, and ends with `end`."""
 
     start: str
     end: str
@@ -80,8 +80,8 @@ class Family:
     signs: tuple[str, ...]
     """A template that holds all of these belongs to the family. The first row that fits wins."""
     calls: Calls
-    markers: tuple[str, ...]
-    """What frames the parts of a reply, beside those of `thinking`. Text never holds one."""
+    delimiters: tuple[str, ...]
+    """The strings that frame calls and channels. `thinking` adds its own. Free text never holds one."""
     thinking: Thinking | None = None
     channels: Channels | None = None
     ends: tuple[str, ...] = ()
@@ -100,7 +100,7 @@ class Family:
     sketches_tools: bool = False
     """The template shows only the simplest schemas in full."""
     repairs: tuple[tuple[str, str], ...] = ()
-    """Replacements in the rendered prompt. They cannot match users' text, which is guarded."""
+    """Replacements in the rendered prompt. Users' text is escaped, so they cannot match it."""
 
 
 _THINK = Thinking("<think>", "</think>")
@@ -136,7 +136,7 @@ FAMILIES = (
             bare=True,
             any_spacing=True,
         ),
-        markers=("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"),
+        delimiters=("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"),
         thinking=Thinking("<|channel|>analysis<|message|>", "<|end|>", key="thinking"),
         channels=Channels(
             start="<|start|>assistant",
@@ -163,7 +163,7 @@ FAMILIES = (
             bare=True,
             any_spacing=True,
         ),
-        markers=("<|python_tag|>",),
+        delimiters=("<|python_tag|>",),
         ends=("<|eot_id|>", "<|eom_id|>"),
         user_first=True,
         text_apart=True,
@@ -177,7 +177,7 @@ FAMILIES = (
             tail="<tool_call|>",
             arguments=Quotes('<|"|>'),
         ),
-        markers=("<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>"),
+        delimiters=("<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>"),
         thinking=Thinking("<|channel>thought\n", "<channel|>"),
         ends=("<turn|>", "<|tool_response>"),
         text_apart=True,
@@ -199,7 +199,7 @@ FAMILIES = (
             between="\n",
             arguments=Tags("<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n"),
         ),
-        markers=(*_TOOL_CALL, "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"),
+        delimiters=(*_TOOL_CALL, "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"),
         thinking=_THINK,
         ends=("<|user|>", "<|observation|>"),
     ),
@@ -213,7 +213,7 @@ FAMILIES = (
         "ministral-3",
         signs=("[TOOL_CALLS]", "[ARGS]"),
         calls=Calls(trigger="[TOOL_CALLS]", head=f"[TOOL_CALLS]{NAME}[ARGS]"),
-        markers=("[TOOL_CALLS]", "[ARGS]"),
+        delimiters=("[TOOL_CALLS]", "[ARGS]"),
         thinking=Thinking("[THINK]", "[/THINK]", key=None),
         alternates=True,
         short_ids=True,
@@ -231,7 +231,7 @@ FAMILIES = (
             between=", ",
             close="]",
         ),
-        markers=("[TOOL_CALLS]",),
+        delimiters=("[TOOL_CALLS]",),
         alternates=True,
         text_apart=True,
         system_in_user=True,
@@ -249,7 +249,7 @@ FAMILIES = (
             between="\n",
             close="<｜tool▁calls▁end｜>",
         ),
-        markers=tuple(
+        delimiters=tuple(
             f"<｜tool▁{part}｜>" for part in ("calls▁begin", "call▁begin", "sep", "call▁end", "calls▁end")
         ),
         thinking=_THINK,
@@ -267,7 +267,7 @@ FAMILIES = (
             close="]</tool_call>",
             may_be_empty=True,
         ),
-        markers=_TOOL_CALL,
+        delimiters=_TOOL_CALL,
         tools_prompt="smollm2",
     ),
     replace(_GENERIC, name="generic-thinking", signs=("think>",), thinking=_THINK),

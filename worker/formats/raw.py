@@ -3,15 +3,15 @@
 import numpy as np
 
 from shared.errors import RelayError
-from shared.protocol.events import Delta, Finish, Logprob
+from shared.protocol.events import Delta, Logprob
 from shared.protocol.job import Sampling
-from worker.formats.output.detokenizer import Text
+from worker.formats.output.detokenizer import Detokenizer
 from worker.formats.output.token_table import Mask
 from worker.formats.vocabulary import Vocabulary
 
 
 def raw_prompt(prompt: str | list[int], suffix: str | None, vocabulary: Vocabulary) -> list[int]:
-    """Token ids are taken as they are. A text begins as the model expects."""
+    """Token ids are taken as they are. A text gets a BOS if the model uses one."""
     if isinstance(prompt, list):
         check_tokens(prompt, vocabulary, "prompt")
     if suffix is not None:
@@ -20,8 +20,9 @@ def raw_prompt(prompt: str | list[int], suffix: str | None, vocabulary: Vocabula
         return prompt
     if tokens := vocabulary.with_one_bos(vocabulary.encode(prompt)):
         return tokens
-    # A model needs one token to go on from, and has seen documents begin after either of these.
-    if (start := vocabulary.eos if vocabulary.bos is None else vocabulary.bos) is None:
+    # Decoding needs one token to start from. In training, documents began after a BOS or an EOS.
+    start = vocabulary.eos if vocabulary.bos is None else vocabulary.bos
+    if start is None:
         raise RelayError(400, "This model cannot go on from an empty prompt.", param="prompt")
     return [start]
 
@@ -33,30 +34,28 @@ def check_tokens(tokens: list[int], vocabulary: Vocabulary, param: str) -> None:
 
 
 def _infill(prefix: str | list[int], suffix: str, vocabulary: Vocabulary) -> list[int]:
-    """Here the markers are ours, so any in the file that is being edited stay text."""
+    """Fill in the middle. Special tokens spelled out in the prefix or the suffix stay text."""
     if vocabulary.infill is None:
         message = "suffix: this model has no tokens for filling in the middle."
         raise RelayError(400, message, param="suffix", code="unsupported_parameter")
     before_prefix, before_suffix, before_middle = vocabulary.infill
     head = vocabulary.tokenize(prefix) if isinstance(prefix, str) else prefix
-    tail = vocabulary.encode(vocabulary.guard(suffix), continues=True)
+    tail = vocabulary.encode(vocabulary.escape(suffix), continues=True)
     return vocabulary.with_one_bos([before_prefix, *head, before_suffix, *tail, before_middle])
 
 
 class RawReader:
-    """Markers that do not end the answer are spelled out, so that a stop string can name them."""
+    """Special tokens other than end tokens are spelled out, so that a stop string can name them."""
 
     reasoning_tokens = 0
 
     def __init__(self, vocabulary: Vocabulary, sampling: Sampling) -> None:
         self._vocabulary = vocabulary
-        self._sampling = sampling
-        self._text = Text([stop.encode() for stop in sampling.stop if stop])
-        self._count = 0
+        self._text = Detokenizer(sampling)
         self._not_ending: Mask | None = None
 
     def allowed(self) -> Mask | None:
-        if self._count >= self._sampling.min_tokens and not self._sampling.ignore_eos:
+        if self._text.may_end():
             return None
         if self._not_ending is None:
             self._not_ending = np.ones(self._vocabulary.size, dtype=np.bool_)
@@ -67,20 +66,12 @@ class RawReader:
         return []
 
     def accept(self, token: int, logprob: Logprob | None, delta: Delta) -> None:
-        self._count += 1
         if token in self._vocabulary.end_tokens:
-            self._finish("stop", delta)
+            self._text.finish("stop", delta)
             return
-        self._text.add(self._vocabulary.pieces[token], 0, stoppable=self._count >= self._sampling.min_tokens)
-        if self._text.stop is None:
-            self._text.release(delta, settled=True)
-        else:
-            delta.stop = self._text.stop.decode()
-            self._finish("stop", delta)
+        self._text.count_token()
+        self._text.add(self._vocabulary.pieces[token], 0)
+        self._text.release(delta, settled=True)
 
     def cut(self, delta: Delta) -> None:
-        self._finish("length", delta)
-
-    def _finish(self, reason: Finish, delta: Delta) -> None:
-        self._text.flush(delta)
-        delta.finish = reason
+        self._text.finish("length", delta)

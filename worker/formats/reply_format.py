@@ -1,4 +1,4 @@
-"""What a reply may be made of. Grammar and parser both follow the one Plan."""
+"""What a reply may be made of. Grammar and parser both follow the one ReplyFormat."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from worker.formats.families import NAME, Family
 
 class Phase(Enum):
     GAP = auto()
-    """Before a part, when it is not yet known which."""
+    """Between phases, while it is not yet known which comes next."""
     REASONING = auto()
     TEXT = auto()
     PREAMBLE = auto()
@@ -30,7 +30,7 @@ def literal(text: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ReplyFormat:
     family: Family
     tools: dict[str, JsonObject]
     """The enforceable schema of each tool that may be called."""
@@ -43,15 +43,15 @@ class Plan:
 
     @cached_property
     def lead(self) -> str:
-        """The pattern for what comes between two parts."""
+        """The pattern for what comes between two phases."""
         if channels := self.family.channels:
             return literal(channels.start)
         thinks = self.may_think or self.start is Phase.REASONING
         return r"[ \n]{0,2}" if thinks or (self.family.thinking and not self.spaced) else ""
 
     @cached_property
-    def binds_gaps(self) -> bool:
-        """Whether free text cannot simply begin."""
+    def constrains_gaps(self) -> bool:
+        """Whether a grammar applies in gaps, because the reply may not simply start with free text."""
         return self.required or self.answer is not None or self.family.channels is not None
 
     def head(self, name_pattern: str) -> str:
@@ -68,7 +68,7 @@ class Plan:
 
     @cached_property
     def openers(self) -> dict[Phase, regex.Pattern[bytes]]:
-        """How each part begins, at the start of a gap."""
+        """How each phase begins, at the start of a gap."""
         family, calls = self.family, self.family.calls
         ways = [literal(calls.trigger)] if calls.trigger else []
         if calls.bare:
@@ -83,24 +83,26 @@ class Plan:
         return {phase: regex.compile(f"{lead}(?:{pattern})".encode()) for phase, pattern in patterns.items()}
 
     @cached_property
-    def text_markers(self) -> regex.Pattern[bytes]:
-        return _any_of(markers_of(self.family))
+    def text_delimiters(self) -> regex.Pattern[bytes]:
+        return _any_of(delimiters_of(self.family))
 
     @cached_property
-    def reasoning_markers(self) -> regex.Pattern[bytes]:
-        """Reasoning may talk about a call, so only its own frame counts."""
-        thinking, markers = self.family.thinking, markers_of(self.family)
+    def reasoning_delimiters(self) -> regex.Pattern[bytes]:
+        """Reasoning may quote a call, so only the reasoning's own delimiters count inside it."""
+        thinking, delimiters = self.family.thinking, delimiters_of(self.family)
         frame = thinking.open + thinking.close if thinking else ""
-        return _any_of([marker for marker in markers if self.family.channels or marker in frame])
+        return _any_of([delimiter for delimiter in delimiters if self.family.channels or delimiter in frame])
 
 
-def markers_of(family: Family) -> list[str]:
-    markers = list(family.markers)
+def delimiters_of(family: Family) -> list[str]:
+    delimiters = list(family.delimiters)
     if thinking := family.thinking:
-        # An opener that holds a listed marker is a header, not a marker of its own.
-        markers += [m for m in (thinking.open, thinking.close) if not any(known in m for known in markers)]
-    return markers
+        # An opener that holds a listed delimiter is a header, not a delimiter of its own.
+        delimiters += [
+            m for m in (thinking.open, thinking.close) if not any(known in m for known in delimiters)
+        ]
+    return delimiters
 
 
-def _any_of(markers: list[str]) -> regex.Pattern[bytes]:
-    return regex.compile(("|".join(map(literal, markers)) or "(?!)").encode())
+def _any_of(delimiters: list[str]) -> regex.Pattern[bytes]:
+    return regex.compile(("|".join(map(literal, delimiters)) or "(?!)").encode())

@@ -32,7 +32,7 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
     infill = pre, suf, llama_cpp.llama_vocab_fim_mid(vocab)
     return Vocabulary(
         pieces,
-        markers=[token for token, piece in enumerate(pieces) if _is_marker(vocab, token, piece)],
+        special_ids=[token for token, piece in enumerate(pieces) if _is_special(vocab, token, piece)],
         end_tokens=[token for token in range(size) if llama_cpp.llama_vocab_is_eog(vocab, token)],
         encode=_encoder(model, vocab),
         bos=bos if 0 <= bos < size else None,
@@ -66,7 +66,7 @@ def _read_pieces(vocab: llama_cpp.llama_vocab_p, size: int) -> list[bytes]:
     return pieces
 
 
-def _is_marker(vocab: llama_cpp.llama_vocab_p, token: int, piece: bytes) -> bool:
+def _is_special(vocab: llama_cpp.llama_vocab_p, token: int, piece: bytes) -> bool:
     attributes = llama_cpp.llama_vocab_get_attr(vocab, token)
     if attributes & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED:
         return bool(_BRACKETED.fullmatch(piece)) and not _HTML_TAG.fullmatch(piece)
@@ -81,7 +81,7 @@ def _encoder(model: llama_cpp.llama_model_p, vocab: llama_cpp.llama_vocab_p) -> 
 
 
 def _strips_accents(model: llama_cpp.llama_model_p) -> bool:
-    """What the file says, with llama.cpp's defaults."""
+    """Read the GGUF's normalizer settings, with llama.cpp's defaults."""
     buffer = ctypes.create_string_buffer(8)
     for key in (b"tokenizer.ggml.normalizer.strip_accents", b"tokenizer.ggml.normalizer.lowercase"):
         if llama_cpp.llama_model_meta_val_str(model, key, buffer, len(buffer)) > 0:
@@ -90,7 +90,7 @@ def _strips_accents(model: llama_cpp.llama_model_p) -> bool:
 
 
 def _without_accents(text: str) -> str:
-    """As BERT does it. llama.cpp's way also loses most of Korean, and the vowels of Indic scripts."""
+    """Strip accents as BERT does. llama.cpp's stripping loses most of Korean, and Indic vowels."""
     if text.isascii():
         return text
     return "".join(char for char in unicodedata.normalize("NFD", text) if unicodedata.category(char) != "Mn")

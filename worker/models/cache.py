@@ -45,7 +45,7 @@ def conversion_path(folder: Path) -> Path:
 
 @contextmanager
 def locked(key: str) -> Iterator[None]:
-    """One process at a time. The system drops the lock of one that dies."""
+    """A lock between processes. The OS releases it if its holder dies."""
     from filelock import FileLock, Timeout
 
     (root() / "locks").mkdir(parents=True, exist_ok=True)

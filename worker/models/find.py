@@ -76,7 +76,7 @@ def _parse(model: str) -> _Source:
 
 
 def _existing(text: str) -> Path | None:
-    # Links stay unresolved: in Hugging Face's cache they carry the names, and the files only hashes.
+    # Keep symlinks: in Hugging Face's cache the link has the file's name, and its target only a hash.
     path = os.path.abspath(os.path.expanduser(text))
     return Path(path) if text and os.path.exists(path) else None
 
@@ -127,7 +127,7 @@ def _from_snapshot(snapshot: "Snapshot", quant: str | None, name: str) -> ModelF
 
 
 def _from_leftovers(snapshot: "Snapshot | None", quant: str | None, name: str) -> ModelFile | None:
-    """What was downloaded under another name or by another tool. It may be only part of the repo."""
+    """Use files downloaded under another name or by another tool, which may be only part of the repo."""
     if snapshot is None:
         return None
     try:

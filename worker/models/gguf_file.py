@@ -59,7 +59,7 @@ class Facts:
 
 
 def facts(path: Path) -> Facts:
-    """Of a file that `digest` has checked."""
+    """Read the sizes from a file that `digest` has already checked."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         values = _read_header(_Cursor(data)).values
 
@@ -146,7 +146,7 @@ class _Cursor:
     def string(self) -> bytes:
         size = self.number("Q")
         start, self.at = self.at, self.at + size
-        return self.data[start : start + min(size, 256)]  # Only short ones are of use here.
+        return self.data[start : start + min(size, 256)]  # No string that we use is longer.
 
     def value(self, kind: int) -> object:
         if kind == _STRING:
@@ -178,6 +178,6 @@ def _read_tensor(cursor: _Cursor) -> tuple[int, int]:
 
     cursor.string()
     elements = prod(cursor.number("Q") for _ in range(cursor.number("I")))
-    # llama.cpp may know types that the gguf package does not. None takes less than a bit a weight.
+    # llama.cpp may know types that the gguf package does not. Assume at least one bit a weight.
     block, block_bytes = GGML_QUANT_SIZES.get(cursor.number("I"), (8, 1))  # type: ignore[call-overload]
     return cursor.number("Q"), elements // block * block_bytes

@@ -1,4 +1,4 @@
-"""List and download a Hugging Face repo, and put each way that fails in one line."""
+"""List and download a Hugging Face repo, and explain each failure in one line."""
 
 import sys
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ def look_up(repo: str) -> Snapshot:
 
 
 def cached(repo: str) -> Snapshot | None:
-    """The files of the version that was downloaded to last."""
+    """The repo's most recently written snapshot in the cache."""
     folder = max(_storage(repo).glob("snapshots/*/"), key=lambda path: path.stat().st_mtime, default=None)
     return Snapshot(repo, folder.name, dict.fromkeys(listing.walk(folder), 0)) if folder else None
 

@@ -72,7 +72,7 @@ def _pick(models: list[str], quant: str | None, place: str) -> str:
 
 
 def _named(models: list[str], wanted: str) -> list[str]:
-    """By path, name or quant, and last by quant without the prefix of Unsloth's dynamic ones."""
+    """Match by path, name or quant, and last by quant without Unsloth's prefix for dynamic quants."""
     wanted = wanted.upper()
     for spellings in (
         lambda model: (model, PurePosixPath(model).name, gguf_file.stem(model)),

@@ -10,7 +10,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from shared.errors import RelayError
 from tests.support.chat import SCRIPTED
-from worker.formats.output.detokenizer import Text
+from worker.formats.output.detokenizer import Detokenizer
 
 SAY = "say abc!def"
 
@@ -64,14 +64,14 @@ async def agents_sdk(sdk):
     "read", [openai_raw, openai_helper, openai_completions, anthropic_helper, pydantic_ai_agent, agents_sdk]
 )
 async def test_a_failure_in_mid_stream_raises_with_its_message(client, monkeypatch, read):
-    add = Text.add
+    add = Detokenizer.add
 
     def break_at_the_mark(text, data, *arguments, **options):
         if data == b"!":
             raise RelayError(500, "The model broke.")
         add(text, data, *arguments, **options)
 
-    monkeypatch.setattr(Text, "add", break_at_the_mark)
+    monkeypatch.setattr(Detokenizer, "add", break_at_the_mark)
     said = ""
     async with openai.AsyncOpenAI(base_url=f"{client.base_url}/v1", api_key="unused", max_retries=0) as sdk:
         with pytest.raises(Exception, match="The model broke"):

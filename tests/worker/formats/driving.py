@@ -9,10 +9,10 @@ import numpy as np
 
 from shared.protocol.events import Delta, Logprob
 from shared.protocol.job import Chat, Job, Message, Sampling, Tool
-from tests.support.vocabulary import CHATML, CHATML_MARKERS, byte_vocabulary
+from tests.support.vocabulary import CHATML, CHATML_SPECIALS, byte_vocabulary
 from worker.formats.chat import ChatFormat
 from worker.formats.families import FAMILIES, find_family
-from worker.formats.reply_format import markers_of
+from worker.formats.reply_format import delimiters_of
 
 NAMES = sorted({family.name for family in FAMILIES})
 # Tokens that straddle the borders which grammar and parser care about.
@@ -65,13 +65,13 @@ def make_job(messages="Hi", **fields):
 
 @cache
 def own_format(name, *, spelled=False):
-    """A family on our own template. With `spelled`, the vocabulary has no tokens for its markers."""
+    """A family on our own template. With `spelled`, the vocabulary has no tokens for its delimiters."""
     family = find_family("", name)
-    markers = CHATML_MARKERS + ([] if spelled else markers_of(family))
+    specials = CHATML_SPECIALS + ([] if spelled else delimiters_of(family))
     template = CHATML
     if family.channels:
         template = template.replace("<|im_start|>assistant\n", family.channels.start)
-    return ChatFormat(byte_vocabulary(markers, words=WORDS), template, name)
+    return ChatFormat(byte_vocabulary(specials, words=WORDS), template, name)
 
 
 @dataclass
@@ -118,13 +118,15 @@ class Run:
     def __init__(self, chat_format, job, choice=0):
         self.prepared = chat_format.prepare(job)
         self.reader = self.prepared.reader(choice)
-        self.lexicon = self.prepared.rules.lexicon
+        self.token_table = self.prepared.grammar.token_table
         self.reply = Reply()
         self.scored = job.sampling.logprobs is not None
 
     def accept(self, token):
         delta = Delta(0, [token])
-        score = Logprob(list(self.lexicon.pieces[token]), -len(self.reply.tokens)) if self.scored else None
+        score = (
+            Logprob(list(self.token_table.pieces[token]), -len(self.reply.tokens)) if self.scored else None
+        )
         self.reader.accept(token, score, delta)
         self.reply.tokens.append(token)
         self.reply.deltas.append(delta)
@@ -133,7 +135,7 @@ class Run:
     def write(self, text):
         """Write `text` as a model would that wants to: with the longest allowed token each time."""
         data = text if isinstance(text, bytes) else text.encode()
-        pieces = self.lexicon.pieces
+        pieces = self.token_table.pieces
         while data and not self.reply.finish:
             fitting = [
                 t for t in np.flatnonzero(self.reader.allowed()).tolist() if data.startswith(pieces[t])
@@ -146,13 +148,13 @@ class Run:
         return self
 
     def may_end(self):
-        return bool(self.reader.allowed()[self.lexicon.end_token])
+        return bool(self.reader.allowed()[self.token_table.end_token])
 
     def end(self):
         if not self.reply.finish:
             if not self.may_end():
                 raise Barred("the end")
-            self.accept(self.lexicon.end_token)
+            self.accept(self.token_table.end_token)
         return self.reply
 
     def cut(self):
@@ -162,8 +164,8 @@ class Run:
         return self.reply
 
     def babble(self, seed, limit, *, jump=False):
-        """A model that knows nothing but likes markers and closing things. Its draws follow the position."""
-        pieces = self.lexicon.pieces
+        """Sample at random, favouring delimiters and closing brackets. Draws are seeded by position."""
+        pieces = self.token_table.pieces
         weights = np.array([_appeal(piece) for piece in pieces], dtype=float)
         while not self.reply.finish and len(self.reply.tokens) < limit:
             if jump and (forced := self.reader.forced()):

@@ -13,14 +13,14 @@ from worker.llama.vocabulary import load_vocabulary
 
 
 @pytest.mark.parametrize("unit", ["a", " ", "\n/", "<|im_end|>a", "word "])
-def test_no_piece_is_long_and_no_marker_is_cut(unit):
+def test_no_piece_is_long_and_no_special_token_is_cut(unit):
     whole, lengths = byte_vocabulary(), []
 
     def encode(text):
         lengths.append(len(text))
         return whole._encode(text)
 
-    vocabulary = Vocabulary(whole.pieces, whole.marker_tokens, whole.end_tokens, encode)
+    vocabulary = Vocabulary(whole.pieces, whole.special_ids, whole.end_tokens, encode)
     assert vocabulary.encode(unit * 30_000) == whole._encode(unit * 30_000)
     assert max(lengths) <= 8192
 

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 
 from tests.worker.formats.driving import NAMES, WORDS, Run, make_job, own_format, tool
 from worker.formats.output.parser import Kind, Parser
-from worker.formats.reply_format import markers_of
+from worker.formats.reply_format import delimiters_of
 
 SHORT = {"type": "string", "maxLength": 4}
 NODE = {
@@ -74,7 +74,7 @@ def check(reply, family, request):
     if family.thinking:
         assert family.thinking.close not in reply.reasoning
     if "answer_schema" not in request:
-        for barred in [*markers_of(family), *request.get("stop", [])]:
+        for barred in [*delimiters_of(family), *request.get("stop", [])]:
             assert barred not in reply.text
     heads = [piece for piece in reply.pieces if piece.id or piece.name]
     assert [head.index for head in heads] == list(range(len(heads)))
@@ -132,8 +132,8 @@ def test_a_fresh_reader_goes_on_alike_from_any_prefix(name):
             assert ahead.deltas[: len(ahead.tokens)] == whole.deltas[: len(ahead.tokens)]
 
 
-def fold(plan, chunks):
-    parser = Parser(plan)
+def fold(reply_format, chunks):
+    parser = Parser(reply_format)
     said = []
     for part in [part for chunk in chunks for part in parser.feed(chunk)] + parser.finish():
         if said and said[-1][0] is part.kind is not Kind.NAME:
@@ -148,15 +148,18 @@ def fold(plan, chunks):
 @given(data=st.data())
 def test_chunking_changes_nothing_even_where_no_mask_was_applied(name, data):
     family = own_format(name).family
-    plan = own_format(name).prepare(make_job(tools=TOOLS)).rules.plan
+    reply_format = own_format(name).prepare(make_job(tools=TOOLS)).grammar.reply_format
     head = family.calls.open + family.calls.head.replace("@NAME@", "get_text")
     headers = [family.thinking.open] if family.thinking else []
     headers += [family.channels.answer, family.channels.start] if family.channels else []
-    bits = [*markers_of(family), *WORDS, *headers, head, family.calls.tail, " ", "\n", "<", "["]
+    bits = [*delimiters_of(family), *WORDS, *headers, head, family.calls.tail, " ", "\n", "<", "["]
     output = "".join(data.draw(st.lists(st.sampled_from(bits), max_size=12))).encode()
     cuts = sorted(data.draw(st.lists(st.integers(0, len(output)), max_size=8)))
-    whole = fold(plan, [output])
-    assert fold(plan, [output[a:b] for a, b in zip([0, *cuts], [*cuts, len(output)], strict=True)]) == whole
-    assert fold(plan, [bytes([byte]) for byte in output]) == whole
+    whole = fold(reply_format, [output])
+    assert (
+        fold(reply_format, [output[a:b] for a, b in zip([0, *cuts], [*cuts, len(output)], strict=True)])
+        == whole
+    )
+    assert fold(reply_format, [bytes([byte]) for byte in output]) == whole
     for kind, text in whole:
-        assert kind is not Kind.TEXT or not plan.text_markers.search(text)
+        assert kind is not Kind.TEXT or not reply_format.text_delimiters.search(text)

@@ -86,7 +86,7 @@ def test_another_model_does_not_go_on_scoring():
         prepare(scripted_model(), job, [Started("w", "other", 1), Scores(0, [])], print)
 
 
-def test_a_text_gets_one_bos_and_its_markers_but_tokens_get_nothing():
+def test_a_text_gets_one_bos_and_its_special_tokens_but_tokens_get_nothing():
     vocabulary = byte_vocabulary(["<s>", "<x>"], bos="<s>")
     prompts = ["a<x>", "<s>a", "", [97]]
     assert [raw_prompt(prompt, None, vocabulary) for prompt in prompts] == [
@@ -97,7 +97,7 @@ def test_a_text_gets_one_bos_and_its_markers_but_tokens_get_nothing():
     ]
 
 
-def test_a_gap_is_framed_by_markers_that_the_file_cannot_forge():
+def test_a_gap_is_framed_by_special_tokens_that_the_file_cannot_forge():
     vocabulary = byte_vocabulary(["<p>", "<s>", "<m>"])
     vocabulary.infill = (256, 257, 258)
     assert raw_prompt("a<s>", "<m>b", vocabulary) == [256, *b"a<s>", 257, *b"<m>b", 258]

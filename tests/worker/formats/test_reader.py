@@ -24,7 +24,7 @@ def test_a_stop_string_across_tokens_is_held_back_and_cut_from_the_logprobs():
     assert spelling(reply) == [b"A", b"t", b" the", b" ", b"e", b"n", b", ", b"t"]
 
 
-def test_the_start_of_a_stop_string_or_marker_comes_out_at_the_end():
+def test_the_start_of_a_stop_string_or_delimiter_comes_out_at_the_end():
     assert start(stop=["abc"]).write("x ab").end().text == "x ab"
     assert start(tools=TOOLS).write("x <tool").cut().text == "x <tool"
 
@@ -78,12 +78,12 @@ def test_no_call_opens_unless_one_may(fields, spelled):
 
 def test_a_control_token_is_never_allowed_in_a_reply():
     run = start()
-    assert not run.reader.allowed()[run.lexicon.vocabulary.markers["<|im_start|>"]]
+    assert not run.reader.allowed()[run.token_table.vocabulary.special_tokens["<|im_start|>"]]
     assert run.write("<|im_start|>").end().text == "<|im_start|>"
 
 
 @BOTH_WAYS
-def test_from_its_marker_on_a_call_is_held_to_a_declared_tool(spelled):
+def test_from_its_delimiter_on_a_call_is_held_to_a_declared_tool(spelled):
     with pytest.raises(Barred):
         start(tools=TOOLS, spelled=spelled).write("Well. " + CALL.replace("note", "nope"))
     with pytest.raises(Barred):
@@ -105,11 +105,11 @@ def test_arguments_stream_and_a_cut_call_ends_in_length(family, begun):
     assert (run.cut().finish, run.reply.text) == ("length", "")
 
 
-def test_a_marker_that_a_schema_quotes_is_spelled_out():
+def test_a_delimiter_that_a_schema_quotes_is_spelled_out():
     run = start(answer_schema={"const": "</think><|im_end|>"}, reasoning_effort="none")
     reply = run.babble(0, 50, jump=True)
     assert (reply.text, reply.finish) == ('"</think><|im_end|>"', "stop")
-    assert not set(reply.tokens[:-1]) & run.lexicon.vocabulary.marker_tokens
+    assert not set(reply.tokens[:-1]) & run.token_table.vocabulary.special_ids
 
 
 def test_all_that_a_schema_fixes_is_forced():
@@ -181,7 +181,7 @@ def test_continuing_from_reasoning_alone_does_not_free_a_model_that_cannot_think
 
 
 def test_tokens_outside_the_grammar_are_an_error_and_not_an_answer():
-    for token in (ord("x"), start().lexicon.end_token):
+    for token in (ord("x"), start().token_table.end_token):
         with pytest.raises(RelayError) as failure:
             start("generic", answer_schema={"type": "object"}).write("{").accept(token)
         assert failure.value.status == 500

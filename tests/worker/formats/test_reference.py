@@ -13,14 +13,14 @@ from tests.worker.formats.driving import WORDS, Run, make_job, tool
 from worker.formats.chat import ChatFormat
 from worker.formats.families import find_family
 from worker.formats.output.parser import Kind, Parser
-from worker.formats.reply_format import markers_of
+from worker.formats.reply_format import delimiters_of
 
 FAMILIES = [
     *("llama-3.1", "gpt-oss", "qwen3", "gemma-3", "qwen2.5", "qwen3-coder", "qwen3.5", "mistral-nemo"),
     *("ministral-3", "deepseek-r1-distill", "glm-4.5", "gemma-4"),
 ]
 TEMPLATES = [*FAMILIES, "qwen3-launch"]
-TURN_MARKER = re.compile(
+TURN_TOKEN = re.compile(
     r"<\|[\w\"]+\|?>|<\w+\|>|<｜[^｜]+｜>|\[/?[A-Z_]{4,}\]|<\w+_of_turn>|</?tool_response>"
 )
 
@@ -29,10 +29,10 @@ TURN_MARKER = re.compile(
 def load(reference, name, spelled=False):
     source = (reference / "families/templates" / f"{name}.jinja").read_text()
     family = find_family(source)
-    own = markers_of(family)
-    markers = {*TURN_MARKER.findall(source), *family.ends, "<s>", *own} - set(own if spelled else ())
-    markers = ["</s>", *sorted(markers - {"</s>"})]
-    vocabulary = byte_vocabulary(markers, words=WORDS, bos="<s>")
+    own = delimiters_of(family)
+    specials = {*TURN_TOKEN.findall(source), *family.ends, "<s>", *own} - set(own if spelled else ())
+    specials = ["</s>", *sorted(specials - {"</s>"})]
+    vocabulary = byte_vocabulary(specials, words=WORDS, bos="<s>")
     return ChatFormat(vocabulary, source), vocabulary
 
 
@@ -75,7 +75,7 @@ def test_the_grammar_accepts_each_sample_and_the_reader_reads_it(reference, name
         run.write(case["raw"])
         if case["stop"]:
             assert case["stop"] in ENDS or case["stop"] in chat_format.family.ends
-            stop = vocabulary.markers.get(case["stop"], vocabulary.eos)
+            stop = vocabulary.special_tokens.get(case["stop"], vocabulary.eos)
             assert run.reader.allowed()[stop], case["name"]
             run.accept(stop)
         reply = run.cut()
@@ -83,8 +83,8 @@ def test_the_grammar_accepts_each_sample_and_the_reader_reads_it(reference, name
         assert reply.finish == ("length" if not case["stop"] else "tool_calls" if reply.calls else "stop")
 
 
-def parse(plan, chunks):
-    parser = Parser(plan)
+def parse(reply_format, chunks):
+    parser = Parser(reply_format)
     parts = [part for chunk in chunks for part in parser.feed(chunk)] + parser.finish()
     calls = []
     for part in parts:
@@ -102,13 +102,13 @@ def parse(plan, chunks):
 def test_each_sample_parses_at_every_split(reference, name):
     draw = random.Random(0)
     for case, job in samples(reference, name):
-        plan = load(reference, name)[0].prepare(job).rules.plan
+        reply_format = load(reference, name)[0].prepare(job).grammar.reply_format
         raw = case["raw"].encode()
         splits = [[cut] for cut in range(len(raw) + 1)] + [list(range(len(raw)))]
         splits += [sorted(draw.choices(range(len(raw)), k=len(raw) // 4)) for _ in range(20)]
         for cuts in splits:
             chunks = [raw[start:end] for start, end in zip([0, *cuts], [*cuts, len(raw)], strict=True)]
-            assert parse(plan, chunks) == expected(case), (case["name"], chunks)
+            assert parse(reply_format, chunks) == expected(case), (case["name"], chunks)
 
 
 def said(role, content="", **fields):
@@ -205,10 +205,10 @@ def test_reasoning_is_shown_again_inside_a_tool_loop(reference, name):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_no_text_of_a_request_becomes_a_marker(reference, name):
+def test_no_text_of_a_request_becomes_a_special_token(reference, name):
     chat_format, vocabulary = load(reference, name)
 
-    def markers_in_prompt(text):
+    def specials_in_prompt(text):
         calls = [ToolCall(id=text, name="f", arguments=json.dumps({text: [text]}))]
         messages = [
             *(
@@ -223,12 +223,12 @@ def test_no_text_of_a_request_becomes_a_marker(reference, name):
         tools = [Tool(name="f", description=text, parameters=parameters)]
         options = {"date_string": text, "model_identity": text}
         job = make_job(messages, tools=tools, answer_schema={"const": text}, template_kwargs=options)
-        return [token for token in chat_format.prepare(job).prompt if token in vocabulary.marker_tokens]
+        return [token for token in chat_format.prepare(job).prompt if token in vocabulary.special_ids]
 
-    harmless = markers_in_prompt("x")
-    for marker in vocabulary.markers:
-        for text in (marker, marker[1:-1], f"x{marker[:-1]}", f"{marker[1:]}x"):
-            assert markers_in_prompt(text) == harmless, text
+    harmless = specials_in_prompt("x")
+    for special in vocabulary.special_tokens:
+        for text in (special, special[1:-1], f"x{special[:-1]}", f"{special[1:]}x"):
+            assert specials_in_prompt(text) == harmless, text
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ TOKENS = {
     **{f"<0x{byte:02X}>": TokenType.BYTE for byte in range(256)},
     **dict.fromkeys(["▁", "a", "<", "|", "▁a", "<|", "a<"], TokenType.NORMAL),
 }
-MARKERS = {"<unk>", "<s>", "</s>", "[INST]", "~odd~", "<|start|>"}
+SPECIAL_TOKENS = {"<unk>", "<s>", "</s>", "[INST]", "~odd~", "<|start|>"}
 TEXTS = st.lists(
-    st.sampled_from([*MARKERS, "<b>", "\n\n", " a", "a", "<", "|", "[", "s>", "é"]), min_size=1
+    st.sampled_from([*SPECIAL_TOKENS, "<b>", "\n\n", " a", "a", "<", "|", "[", "s>", "é"]), min_size=1
 ).map("".join)
 
 
@@ -40,8 +40,8 @@ def vocabulary(tmp_path_factory):
     llama_cpp.llama_model_free(model)
 
 
-def test_markers_are_told_from_user_defined_text(vocabulary):
-    assert vocabulary.markers.keys() == MARKERS
+def test_special_tokens_are_told_from_user_defined_text(vocabulary):
+    assert vocabulary.special_tokens.keys() == SPECIAL_TOKENS
     assert [vocabulary.spell(token) for token in vocabulary.end_tokens] == ["</s>"]
     assert (vocabulary.spell(vocabulary.bos), vocabulary.adds_bos) == ("<s>", True)
 
@@ -49,18 +49,20 @@ def test_markers_are_told_from_user_defined_text(vocabulary):
 @given(text=TEXTS)
 def test_text_stays_text_and_gains_no_spaces_inside(vocabulary, text):
     tokens = vocabulary.tokenize(text.replace("<b>", "").replace("\n\n", ""))
-    assert not set(tokens) & vocabulary.marker_tokens
+    assert not set(tokens) & vocabulary.special_ids
     spelled = b"".join(vocabulary.pieces[token] for token in tokens).decode()
     assert spelled.removeprefix(" ") == text.replace("<b>", "").replace("\n\n", "")
 
 
 @given(text=TEXTS)
-def test_a_prompt_has_the_templates_markers_only_and_is_otherwise_tokenized_as_in_one_call(vocabulary, text):
-    tokens = vocabulary.encode(f"<s>[INST]{vocabulary.guard(text)}<|start|>")
-    assert [vocabulary.spell(t) for t in tokens if t in vocabulary.marker_tokens] == [
+def test_a_prompt_has_the_templates_special_tokens_only_and_is_otherwise_tokenized_as_in_one_call(
+    vocabulary, text
+):
+    tokens = vocabulary.encode(f"<s>[INST]{vocabulary.escape(text)}<|start|>")
+    assert [vocabulary.spell(t) for t in tokens if t in vocabulary.special_ids] == [
         "<s>",
         "[INST]",
         "<|start|>",
     ]
-    if not any(marker in text for marker in MARKERS):
+    if not any(special_token in text for special_token in SPECIAL_TOKENS):
         assert tokens == vocabulary.encode(f"<s>[INST]{text}<|start|>")

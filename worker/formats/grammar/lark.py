@@ -4,7 +4,7 @@ import json
 
 from shared.protocol.job import JsonObject
 from shared.schemas.compiler import json_rule
-from worker.formats.grammar.values import whole
+from worker.formats.grammar.values import with_definitions
 from worker.formats.reply_format import literal
 
 ANY = "(?s:.)"
@@ -43,7 +43,7 @@ class Lark:
         self, schema: JsonObject, definitions: JsonObject | None = None, *, any_spacing: bool = False
     ) -> str:
         if definitions and '"$ref"' in json.dumps(schema):
-            schema = whole(schema, definitions)
+            schema = with_definitions(schema, definitions)
         body = json_rule(schema, any_spacing=any_spacing)
         if body not in self._names:
             self._names[body] = self.rule(body)

@@ -71,7 +71,7 @@ class QuotedGrammar:
         return f"({item} {more})" + ("" if least else "?")
 
     def _members(self, members: Members) -> str:
-        """Built from the last key back: `first` has no comma before it, and `later` has."""
+        """Built from the last key back. `first` matches the remaining pairs, `later` those after a comma."""
         lark, comma = self._lark, self._lark.text(",")
         first = later = ""
         if members.others is not None:
@@ -84,6 +84,10 @@ class QuotedGrammar:
             if optional and is_impossible(members.properties[key]):
                 continue
             pair = f"{lark.text(key + ':')} {self.value(members.properties[key])} {later}"
-            first = lark.rule(pair, *[first] * optional)
-            later = lark.rule(f"{comma} {pair}", *[later] * optional)
+            if optional:
+                first = lark.rule(pair, first)
+                later = lark.rule(f"{comma} {pair}", later)
+            else:
+                first = lark.rule(pair)
+                later = lark.rule(f"{comma} {pair}")
         return first

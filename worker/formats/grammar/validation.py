@@ -29,7 +29,7 @@ def _reference(validator: Any, reference: str, value: Any, schema: JsonObject) -
 
 
 def _any_of(validator: Any, branches: list[JsonObject], value: Any, _schema: JsonObject) -> Errors:
-    """jsonschema's own lists every fault of each branch, which takes for ever in a recursive union."""
+    """Stops at a branch's first error. Listing them all is exponential in a recursive union."""
     if all(next(validator.descend(value, branch), None) for branch in branches):
         yield ValidationError("no branch fits")
 
@@ -40,7 +40,7 @@ def _pattern(_validator: Any, pattern: str, value: Any, _schema: JsonObject) -> 
 
 
 def _other_properties(validator: Any, _keyword: Any, value: Any, schema: JsonObject) -> Errors:
-    """jsonschema's own would match the keys with `re`, which has no time limit."""
+    """jsonschema would match the keys with `re`, which has no time limit."""
     patterns = schema.get("patternProperties", {})
     for key, item in value.items() if isinstance(value, dict) else ():
         parts = [part for pattern, part in patterns.items() if matches(pattern, key)]
@@ -56,7 +56,7 @@ def _multiple_of(validator: Any, step: float, value: Any, _schema: JsonObject) -
         yield ValidationError("not a multiple")
 
 
-def _own(validator: Any, keywords: JsonObject, value: Any, _schema: JsonObject) -> Errors:
+def _own_keyword(validator: Any, keywords: JsonObject, value: Any, _schema: JsonObject) -> Errors:
     yield from validator.descend(value, keywords)
 
 
@@ -69,7 +69,7 @@ _Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
         "patternProperties": _other_properties,
         "additionalProperties": _other_properties,
         "multipleOf": _multiple_of,
-        OWN_KEYWORD: _own,
+        OWN_KEYWORD: _own_keyword,
     },
 )
 

@@ -21,6 +21,7 @@ _KEYWORDS_OF = {
     | {"minProperties", "maxProperties"},
 }
 _KEYWORDS_OF["integer"] = _KEYWORDS_OF["number"]
+_OBJECT_CONSTRAINTS = {"patternProperties", "minProperties", "maxProperties"}
 _MAX_BRANCHES = 2000
 _MAX_COUNTED_LENGTH = 2048  # For a raw string, compile time grows with the bound.
 
@@ -47,25 +48,27 @@ def branches(schema: JsonObject, definitions: JsonObject) -> list[JsonObject] | 
 def _by_type(node: JsonObject, definitions: JsonObject) -> list[JsonObject]:
     if "const" in node or "enum" in node:
         values = [node["const"]] if "const" in node else node["enum"]
-        rest = whole({key: value for key, value in node.items() if key != "enum"}, definitions)
+        rest = with_definitions({key: value for key, value in node.items() if key != "enum"}, definitions)
         return [{"const": value} for value in values if fits(value, rest)]
     types = node.get("type", [name for name in TYPES if name != "integer"])
     found: list[JsonObject] = []
     for name in [types] if isinstance(types, str) else types:
         if name in _KEYWORDS_OF:
             found.append({"type": name} | {key: node[key] for key in node if key in _KEYWORDS_OF[name]})
+        elif name == "boolean":
+            found += [{"const": True}, {"const": False}]
         else:
-            found += [{"const": value} for value in ((True, False) if name == "boolean" else (None,))]
+            found.append({"const": None})
     return found
 
 
-def whole(schema: JsonObject, definitions: JsonObject) -> JsonObject:
-    """A part of a schema, able to stand alone."""
+def with_definitions(schema: JsonObject, definitions: JsonObject) -> JsonObject:
+    """A subschema with the definitions that its references need."""
     return schema | {"$defs": definitions} if definitions else schema
 
 
 def is_impossible(schema: JsonObject) -> bool:
-    """An optional part may allow no value at all. It is then never written."""
+    """Whether the schema allows no value. An optional property with such a schema is left out."""
     return '"$ref"' not in json.dumps(schema) and bool(compile_error(schema))
 
 
@@ -86,11 +89,7 @@ class Members:
     @classmethod
     def of(cls, branch: JsonObject, barred: str) -> "Members | None":
         """`barred` are the characters that a key cannot hold in the syntax at hand."""
-        if branch.get("type") != "object" or branch.keys() & {
-            "patternProperties",
-            "minProperties",
-            "maxProperties",
-        }:
+        if branch.get("type") != "object" or branch.keys() & _OBJECT_CONSTRAINTS:
             return None
         properties, required = branch.get("properties", {}), branch.get("required", [])
         if not set(required) <= properties.keys() or any(not k or set(k) & set(barred) for k in properties):

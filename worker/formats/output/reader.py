@@ -1,4 +1,4 @@
-"""Steers and reads one choice of a chat."""
+"""One choice of a chat: masks its next token, and turns its tokens into deltas."""
 
 import codecs
 import hashlib
@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shared.errors import RelayError
-from shared.protocol.events import CallDelta, Delta, Finish, Logprob
+from shared.protocol.events import CallDelta, Delta, Logprob
 from shared.protocol.job import Job, JsonObject
 from worker.formats.grammar.validation import validate
-from worker.formats.output.detokenizer import Text
-from worker.formats.output.masks import Matchers, Rules
-from worker.formats.output.parser import Kind, Parser, Part
-from worker.formats.output.scanners import before_marker
+from worker.formats.output.detokenizer import Detokenizer
+from worker.formats.output.masks import CompiledGrammar, Matchers
+from worker.formats.output.parser import Kind, Parser, Segment
+from worker.formats.output.scanners import before_delimiter
 from worker.formats.output.token_table import Mask
 from worker.formats.output.unique import UniqueItems
 from worker.formats.reply_format import Phase
@@ -31,28 +31,27 @@ class _Value:
     unique: UniqueItems | None
     data: bytearray = field(default_factory=bytearray)
 
-    def add(self, part: Part) -> list[tuple[int, bytes]]:
-        """What to pass on of `part`, as pieces with their offsets."""
-        pieces = [(part.offset, part.data)]
+    def add(self, segment: Segment) -> list[tuple[int, bytes]]:
+        """The bytes of `segment` to send, with their offsets. Repeats in a unique array are dropped."""
+        pieces = [(segment.offset, segment.data)]
         if self.unique:
-            pieces = [(offset, bytes([byte])) for offset, byte in self.unique.feed(part.data, part.offset)]
+            pieces = [
+                (offset, bytes([byte])) for offset, byte in self.unique.feed(segment.data, segment.offset)
+            ]
         for _, data in pieces:
             self.data += data
         return pieces
 
 
 class ChatReader:
-    def __init__(self, rules: Rules, job: Job, choice: int) -> None:
+    def __init__(self, grammar: CompiledGrammar, job: Job, choice: int) -> None:
         self.reasoning_tokens = 0
-        self._rules = rules
-        self._lexicon = rules.lexicon
+        self._grammar = grammar
+        self._token_table = grammar.token_table
         self._id_seed = f"{job.id}/{choice}"
         self._budget = job.chat.reasoning_budget
-        self._min_tokens = job.sampling.min_tokens
-        self._ignore_eos = job.sampling.ignore_eos
-        self._said = 0
-        self._parser = Parser(rules.plan)
-        self._text = Text([stop.encode() for stop in job.sampling.stop if stop])
+        self._parser = Parser(grammar.reply_format)
+        self._text = Detokenizer(job.sampling)
         self._decoder = _Utf8("ignore")
         self._values: list[_Value] = []
         self._calls = 0
@@ -63,59 +62,65 @@ class ChatReader:
         parser = self._parser
         if self._matchers:
             return self._matchers.mask(self._closer())
-        if closing := self._closing():
-            mask = np.zeros(len(self._lexicon.pieces), dtype=np.bool_)
+        if closing := self._end_of_reasoning():
+            mask = np.zeros(len(self._token_table.pieces), dtype=np.bool_)
             mask[closing] = True
             return mask
         held = parser.held.lstrip()
         # A model that may not end yet would often go on with blank lines up to the token limit.
-        may_pause = self._text.visible or len(parser.held) - len(held) < _MAX_OPENING_WHITESPACE
-        state = (parser.phase, parser.may_think, parser.may_call, held)
-        return self._rules.free_mask(*state, self._may_end(), may_pause or parser.phase is Phase.REASONING)
+        leading_whitespace = len(parser.held) - len(held)
+        may_pause = (
+            self._text.visible
+            or parser.phase is Phase.REASONING
+            or leading_whitespace < _MAX_OPENING_WHITESPACE
+        )
+        return self._grammar.free_mask(
+            parser.phase, parser.may_think, parser.may_call, held, self._may_end(), may_pause
+        )
 
     def forced(self) -> list[int]:
-        return self._matchers.forced(self._closer()) if self._matchers else self._closing()
+        return self._matchers.forced(self._closer()) if self._matchers else self._end_of_reasoning()
 
     def accept(self, token: int, logprob: Logprob | None, delta: Delta) -> None:
-        if token in self._lexicon.end_tokens:
+        if token in self._token_table.end_tokens:
             self._end(delta)
             return
-        parser, piece = self._parser, self._lexicon.pieces[token]
+        parser, piece = self._parser, self._token_table.pieces[token]
         if self._matchers:
             self._matchers.consume(token)
         if logprob:
-            self._text.note(len(piece), logprob)
-        before = parser.phase
-        parts = parser.feed(piece)
-        if parser.phase is Phase.TEXT:
-            self._said += not piece.isspace()
-        elif before is Phase.REASONING is parser.phase and not self._over_budget():
+            self._text.add_logprob(len(piece), logprob)
+        was_reasoning = parser.phase is Phase.REASONING
+        segments = parser.feed(piece)
+        if parser.phase is Phase.TEXT and not piece.isspace():
+            self._text.count_token()
+        if was_reasoning and parser.phase is Phase.REASONING and not self._over_budget():
             self.reasoning_tokens += 1
-        if parser.bound or self._matchers:
-            self._follow_parser()
-        self._deliver(parts, delta)
-        if self._text.stop is None:
-            self._text.release(delta, settled=not parser.held)
-        else:
-            self._finish("stop", delta)
+        self._follow_parser()
+        self._deliver(segments, delta)
+        self._text.release(delta, settled=not parser.held)
 
     def cut(self, delta: Delta) -> None:
-        self._deliver(self._parser.finish(), delta)
-        self._finish("length", delta)
+        self._drain_parser(delta)
+        self._text.finish("length", delta)
+
+    def _drain_parser(self, delta: Delta) -> None:
+        may_be_answer = self._matchers is not None and Phase.ANSWER in self._matchers.alive
+        self._deliver(self._parser.finish(may_be_answer=may_be_answer), delta)
 
     def _follow_parser(self) -> None:
+        """Start, narrow or drop the grammar matchers to suit the phase that the parser has reached."""
         parser = self._parser
-        if not parser.bound:
+        if not parser.active_grammars:
             self._matchers = None
             return
-        if parser.entry is not None or not self._matchers:
-            self._matchers = Matchers(self._rules, parser.bound, parser.entry or b"")
+        if parser.grammar_prefix is not None or not self._matchers:
+            self._matchers = Matchers(self._grammar, parser.active_grammars, parser.grammar_prefix or b"")
         elif len(self._matchers.alive) > 1:
-            self._matchers.keep(parser.bound)
-        parser.bound = tuple(self._matchers.alive)
+            self._matchers.keep(parser.active_grammars)
 
     def _closer(self) -> bytes:
-        """What ends the string that is being written. An answer has no place for a marker at all."""
+        """The bytes that end the current string. A JSON answer can hold a delimiter only inside a string."""
         if self._parser.phase is Phase.ANSWER:
             return b'"'
         return self._parser.scanner.closer if self._parser.scanner else b""
@@ -123,49 +128,47 @@ class ChatReader:
     def _over_budget(self) -> bool:
         return self._budget is not None and self.reasoning_tokens >= self._budget
 
-    def _closing(self) -> list[int]:
-        """The next token of the marker that ends the reasoning, once its budget is spent."""
-        thinking = self._rules.plan.family.thinking
+    def _end_of_reasoning(self) -> list[int]:
+        """The next token of the delimiter that ends the reasoning, once its budget is spent."""
+        thinking = self._grammar.reply_format.family.thinking
         if self._parser.phase is not Phase.REASONING or not thinking or not self._over_budget():
             return []
         held = self._parser.held
-        begun = len(held) - len(before_marker(held, thinking.close.encode())[0])
-        return self._lexicon.tokenizer.greedy_tokenize(thinking.close[begun:])[:1]
+        begun = len(held) - len(before_delimiter(held, thinking.close.encode())[0])
+        return self._token_table.tokenizer.greedy_tokenize(thinking.close[begun:])[:1]
 
     def _may_end(self) -> bool:
         parser = self._parser
-        if self._ignore_eos or parser.phase not in (Phase.TEXT, Phase.GAP):
+        if parser.phase not in (Phase.TEXT, Phase.GAP):
             return False
-        if self._min_tokens <= 1 and parser.held.strip():
-            return True  # What is held would come out as text.
-        return self._min_tokens <= 0 or (self._said >= self._min_tokens and self._text.visible)
+        return self._text.may_end(needs_text=True, text_held=bool(parser.held.strip()))
 
-    def _deliver(self, parts: list[Part], delta: Delta) -> None:
-        for part in parts:
+    def _deliver(self, segments: list[Segment], delta: Delta) -> None:
+        for segment in segments:
             if self._text.stop is not None:
                 return
-            if part.kind is Kind.TEXT:
-                self._text.add(part.data, part.offset, stoppable=self._min_tokens <= max(self._said, 1))
-            elif part.kind is Kind.REASONING:
-                delta.reasoning += self._decoder.decode(part.data)
-            elif part.kind is Kind.ANSWER:
+            if segment.kind is Kind.TEXT:
+                self._text.add(segment.data, segment.offset)
+            elif segment.kind is Kind.REASONING:
+                delta.reasoning += self._decoder.decode(segment.data)
+            elif segment.kind is Kind.ANSWER:
                 if not self._values:
-                    self._begin_value("The answer", self._rules.plan.answer or {})
-                for offset, data in self._values[-1].add(part):
+                    self._begin_value("The answer", self._grammar.reply_format.answer or {})
+                for offset, data in self._values[-1].add(segment):
                     self._text.add(data, offset, stoppable=False)
-            elif part.kind is Kind.NAME:
-                self._begin_call(part.data.decode(), delta)
-            elif part.kind is Kind.ARGUMENTS:
-                self._add_arguments(b"".join(data for _, data in self._values[-1].add(part)), delta)
+            elif segment.kind is Kind.NAME:
+                self._begin_call(segment.data.decode(), delta)
+            elif segment.kind is Kind.ARGUMENTS:
+                self._add_arguments(b"".join(data for _, data in self._values[-1].add(segment)), delta)
 
     def _begin_value(self, what: str, schema: JsonObject) -> None:
-        unique = UniqueItems(schema) if self._rules.has_unique_items else None
+        unique = UniqueItems(schema) if self._grammar.has_unique_items else None
         self._values.append(_Value(what, schema, unique))
 
     def _begin_call(self, name: str, delta: Delta) -> None:
         self._text.flush(delta)
         self._decoder.reset()
-        self._begin_value(f"The call to {name}", self._rules.plan.tools[name])
+        self._begin_value(f"The call to {name}", self._grammar.reply_format.tools[name])
         digest = hashlib.sha256(f"{self._id_seed}/{self._calls}".encode()).hexdigest()
         delta.calls.append(CallDelta(self._calls, id=f"call_{digest[:24]}", name=name))
         self._calls += 1
@@ -179,12 +182,7 @@ class ChatReader:
     def _end(self, delta: Delta) -> None:
         if not (self._matchers.accepting() if self._matchers else self._may_end()):
             raise RelayError(500, "The model ended its reply before it was complete.")
-        self._deliver(self._parser.finish(), delta)
+        self._drain_parser(delta)
         for value in self._values:
             validate(value.data.decode(errors="replace"), value.schema, value.what)
-        self._finish("tool_calls" if self._calls else "stop", delta)
-
-    def _finish(self, reason: Finish, delta: Delta) -> None:
-        self._text.flush(delta)
-        stop = self._text.stop
-        delta.finish, delta.stop = (reason, None) if stop is None else ("stop", stop.decode())
+        self._text.finish("tool_calls" if self._calls else "stop", delta)

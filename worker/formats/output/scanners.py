@@ -8,32 +8,34 @@ _IN_STRING = re.compile(rb'(?:[^"\\]+|\\.)*', re.DOTALL)
 _NO_STRUCTURE = re.compile(rb'[^"{}\[\],:<\s]+')
 
 
-def escape(raw: bytes) -> bytes:
+def json_escape(raw: bytes) -> bytes:
     return _MUST_ESCAPE.sub(lambda found: json.dumps(found[0].decode())[1:-1].encode(), raw)
 
 
-def before_marker(data: bytes, marker: bytes) -> tuple[bytes, bytes | None]:
-    """What surely comes before `marker`, and what follows it if it is there."""
-    before, found, after = data.partition(marker)
+def before_delimiter(data: bytes, delimiter: bytes) -> tuple[bytes, bytes | None]:
+    """Split `data` at `delimiter`. Without one: the bytes before any partial match, and None."""
+    before, found, after = data.partition(delimiter)
     if found:
         return before, after
-    sizes = range(min(len(marker) - 1, len(data)), 0, -1)
-    return data[: len(data) - next((size for size in sizes if data.endswith(marker[:size])), 0)], None
+    for size in range(min(len(delimiter) - 1, len(data)), 0, -1):
+        if data.endswith(delimiter[:size]):
+            return data[:-size], None
+    return data, None
 
 
 class JsonScanner:
-    """Reads one object. With a `quote`, keys may be bare, and strings may stand raw between two of it."""
+    """Reads one object. With a `quote`, keys may be bare, and strings raw between two such quotes."""
 
     def __init__(self, quote: str = "") -> None:
         self.done = False
         self.closer = b""
-        """What ends the string that is being read, if one is."""
+        """The bytes that end the current string. Empty outside strings."""
         self._quote = quote.encode()
         self._open: list[bytes] = []
         self._at_key = False
 
     def step(self, data: bytes) -> tuple[bytes, bytes]:
-        """The next JSON that `data` settles, and the rest of `data`."""
+        """Consume a prefix of `data`. Returns its JSON, and the bytes that are left."""
         return self._string(data) if self.closer else self._structure(data)
 
     def _string(self, data: bytes) -> tuple[bytes, bytes]:
@@ -43,12 +45,12 @@ class JsonScanner:
             if data[size : size + 1] == b'"':
                 self.closer, size = b"", size + 1
             return data[:size], data[size:]
-        text, after = before_marker(data, self.closer)
+        text, after = before_delimiter(data, self.closer)
         if after is None:
-            return escape(text), data[len(text) :]
+            return json_escape(text), data[len(text) :]
         end = b'": ' if self.closer == b":" else b'"'
         self.closer = b""
-        return escape(text) + end, after
+        return json_escape(text) + end, after
 
     def _structure(self, data: bytes) -> tuple[bytes, bytes]:
         first, rest = data[:1], data[1:]

@@ -1,4 +1,4 @@
-"""A vocabulary as one family uses it: its end tokens, its markers, and llguidance's view of them."""
+"""A vocabulary as one family uses it: its end tokens, its delimiters, and llguidance's view of them."""
 
 import re
 from collections.abc import Callable
@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from shared.errors import StartupError
 from worker.formats.families import Family
-from worker.formats.reply_format import markers_of
-from worker.formats.vocabulary import GUARD, Vocabulary
+from worker.formats.reply_format import delimiters_of
+from worker.formats.vocabulary import ESCAPE, Vocabulary
 
 Mask = NDArray[np.bool_]
 
 
 @dataclass
-class _Tokens:
+class _TokenizerAdapter:
     """What llguidance asks of a tokenizer."""
 
     tokens: list[bytes]
@@ -31,44 +31,52 @@ class _Tokens:
         return self.encode(data)
 
 
-class Lexicon:
+class TokenTable:
     def __init__(self, vocabulary: Vocabulary, family: Family) -> None:
         self.vocabulary = vocabulary
         self.pieces = pieces = vocabulary.pieces
-        self._markers = markers_of(family)
-        known = vocabulary.markers
-        self.marker_tokens = frozenset(known[marker] for marker in self._markers if marker in known)
-        """The family's markers that are single tokens."""
+        self._delimiters = delimiters_of(family)
+        known = vocabulary.special_tokens
+        self.delimiter_tokens = frozenset(
+            known[delimiter] for delimiter in self._delimiters if delimiter in known
+        )
+        """The family's delimiters that are single tokens."""
         ends = vocabulary.end_tokens | {known[end] for end in family.ends if end in known}
-        self.end_tokens = ends - self.marker_tokens
+        self.end_tokens = ends - self.delimiter_tokens
         if not self.end_tokens:
             raise StartupError("The model's vocabulary has no token that ends a reply.")
         self.end_token = vocabulary.eos if vocabulary.eos in self.end_tokens else min(self.end_tokens)
-        foreign = (vocabulary.marker_tokens - self.marker_tokens) | {t for t, p in enumerate(pieces) if not p}
+        empty = {token for token, piece in enumerate(pieces) if not piece}
+        foreign = (vocabulary.special_ids - self.delimiter_tokens) | empty
         self._text = np.ones(vocabulary.size, dtype=np.bool_)
         self._text[list(foreign)] = False
         self.byte_tokens = {
-            p[0]: token for token, p in enumerate(pieces) if len(p) == 1 and self._text[token]
+            piece[0]: token for token, piece in enumerate(pieces) if len(piece) == 1 and self._text[token]
         }
         self.text_mask = lru_cache(maxsize=128)(self._text_mask)
-        # A call's head, where it opens one with no marker, ends in a colon.
-        self.ending_markers = self._tokens_with([b":", *(marker.encode()[-1:] for marker in self._markers)])
-        """The tokens that could complete a marker or a head which has begun."""
-        self.holding_markers = self._tokens_with([marker.encode() for marker in self._markers])
+        # The colon is here because a bare call's head, which has no delimiter, ends in one.
+        self.ending_delimiters = self._tokens_with(
+            [b":", *(delimiter.encode()[-1:] for delimiter in self._delimiters)]
+        )
+        """The tokens that could complete a delimiter or a head which has begun."""
+        self.holding_delimiters = self._tokens_with([delimiter.encode() for delimiter in self._delimiters])
+        """The tokens that contain a whole delimiter."""
         self.blank_tokens = [token for token, piece in enumerate(pieces) if piece.isspace()]
         tokens = [piece or b"<unused>" for piece in pieces]
-        wrapped = _Tokens(tokens, sorted(foreign), self.end_token, lru_cache(maxsize=4096)(self._encode))
+        wrapped = _TokenizerAdapter(
+            tokens, sorted(foreign), self.end_token, lru_cache(maxsize=4096)(self._encode)
+        )
         self.tokenizer = LLTokenizer(TokenizerWrapper(wrapped), eos_token=sorted(self.end_tokens))
 
     def _encode(self, data: bytes) -> list[int]:
-        """Tokenize what a grammar forces. The family's markers are meant, and no other is."""
-        text = self.vocabulary.guard(data.decode(errors="ignore"))
-        for marker in self._markers:
-            text = text.replace(self.vocabulary.guard(marker).lstrip(GUARD), marker)
+        """Tokenize forced bytes. The family's delimiters become special tokens, and no other text does."""
+        text = self.vocabulary.escape(data.decode(errors="ignore"))
+        for delimiter in self._delimiters:
+            text = text.replace(self.vocabulary.escape(delimiter).lstrip(ESCAPE), delimiter)
         tokens = self.vocabulary.encode(text, continues=True)
         if b"".join(self.pieces[token] for token in tokens) == data:
             return tokens
-        return self.spell_out(data)  # The tokenizer normalises, or strips the space beside a marker.
+        return self.spell_out(data)  # The tokenizer normalises, or strips the space beside a delimiter.
 
     def spell_out(self, data: bytes) -> list[int]:
         return [self.byte_tokens[byte] for byte in data if byte in self.byte_tokens]

@@ -10,7 +10,7 @@ from shared.schemas.compiler import OWN_KEYWORD
 from shared.schemas.keywords import types_of
 from shared.schemas.strings import matches
 from worker.formats.grammar.validation import fits
-from worker.formats.grammar.values import whole
+from worker.formats.grammar.values import with_definitions
 
 Placed = list[tuple[int, int]]
 """Bytes, each with its offset in the model's output."""
@@ -53,7 +53,8 @@ class UniqueItems:
                 continue
             self._write([(place, byte)], self._open)
             self._word.append(byte)
-            self._in_string ^= byte == ord('"') and not self._escaped
+            if byte == ord('"') and not self._escaped:
+                self._in_string = not self._in_string
             self._escaped = byte == ord("\\") and not self._escaped
         return self._out
 
@@ -74,14 +75,14 @@ class UniqueItems:
             self._open.append(_Container(is_array, schemas, unique))
 
     def _rule_out(self, container: _Container) -> None:
-        """A union's tag tells which branch this is, and a list in it is not the set of another."""
+        """Drop the union branches that this property contradicts, and their `uniqueItems` with them."""
         if container.is_array or len(container.schemas) < 2 or not self._word.strip():
             return
         value, definitions = json.loads(self._word), self._root.get("$defs", {})
         container.schemas = [
             schema
             for schema in container.schemas
-            if fits(value, whole({"allOf": _parts(schema, container)}, definitions))
+            if fits(value, with_definitions({"allOf": _subschemas(schema, container)}, definitions))
         ]
 
     def _write(self, placed: Placed, containers: list[_Container]) -> None:
@@ -102,7 +103,7 @@ class UniqueItems:
         waiting = [self._root]
         if self._open:
             parent = self._open[-1]
-            waiting = [part for schema in parent.schemas for part in _parts(schema, parent)]
+            waiting = [part for schema in parent.schemas for part in _subschemas(schema, parent)]
         found: dict[int, JsonObject] = {}
         while waiting:
             schema = waiting.pop()
@@ -114,9 +115,10 @@ class UniqueItems:
         return list(found.values())
 
 
-def _parts(schema: JsonObject, parent: _Container) -> list[Any]:
+def _subschemas(schema: JsonObject, parent: _Container) -> list[Any]:
     if parent.is_array:
-        return list(schema.get("prefixItems", [])[parent.index : parent.index + 1] or [schema.get("items")])
+        prefix = schema.get("prefixItems", [])
+        return [prefix[parent.index] if parent.index < len(prefix) else schema.get("items")]
     parts = [
         part for pattern, part in schema.get("patternProperties", {}).items() if matches(pattern, parent.key)
     ]

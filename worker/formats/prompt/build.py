@@ -1,4 +1,4 @@
-"""A chat's prompt, and the point in a reply at which it leaves the model."""
+"""A chat's prompt, and the phase in which the model's reply starts."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ from shared.errors import RelayError
 from shared.protocol.job import Chat, JsonObject, Message, Tool
 from worker.formats.families import Family
 from worker.formats.prompt import instructions
-from worker.formats.prompt.history import Guard, guard_json, shape_history, shows_tools
+from worker.formats.prompt.history import Escape, escape_json, shape_history, shows_tools
 from worker.formats.prompt.template import Template
 from worker.formats.reply_format import Phase
 from worker.formats.vocabulary import Vocabulary
@@ -28,7 +28,7 @@ class Prompt:
     phase: Phase
     may_think: bool
     spaced: bool
-    """It ends in whitespace, so the reply needs none of its own to begin."""
+    """The prompt ends in whitespace, so the reply needs no leading whitespace."""
 
 
 def build_prompt(
@@ -37,10 +37,10 @@ def build_prompt(
     messages, final = chat.messages, None
     if chat.continue_final:
         messages, final = messages[:-1], messages[-1]
-    options = _options(chat, vocabulary.guard)
-    tools, notes = _tools_and_notes(chat, family, template, vocabulary.guard)
+    options = _options(chat, vocabulary.escape)
+    tools, notes = _tools_and_notes(chat, family, template, vocabulary.escape)
     text = template.render(
-        shape_history(messages, notes, family, template, vocabulary.guard), tools, options, created
+        shape_history(messages, notes, family, template, vocabulary.escape), tools, options, created
     )
     for old, new in family.repairs:
         text = text.replace(old, new)
@@ -48,15 +48,15 @@ def build_prompt(
         text, family, wanted=options.get("enable_thinking") is not False
     )
     if final and (final.content or (final.reasoning and family.thinking)):
-        text, phase = _continue(text, phase, final, family, vocabulary.guard)
+        text, phase = _continue(text, phase, final, family, vocabulary.escape)
     tokens = vocabulary.with_one_bos(vocabulary.encode(text, param="messages"))
     return Prompt(tokens, phase, may_think and phase is Phase.GAP, text[-1:].isspace())
 
 
-def _options(chat: Chat, guard: Guard) -> JsonObject:
+def _options(chat: Chat, escape: Escape) -> JsonObject:
     if taken := sorted(_RESERVED & chat.template_kwargs.keys()):
         raise RelayError(400, f"chat_template_kwargs cannot set {taken[0]!r}.", param="chat_template_kwargs")
-    options: JsonObject = guard_json(chat.template_kwargs, guard)
+    options: JsonObject = escape_json(chat.template_kwargs, escape)
     if effort := chat.reasoning_effort:
         options = {"enable_thinking": True, **options, "reasoning_effort": _EFFORTS.get(effort, effort)}
     if chat.reasoning_effort == "none" or chat.reasoning_budget == 0:
@@ -67,16 +67,16 @@ def _options(chat: Chat, guard: Guard) -> JsonObject:
 
 
 def _tools_and_notes(
-    chat: Chat, family: Family, template: Template, guard: Guard
+    chat: Chat, family: Family, template: Template, escape: Escape
 ) -> tuple[list[JsonObject], list[str]]:
     """The template's `tools`, and what the system message must add."""
     # A model that sees tools and is barred from calling them writes the call out in prose.
     shown = [] if chat.tool_choice == "none" else chat.tools
     native = shows_tools(family, template)
-    tools = [guard_json(_declare(tool, sketched=native and family.sketches_tools), guard) for tool in shown]
+    tools = [escape_json(_declare(tool, sketched=native and family.sketches_tools), escape) for tool in shown]
     notes = [instructions.describe_tools(family, tools)] if tools and not native else []
     if chat.answer_schema is not None and chat.tool_choice != "required":
-        notes.append(guard(instructions.describe_answer(chat.answer_schema, beside_tools=bool(tools))))
+        notes.append(escape(instructions.describe_answer(chat.answer_schema, beside_tools=bool(tools))))
     return tools if native else [], notes
 
 
@@ -105,17 +105,17 @@ def _is_simple_property(schema: Any) -> bool:
     if not isinstance(schema, dict) or not isinstance(schema.get("description", ""), str):
         return False
     if schema.get("type") == "array":
-        return schema.keys() <= {"type", "description", "title", "items"} and _is_simple_property(
-            schema.get("items")
-        )
-    fits = schema.keys() <= _SKETCHED_KEYWORDS and schema.get("type") in _SKETCHED_TYPES
-    return fits and (
-        "enum" not in schema or (schema["type"] == "string" and isinstance(schema.get("default", ""), str))
-    )
+        is_plain = schema.keys() <= {"type", "description", "title", "items"}
+        return is_plain and _is_simple_property(schema.get("items"))
+    if not schema.keys() <= _SKETCHED_KEYWORDS or schema.get("type") not in _SKETCHED_TYPES:
+        return False
+    if "enum" in schema:
+        return schema["type"] == "string" and isinstance(schema.get("default", ""), str)
+    return True
 
 
 def _outline(parameters: JsonObject) -> JsonObject:
-    """Names and types only: the description has the rest, and the template may crash on it."""
+    """Names and types only: the description holds the full schema, on which the template may crash."""
     properties, required = parameters.get("properties"), parameters.get("required")
     outlined = {
         name: {"type": part["type"]} if isinstance(part, dict) and isinstance(part.get("type"), str) else {}
@@ -129,7 +129,10 @@ def _outline(parameters: JsonObject) -> JsonObject:
 
 
 def _settle_thinking(text: str, family: Family, *, wanted: bool) -> tuple[str, Phase, bool]:
-    """A template leaves the reasoning open, closed, or to the model. Some ignore our wish."""
+    """Find whether the template opened the reasoning, and close it if the request turned thinking off.
+
+    Returns the prompt, the phase in which the reply starts, and whether the model may still start to think.
+    """
     thinking = family.thinking
     if thinking is None:
         return text, Phase.GAP, False
@@ -141,13 +144,13 @@ def _settle_thinking(text: str, family: Family, *, wanted: bool) -> tuple[str, P
     return f"{text}\n{thinking.close}\n\n", Phase.GAP, False
 
 
-def _continue(text: str, phase: Phase, final: Message, family: Family, guard: Guard) -> tuple[str, Phase]:
+def _continue(text: str, phase: Phase, final: Message, family: Family, escape: Escape) -> tuple[str, Phase]:
     thinking, channels = family.thinking, family.channels
     if thinking and final.reasoning:
-        text += ("" if phase is Phase.REASONING else thinking.open) + guard(final.reasoning)
+        text += ("" if phase is Phase.REASONING else thinking.open) + escape(final.reasoning)
         phase = Phase.REASONING
     if thinking and phase is Phase.REASONING:
         if not final.content:
             return text, phase
         text += thinking.close + (channels.start if channels else "\n\n")
-    return text + (channels.answer if channels else "") + guard(final.content), Phase.TEXT
+    return text + (channels.answer if channels else "") + escape(final.content), Phase.TEXT

@@ -1,4 +1,4 @@
-"""Reshapes a conversation until the template shows all of it. Every string is guarded on the way in."""
+"""Reshapes a conversation until the template shows all of it. Every string is escaped on the way in."""
 
 import hashlib
 import json
@@ -12,10 +12,10 @@ from shared.protocol.job import JsonObject, Message, ToolCall
 from worker.formats.families import Family
 from worker.formats.prompt.instructions import write_calls, write_results
 from worker.formats.prompt.template import Template, Verbatim
-from worker.formats.vocabulary import GUARD
+from worker.formats.vocabulary import ESCAPE
 
-Guard = Callable[[str], str]
-_BLANK = GUARD  # Not empty to a template, and nothing in the prompt.
+Escape = Callable[[str], str]
+_BLANK = ESCAPE  # Templates see a non-empty string, and it adds no token to the prompt.
 _MAX_DEPTH = 256
 
 
@@ -27,7 +27,7 @@ class _Call:
 
 
 @dataclass
-class _Turn:
+class _ChatTurn:
     role: str
     content: str = ""
     reasoning: str = ""
@@ -35,21 +35,21 @@ class _Turn:
     results: list[tuple[_Call, str]] = field(default_factory=list)
 
 
-def guard_json(value: Any, guard: Guard, depth: int = 0) -> Any:
+def escape_json(value: Any, escape: Escape, depth: int = 0) -> Any:
     if depth > _MAX_DEPTH:
         raise RelayError(400, f"The request holds JSON that nests deeper than {_MAX_DEPTH} levels.")
     if isinstance(value, dict):
-        return {guard(key): guard_json(item, guard, depth + 1) for key, item in value.items()}
+        return {escape(key): escape_json(item, escape, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [guard_json(item, guard, depth + 1) for item in value]
-    return guard(value) if isinstance(value, str) else value
+        return [escape_json(item, escape, depth + 1) for item in value]
+    return escape(value) if isinstance(value, str) else value
 
 
 def shape_history(
-    messages: list[Message], notes: list[str], family: Family, template: Template, guard: Guard
+    messages: list[Message], notes: list[str], family: Family, template: Template, escape: Escape
 ) -> list[JsonObject]:
     """The template's `messages`. Our `notes` go to the end of the system message."""
-    turns = _read_turns(messages, family, guard)
+    turns = _read_turns(messages, family, escape)
     system, turns = _take_system(turns, late_too=not template.shows_late_system)
     if notes:
         system = _join(template.default_system if system is None else system, *notes)
@@ -63,14 +63,15 @@ def shape_history(
     folds = family.system_in_user or not template.shows_system
     needs_user = family.user_first or family.alternates or folds or (system is None and not turns)
     if needs_user and (not turns or turns[0].role != "user"):
-        turns.insert(0, _Turn("user", _BLANK))
+        turns.insert(0, _ChatTurn("user", _BLANK))
     if folds:
         turns[0].content = _join(system or "", turns[0].content)
     elif system is not None:
-        turns.insert(0, _Turn("system", system))
+        turns.insert(0, _ChatTurn("system", system))
     if family.system_in_user:
-        # Mistral lists the tools before each user message that equals the last one.
-        next(turn for turn in reversed(turns) if turn.role == "user").content += GUARD * 2
+        # Mistral lists the tools before each user message that equals the last, so make the last unique.
+        last_user = next(turn for turn in reversed(turns) if turn.role == "user")
+        last_user.content += ESCAPE * 2
     return [message for turn in turns for message in _write(turn, family)]
 
 
@@ -82,26 +83,28 @@ def _join(*texts: str) -> str:
     return "\n\n".join(text for text in texts if text)
 
 
-def _read_turns(messages: list[Message], family: Family, guard: Guard) -> list[_Turn]:
-    """Results move into the turn of their call. One whose call is not just before it becomes text."""
-    # A lone assistant is the model itself, which would copy a name in front of its own words.
+def _read_turns(messages: list[Message], family: Family, escape: Escape) -> list[_ChatTurn]:
+    """Attach each tool result to the turn of its call. A result with no open call becomes a user's text."""
+    # Name assistants only if there are several: the model would copy the prefix into its own replies.
     assistants = {message.name for message in messages if message.role == "assistant" and message.name}
-    turns: list[_Turn] = []
+    turns: list[_ChatTurn] = []
     unanswered: list[_Call] = []
     for message in messages:
-        content = guard(message.content)
+        content = escape(message.content)
         if message.role != "tool":
             if message.name and content and (message.role != "assistant" or len(assistants) > 1):
-                content = f"{guard(message.name)}: {content}"
-            calls = [_read_call(call, guard) for call in message.calls]
-            turns.append(_Turn(message.role, content, guard(message.reasoning), calls))
+                content = f"{escape(message.name)}: {content}"
+            calls = [_read_call(call, escape) for call in message.calls]
+            turns.append(_ChatTurn(message.role, content, escape(message.reasoning), calls))
             unanswered = list(calls)
-        elif call := _answered_call(message, unanswered, guard):
+        elif call := _answered_call(message, unanswered, escape):
             unanswered.remove(call)
             caller = next(turn for turn in reversed(turns) if turn.calls)
             caller.results.append((call, content))
         else:
-            turns.append(_Turn("user", write_results(family, [(guard(message.name or "a tool"), content)])))
+            turns.append(
+                _ChatTurn("user", write_results(family, [(escape(message.name or "a tool"), content)]))
+            )
     for turn in turns:
         # Most templates show no ids, so only the order tells which call a result belongs to.
         order = {id(call): index for index, call in enumerate(turn.calls)}
@@ -109,26 +112,26 @@ def _read_turns(messages: list[Message], family: Family, guard: Guard) -> list[_
     return turns
 
 
-def _answered_call(result: Message, calls: list[_Call], guard: Guard) -> _Call | None:
+def _answered_call(result: Message, calls: list[_Call], escape: Escape) -> _Call | None:
     if result.call_id:
-        call_id = guard(result.call_id)
+        call_id = escape(result.call_id)
         return next((call for call in calls if call.id == call_id), None)
-    return next((call for call in calls if not result.name or call.name == guard(result.name)), None)
+    return next((call for call in calls if not result.name or call.name == escape(result.name)), None)
 
 
-def _read_call(call: ToolCall, guard: Guard) -> _Call:
+def _read_call(call: ToolCall, escape: Escape) -> _Call:
     try:
-        arguments = guard_json(json.loads(call.arguments.strip() or "{}"), guard)
+        arguments = escape_json(json.loads(call.arguments.strip() or "{}"), escape)
     except (ValueError, RecursionError, RelayError):
         arguments = None
     if not isinstance(arguments, dict):
-        arguments = {"unparsed_arguments": guard(call.arguments)}
-    return _Call(guard(call.id), guard(call.name), arguments)
+        arguments = {"unparsed_arguments": escape(call.arguments)}
+    return _Call(escape(call.id), escape(call.name), arguments)
 
 
-def _take_system(turns: list[_Turn], *, late_too: bool) -> tuple[str | None, list[_Turn]]:
+def _take_system(turns: list[_ChatTurn], *, late_too: bool) -> tuple[str | None, list[_ChatTurn]]:
     texts: list[str] = []
-    rest: list[_Turn] = []
+    rest: list[_ChatTurn] = []
     for turn in turns:
         if turn.role == "system" and (late_too or not rest):
             texts.append(turn.content)
@@ -137,57 +140,59 @@ def _take_system(turns: list[_Turn], *, late_too: bool) -> tuple[str | None, lis
     return _join(*texts) if texts else None, rest
 
 
-def _as_text(turn: _Turn, family: Family) -> list[_Turn]:
+def _as_text(turn: _ChatTurn, family: Family) -> list[_ChatTurn]:
     if not turn.calls:
         return [turn]
     calls = write_calls(family.calls, [(call.name, call.arguments) for call in turn.calls])
-    said = _Turn(turn.role, f"{turn.content}\n{calls}" if turn.content else calls, turn.reasoning)
+    said = _ChatTurn(turn.role, f"{turn.content}\n{calls}" if turn.content else calls, turn.reasoning)
     results = [(call.name, content) for call, content in turn.results]
-    return [said, _Turn("user", write_results(family, results))] if results else [said]
+    return [said, _ChatTurn("user", write_results(family, results))] if results else [said]
 
 
-def _merge_neighbours(turns: list[_Turn]) -> list[_Turn]:
+def _merge_neighbours(turns: list[_ChatTurn]) -> list[_ChatTurn]:
     merged = []
     for (role, calling), group in groupby(turns, key=lambda turn: (turn.role, bool(turn.calls))):
         run = list(group)
         if calling:
             merged += run
         else:
-            merged.append(_Turn(role, _join(*(t.content for t in run)), _join(*(t.reasoning for t in run))))
+            merged.append(
+                _ChatTurn(role, _join(*(t.content for t in run)), _join(*(t.reasoning for t in run)))
+            )
     return merged
 
 
-def _split(turn: _Turn, family: Family) -> list[_Turn]:
+def _split(turn: _ChatTurn, family: Family) -> list[_ChatTurn]:
     if not turn.calls:
         return [turn]
     parts = []
     if family.text_apart and turn.content:
-        parts.append(_Turn(turn.role, turn.content))
+        parts.append(_ChatTurn(turn.role, turn.content))
         turn = replace(turn, content="")
     if family.calls.between is not None:
         return [*parts, turn]
     for index, call in enumerate(turn.calls):
         results = [result for result in turn.results if result[0] is call]
         content, reasoning = ("", "") if index else (turn.content, turn.reasoning)
-        parts.append(_Turn(turn.role, content, reasoning, [call], results))
+        parts.append(_ChatTurn(turn.role, content, reasoning, [call], results))
     return parts
 
 
-def _alternate(turns: list[_Turn]) -> list[_Turn]:
-    """Templates that count turns skip those with calls."""
-    filled: list[_Turn] = []
+def _alternate(turns: list[_ChatTurn]) -> list[_ChatTurn]:
+    """Insert blank turns until roles alternate. Templates do not count turns with calls."""
+    filled: list[_ChatTurn] = []
     last = "assistant"
     for turn in turns:
         if (turn.role == last and not turn.calls) or (not filled and turn.role != "user"):
             last = "user" if last == "assistant" else "assistant"
-            filled.append(_Turn(last, _BLANK))
+            filled.append(_ChatTurn(last, _BLANK))
         if turn.role != "system" and not turn.calls:
             last = turn.role
         filled.append(turn)
     return filled
 
 
-def _write(turn: _Turn, family: Family) -> list[JsonObject]:
+def _write(turn: _ChatTurn, family: Family) -> list[JsonObject]:
     def call_id(call: _Call) -> str:
         digest = hashlib.sha256(call.id.encode(errors="replace")).hexdigest()
         return digest[:9] if family.short_ids else call.id

@@ -42,7 +42,7 @@ def describe_answer(schema: JsonObject, *, beside_tools: bool) -> str:
 
 
 def brief(schema: Any, name: str = "") -> Any:
-    """The schema without what tells the model nothing, or what the grammar sees to unasked."""
+    """The schema for the prompt, without redundant keywords and those that the grammar implies."""
     if isinstance(schema, list):
         return [brief(part) for part in schema]
     if not isinstance(schema, dict):
@@ -81,7 +81,7 @@ def write_calls(syntax: Calls, calls: list[tuple[str, JsonObject]]) -> str:
 def write_results(family: Family, results: list[tuple[str, str]]) -> str:
     """Tools' names and results, as the text of a user's turn."""
     if family.tools_prompt == "smollm2":
-        # It was trained on no results, and copies any tags around one instead of answering.
+        # SmolLM2 was not trained on tool results, and copies any tags around them instead of answering.
         lines = [f"{name} returned: {content}" for name, content in results]
         return "\n".join([*lines, "Use this to answer me in plain text."])
     return "\n".join(

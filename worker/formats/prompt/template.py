@@ -11,7 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from shared.errors import RelayError, StartupError
 from shared.protocol.job import JsonObject
-from worker.formats.vocabulary import GUARD, Vocabulary
+from worker.formats.vocabulary import ESCAPE, Vocabulary
 
 
 class Verbatim(str):
@@ -64,7 +64,7 @@ class Template:
         try:
             return self._template.render(variables)
         except Exception as error:  # A template is a program, and may fail in any way.
-            reason = str(error).replace(GUARD, "").encode(errors="replace").decode()[:300]
+            reason = str(error).replace(ESCAPE, "").encode(errors="replace").decode()[:300]
             message = f"The model's chat template cannot render this request: {reason}"
             raise RelayError(400, message, param="messages") from error
 
@@ -110,7 +110,7 @@ def _to_json(
     text = json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
-    return text.replace(json.dumps(GUARD)[1:-1], GUARD) if ensure_ascii else text
+    return text.replace(json.dumps(ESCAPE)[1:-1], ESCAPE) if ensure_ascii else text
 
 
 def _raise(message: str) -> NoReturn:

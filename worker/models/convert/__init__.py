@@ -17,7 +17,7 @@ _ARCHITECTURES = {"LlamaForCausalLM": llama.describe, "BertModel": bert.describe
 
 
 def check(folder: Path, name: str) -> list[str]:
-    """Refuse whatever shows without the weights, and list the weights' files."""
+    """Check the settings and the tokenizer, which needs no weights, and list the weights' files."""
     with _refusing(name):
         _describe(folder)
         return weights.file_names(folder)

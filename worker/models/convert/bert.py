@@ -26,7 +26,7 @@ def describe(folder: Path, values: dict[str, Any]) -> tuple[GGUFWriter, Layout]:
         raise Unsupported("the sizes of the attention heads in config.json do not fit together")
     around = pipeline.read(folder)
     writer = GGUFWriter(None, "bert")
-    # Not max_seq_length, which is where sentence-transformers cuts a text: a limit here refuses it.
+    # Not max_seq_length: sentence-transformers truncates there, but our context limit refuses a text.
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)

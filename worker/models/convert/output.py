@@ -36,7 +36,7 @@ class Slot:
     source: str
     shape: tuple[int, ...]
     row_order: tuple[int, ...] = (0,)  # Applied to each run of that many rows.
-    exact: bool = False  # llama.cpp adds it to activations as it is, so it must stay F32.
+    exact: bool = False  # Stays F32, since llama.cpp adds the tensor to activations unconverted.
 
     @property
     def type(self) -> GGMLQuantizationType:

@@ -30,7 +30,7 @@ class _Module(BaseModel):
 
     @property
     def name(self) -> str:
-        """The library has moved its classes between packages. Another package's class may do anything."""
+        """The class name, without sentence-transformers' module path, which varies by version."""
         return self.type.rpartition(".")[2] if self.type.startswith("sentence_transformers.") else self.type
 
 
@@ -81,7 +81,7 @@ def _check_modules(folder: Path) -> None:
         )
     modules = parse(_Modules, {"modules": read_value(folder / "modules.json")}, "modules.json").modules
     names = [module.name for module in modules]
-    # Vectors are served normalised, with or without the last one.
+    # Vectors are served normalised, with or without a Normalize module.
     if names not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         raise Unsupported(f"its modules are {names}, and only Transformer, Pooling and Normalize convert")
     if (paths := [module.path for module in modules[:2]]) != ["", "1_Pooling"]:

@@ -8,8 +8,8 @@ from pydantic import BaseModel, NonNegativeInt
 
 from worker.models.convert.settings import Unsupported, parse, read_json
 
-# WordPiece marks the pieces that go on with a word. llama.cpp marks those that start one.
-_GOES_ON, _STARTS = "##", "\u2581"
+# WordPiece marks the pieces that continue a word, and llama.cpp the pieces that start a word.
+_CONTINUES, _STARTS = "##", "\u2581"
 
 
 class _WordPiece(BaseModel):
@@ -62,7 +62,7 @@ class _Tokenizer(BaseModel):
 
 
 class _Overrides(BaseModel):
-    """transformers lets these win over tokenizer.json, and other libraries do not read them."""
+    """tokenizer_config.json overrides tokenizer.json in transformers, but not in other libraries."""
 
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
@@ -74,10 +74,10 @@ def add_tokenizer(writer: GGUFWriter, folder: Path, size: int, *, lowercased: bo
     _check_agreement(folder, tokenizer.normalizer)
     start, end = _frame(tokenizer.post_processor)
     ids = tokenizer.model.vocab | {added.content: added.id for added in tokenizer.added_tokens}
-    markers = [start, end, tokenizer.model.unk_token, *_special(tokenizer.added_tokens)]
-    if missing := [marker for marker in markers if marker not in ids]:
+    special_tokens = [start, end, tokenizer.model.unk_token, *_special(tokenizer.added_tokens)]
+    if missing := [token for token in special_tokens if token not in ids]:
         raise Unsupported(f"its special token {missing[0]!r} is not in the vocabulary")
-    tokens, types = _vocabulary(ids, set(markers), size)
+    tokens, types = _vocabulary(ids, set(special_tokens), size)
     writer.add_tokenizer_model("bert")
     writer.add_token_list(tokens)
     writer.add_token_types(types)
@@ -114,11 +114,13 @@ def _special(added_tokens: list[_Added]) -> list[str]:
     return [added.content for added in added_tokens]
 
 
-def _vocabulary(ids: dict[str, int], markers: set[str], size: int) -> tuple[list[str], list[TokenType]]:
+def _vocabulary(
+    ids: dict[str, int], special_tokens: set[str], size: int
+) -> tuple[list[str], list[TokenType]]:
     if max(ids.values()) >= size:
         raise Unsupported(f"the ids in tokenizer.json do not fit the vocab_size of {size} in config.json")
     known = {
-        id: (text, TokenType.CONTROL) if text in markers else (_respelled(text), TokenType.NORMAL)
+        id: (text, TokenType.CONTROL) if text in special_tokens else (_respelled(text), TokenType.NORMAL)
         for text, id in ids.items()
     }
     # The embedding is often padded beyond the last token.
@@ -129,8 +131,8 @@ def _vocabulary(ids: dict[str, int], markers: set[str], size: int) -> tuple[list
 
 
 def _respelled(piece: str) -> str:
-    rest = piece.removeprefix(_GOES_ON)
+    rest = piece.removeprefix(_CONTINUES)
     if rest == piece or not rest:
         return _STARTS + piece
-    # llama.cpp would start words with a piece that begins with its mark. So that one keeps its "##".
+    # A continuation piece that begins with U+2581 keeps its "##", or llama.cpp would start words with it.
     return piece if rest.startswith(_STARTS) else rest
