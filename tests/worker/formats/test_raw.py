@@ -12,7 +12,7 @@ from shared.protocol.job import Complete
 from tests.support.engine import Bench, job_of
 from tests.support.scripted import scripted_model
 from tests.support.vocabulary import byte_vocabulary
-from worker.engine.backend import Span
+from worker.engine.backend import Chunk
 from worker.formats.raw import raw_prompt
 from worker.serving.prepare import prepare
 
@@ -32,7 +32,7 @@ def reply_to(job, events):
 def scores_one_by_one(tokens):
     backend, scores = scripted_model().backend, []
     for position, (token, following) in enumerate(pairwise(tokens)):
-        (logits,) = backend.decode([Span(0, position, [token], 1)])
+        (logits,) = backend.decode([Chunk(0, position, [token], 1)])
         scores.append(float(logits[following] - np.log(np.exp(logits.astype(float)).sum())))
     return scores
 
@@ -53,9 +53,9 @@ def test_a_prompt_is_scored_alike_in_any_batches_and_though_it_is_cached(backend
 
 def test_scoring_goes_on_after_preemption():
     job = completion(*(letter + TEXT for letter in "abcd"), max_tokens=5, logprobs=1)
-    crowded = Bench(scripted_model(context=80, kv_tokens=100, lanes=20))
-    assert reply_to(job, *crowded.run(job)) == reply_to(job, *Bench(scripted_model()).run(job))
-    assert crowded.engine.stats().preemptions_total > 0
+    small_pool = Bench(scripted_model(context=80, kv_tokens=100, lanes=20))
+    assert reply_to(job, *small_pool.run(job)) == reply_to(job, *Bench(scripted_model()).run(job))
+    assert small_pool.engine.stats().preemptions_total > 0
 
 
 JOBS = st.builds(
