@@ -2,6 +2,7 @@ import calendar
 import datetime
 import json
 import uuid
+from itertools import islice
 from typing import Annotated, Literal
 
 import pydantic
@@ -74,21 +75,28 @@ DRAFT_7 = {
 
 def values_under(schema):
     """What a model that writes at random comes up with: as an answer, and in each argument syntax."""
-    job = make_job(answer_schema=schema)
-    replies = [Run(own_format("generic"), job).babble(seed, 250, jump=True) for seed in range(6)]
+    run = Run(own_format("generic"), make_job(answer_schema=schema))
+    replies = [run.fresh().babble(seed, 250, jump=True) for seed in range(6)]
     values = [json.loads(reply.text) for reply in replies if reply.finish == "stop"]
     inner = enforceable(schema, param="p", strict=True)
     assert values
-    return values + (arguments_under(schema) if "$ref" not in json.dumps(inner) or "$defs" in schema else [])
+    # References outside $defs point from the schema's root, and break once it is a tool's parameter.
+    if "$ref" not in json.dumps(inner) or "$defs" in schema:
+        values += arguments_under(schema, "qwen3-coder") + arguments_under(schema, "gemma-4")
+    return values
 
 
-def arguments_under(schema):
+def arguments_under(schema, family):
+    """The values of two finished calls. Random writing often runs into the token limit instead."""
     parameters = {"properties": {"v": schema}, "required": ["v"], "$defs": schema.get("$defs", {})}
     tools = [Tool(name="f", parameters=parameters, strict=True)]
     job = make_job(tools=tools, tool_choice="required", parallel_calls=False, reasoning_effort="none")
-    runs = [Run(own_format(name), job) for name in ("qwen3-coder", "gemma-4") for _ in range(2)]
-    replies = [run.babble(seed, 250, jump=True) for seed, run in enumerate(runs)]
-    return [reply.calls[0][1]["v"] for reply in replies if reply.finish == "tool_calls"]
+    # A free string ends only at its closing tag, which random bytes would never spell.
+    run = Run(own_format(family, more_words=("\n</parameter>\n",)), job)
+    replies = (run.fresh().babble(seed, 250, jump=True) for seed in range(30))
+    finished = list(islice((reply for reply in replies if reply.finish == "tool_calls"), 2))
+    assert len(finished) == 2, f"{family} finishes too few calls"
+    return [reply.calls[0][1]["v"] for reply in finished]
 
 
 @pytest.mark.parametrize("name", PYDANTIC)
@@ -128,8 +136,7 @@ def test_a_set_in_one_branch_of_a_union_takes_nothing_from_a_list_in_another(tag
 def test_february_has_a_29th_in_leap_years_only():
     run = Run(own_format("generic"), make_job(answer_schema={"type": "string", "format": "date"}))
     for year in [*range(1, 30), *range(100, 10_000, 100), *range(1990, 2030), 9996]:
-        run.reader = run.prepared.reader(0)
-        assert run.write(f'"{year:04}-02-2').reader.allowed()[ord("9")] == calendar.isleap(year), year
+        assert run.fresh().write(f'"{year:04}-02-2').reader.allowed()[ord("9")] == calendar.isleap(year), year
 
 
 @pytest.mark.parametrize(

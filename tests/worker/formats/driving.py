@@ -1,5 +1,6 @@
 """Builds jobs, and drives a reader as the engine does."""
 
+import copy
 import json
 import random
 from dataclasses import dataclass, field
@@ -63,15 +64,19 @@ def make_job(messages="Hi", **fields):
     )
 
 
-@cache
-def own_format(name, *, spelled=False):
+def own_format(name, *, spelled=False, more_words=()):
     """A family on our own template. With `spelled`, the vocabulary has no tokens for its delimiters."""
+    return _own_format(name, spelled, more_words)  # Defaults filled in, so equal calls share an entry.
+
+
+@cache
+def _own_format(name, spelled, more_words):
     family = find_family("", name)
     specials = CHATML_SPECIALS + ([] if spelled else delimiters_of(family))
     template = CHATML
     if family.channels:
         template = template.replace("<|im_start|>assistant\n", family.channels.start)
-    return ChatFormat(byte_vocabulary(specials, words=WORDS), template, name)
+    return ChatFormat(byte_vocabulary(specials, words=[*WORDS, *more_words]), template, name)
 
 
 @dataclass
@@ -122,6 +127,13 @@ class Run:
         self.reply = Reply()
         self.scored = job.sampling.logprobs is not None
 
+    def fresh(self):
+        """A new run of the same job's first choice, which does not prepare the prompt again."""
+        run = copy.copy(self)
+        run.reader = self.prepared.reader(0)
+        run.reply = Reply()
+        return run
+
     def accept(self, token):
         delta = Delta(0, [token])
         score = (
@@ -137,9 +149,9 @@ class Run:
         data = text if isinstance(text, bytes) else text.encode()
         pieces = self.token_table.pieces
         while data and not self.reply.finish:
-            fitting = [
-                t for t in np.flatnonzero(self.reader.allowed()).tolist() if data.startswith(pieces[t])
-            ]
+            allowed = self.reader.allowed()
+            candidates = _tokens_starting_with(self.token_table, data[:1])
+            fitting = [token for token in candidates if allowed[token] and data.startswith(pieces[token])]
             if not fitting:
                 raise Barred(data)
             token = max(fitting, key=lambda token: len(pieces[token]))
@@ -165,18 +177,27 @@ class Run:
 
     def babble(self, seed, limit, *, jump=False):
         """Sample at random, favouring delimiters and closing brackets. Draws are seeded by position."""
-        pieces = self.token_table.pieces
-        weights = np.array([_appeal(piece) for piece in pieces], dtype=float)
+        weights = _weights(self.token_table)
         while not self.reply.finish and len(self.reply.tokens) < limit:
             if jump and (forced := self.reader.forced()):
                 for token in forced[: limit - len(self.reply.tokens)]:
                     self.accept(token)
                 continue
-            totals = np.cumsum(weights * self.reader.allowed())
+            totals = (weights * self.reader.allowed()).cumsum()
             assert totals[-1] > 0, "no token is allowed"
             draw = random.Random(f"{seed}/{len(self.reply.tokens)}").random()
-            self.accept(int(np.searchsorted(totals, draw * totals[-1], side="right")))
+            self.accept(int(totals.searchsorted(draw * totals[-1], side="right")))
         return self.cut()
+
+
+@cache
+def _tokens_starting_with(token_table, byte):
+    return [token for token, piece in enumerate(token_table.pieces) if piece.startswith(byte)]
+
+
+@cache
+def _weights(token_table):
+    return np.array([_appeal(piece) for piece in token_table.pieces], dtype=float)
 
 
 def _appeal(piece):

@@ -41,6 +41,10 @@ def test_a_real_tokenizer_gives_the_tokens_of_one_call(model_path):
         "",
         " ",
     ]
-    text = "\n".join(rng.choices(lines, k=8000))
     model = llama_cpp.Llama(str(model_path), vocab_only=True, verbose=False)
-    assert load_vocabulary(model.model).encode(text) == model.tokenize(text.encode(), False, True)
+    vocabulary = load_vocabulary(model.model)
+    # Several texts rather than one long one, since the single call is quadratic in the special tokens.
+    for _ in range(8):
+        text = "\n".join(rng.choices(lines, k=1000))
+        assert len(text) > 3 * 8192
+        assert vocabulary.encode(text) == model.tokenize(text.encode(), False, True)

@@ -1,6 +1,7 @@
 """What holds for any output that the masks allow, on every family."""
 
 import json
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -99,9 +100,9 @@ def test_any_reply_keeps_to_its_request(name, spelled):
     chat_format = own_format(name, spelled=spelled)
     finished = set()
     for title, request in REQUESTS.items():
+        runs = [Run(chat_format, make_job(**request, logprobs=logprobs)) for logprobs in (None, 0)]
         for seed in range(6):
-            job = make_job(**request, logprobs=0 if seed % 2 else None)
-            reply = Run(chat_format, job).babble(seed, LIMIT)
+            reply = runs[seed % 2].fresh().babble(seed, LIMIT)
             check(reply, chat_format.family, request)
             assert not reply.text or bool(reply.logprobs) == bool(seed % 2)
             if reply.finish != "length":
@@ -112,18 +113,19 @@ def test_any_reply_keeps_to_its_request(name, spelled):
 @pytest.mark.parametrize("name", NAMES)
 def test_jump_forward_says_what_the_masks_alone_would(name):
     for request in REQUESTS.values():
-        job = make_job(**request)
-        jumped, stepped = (Run(own_format(name), job).babble(7, 80, jump=jump) for jump in (True, False))
+        run = Run(own_format(name), make_job(**request))
+        jumped = run.fresh().babble(7, 80, jump=True)
+        stepped = run.fresh().babble(7, 80, jump=False)
         assert jumped == stepped
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_fresh_reader_goes_on_alike_from_any_prefix(name):
     for index, request in enumerate(REQUESTS.values()):
-        job = make_job(**request)
-        whole = Run(own_format(name, spelled=index % 2 == 1), job).babble(index, 36, jump=True)
+        first = Run(own_format(name, spelled=index % 2 == 1), make_job(**request))
+        whole = first.babble(index, 36, jump=True)
         for size in range(len(whole.tokens)):
-            run = Run(own_format(name, spelled=index % 2 == 1), job)
+            run = first.fresh()
             for token in whole.tokens[:size]:
                 run.accept(token)
             limit = min(size + 4, 36)
@@ -132,14 +134,19 @@ def test_a_fresh_reader_goes_on_alike_from_any_prefix(name):
             assert ahead.deltas[: len(ahead.tokens)] == whole.deltas[: len(ahead.tokens)]
 
 
+@cache
+def format_with_tools(name):
+    return own_format(name).prepare(make_job(tools=TOOLS)).grammar.reply_format
+
+
 def fold(reply_format, chunks):
     parser = Parser(reply_format)
     said = []
-    for part in [part for chunk in chunks for part in parser.feed(chunk)] + parser.finish():
-        if said and said[-1][0] is part.kind is not Kind.NAME:
-            said[-1][1] += part.data
+    for segment in [segment for chunk in chunks for segment in parser.feed(chunk)] + parser.finish():
+        if said and said[-1][0] is segment.kind and segment.kind is not Kind.NAME:
+            said[-1][1] += segment.data
         else:
-            said.append([part.kind, part.data])
+            said.append([segment.kind, segment.data])
     return said
 
 
@@ -148,7 +155,7 @@ def fold(reply_format, chunks):
 @given(data=st.data())
 def test_chunking_changes_nothing_even_where_no_mask_was_applied(name, data):
     family = own_format(name).family
-    reply_format = own_format(name).prepare(make_job(tools=TOOLS)).grammar.reply_format
+    reply_format = format_with_tools(name)
     head = family.calls.open + family.calls.head.replace("@NAME@", "get_text")
     headers = [family.thinking.open] if family.thinking else []
     headers += [family.channels.answer, family.channels.start] if family.channels else []

@@ -85,15 +85,15 @@ def test_the_grammar_accepts_each_sample_and_the_reader_reads_it(reference, name
 
 def parse(reply_format, chunks):
     parser = Parser(reply_format)
-    parts = [part for chunk in chunks for part in parser.feed(chunk)] + parser.finish()
+    segments = [segment for chunk in chunks for segment in parser.feed(chunk)] + parser.finish()
     calls = []
-    for part in parts:
-        if part.kind is Kind.NAME:
-            calls.append([part.data.decode(), b""])
-        elif part.kind is Kind.ARGUMENTS:
-            calls[-1][1] += part.data
+    for segment in segments:
+        if segment.kind is Kind.NAME:
+            calls.append([segment.data.decode(), b""])
+        elif segment.kind is Kind.ARGUMENTS:
+            calls[-1][1] += segment.data
     reasoning, text = (
-        b"".join(p.data for p in parts if p.kind is kind).decode() for kind in (Kind.REASONING, Kind.TEXT)
+        b"".join(p.data for p in segments if p.kind is kind).decode() for kind in (Kind.REASONING, Kind.TEXT)
     )
     return reasoning, text, [(name, json.loads(arguments)) for name, arguments in calls]
 
@@ -223,7 +223,9 @@ def test_no_text_of_a_request_becomes_a_special_token(reference, name):
         tools = [Tool(name="f", description=text, parameters=parameters)]
         options = {"date_string": text, "model_identity": text}
         job = make_job(messages, tools=tools, answer_schema={"const": text}, template_kwargs=options)
-        return [token for token in chat_format.prepare(job).prompt if token in vocabulary.special_ids]
+        return [
+            token for token in chat_format.prompt(job.chat, job.created) if token in vocabulary.special_ids
+        ]
 
     harmless = specials_in_prompt("x")
     for special in vocabulary.special_tokens:
