@@ -209,3 +209,9 @@ def test_a_deep_recursive_union_is_checked_in_time_or_given_up(monkeypatch):
     monkeypatch.setattr("worker.formats.grammar.validation.TIME_LIMIT_S", 0.05)
     with pytest.raises(RelayError, match="could not be checked"):
         validate(text, union("of", "op"), "The answer")
+
+
+def test_a_cut_in_a_calls_delimiter_is_not_taken_for_the_json_answer():
+    job = make_job(tools=[tool("f")], answer_schema={"type": "object"})
+    reply = Run(own_format("generic", spelled=True), job).write("<tool").cut()
+    assert (reply.text, reply.finish) == ("", "length")
