@@ -8,16 +8,19 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from api.http.auth import Access
-from api.http.body import hoist_definitions
-from api.http.context import Visits
+from api.batches import routes as batches
+from api.dialects import models, tokenize
+from api.dialects.registry import DIALECTS
+from api.files import routes as files
+from api.http.auth import AuthMiddleware
+from api.http.context import ContextMiddleware
 from api.http.errors import ErrorBody, error_response
-from api.monitor import page
+from api.http.openapi import hoist_definitions
+from api.monitor import health, page
 from api.monitor import routes as monitor
-from api.monitor.metrics import Measured, PodMetrics
-from api.monitor.traces import Traced
+from api.monitor.metrics import MetricsMiddleware, PodMetrics
+from api.monitor.traces import TracingMiddleware
 from api.relay.client import Relay
-from api.routes import ROUTERS
 from shared.process.shutdown import Shutdown
 from shared.process.tracing import is_tracing
 from shared.settings import ApiSettings
@@ -35,12 +38,15 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
     )
     app.state.relay, app.state.shutdown = relay, shutdown
     app.state.metrics = PodMetrics()
-    for router in (*ROUTERS, monitor.router, page.router):
-        app.include_router(router)
+    app.state.error_shapes = [dialect.errors for dialect in DIALECTS if dialect.errors]
+    for dialect in DIALECTS:
+        app.include_router(dialect.router)
+    for module in (files, batches, tokenize, models, health, monitor, page):
+        app.include_router(module.router)
     app.openapi = partial(hoist_definitions, app.openapi)  # type: ignore[method-assign]
 
-    # The last one added is the outermost. CORS is outside Access, as a preflight carries no key.
-    app.add_middleware(Access, settings)
+    # The last one added is the outermost. CORS is outside auth, as a preflight carries no key.
+    app.add_middleware(AuthMiddleware, settings, open_paths={"/health", "/ready", *page.PAGE_PATHS})
     if settings.cors_origin:
         app.add_middleware(
             CORSMiddleware,
@@ -50,9 +56,9 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
             expose_headers=["x-request-id", "retry-after"],
         )
     if is_tracing():
-        app.add_middleware(Traced)
-    app.add_middleware(Measured, app.state.metrics)
-    app.add_middleware(Visits)
+        app.add_middleware(TracingMiddleware)
+    app.add_middleware(MetricsMiddleware, app.state.metrics)
+    app.add_middleware(ContextMiddleware)
     return app
 
 

@@ -11,7 +11,7 @@ import uvicorn
 from redis.asyncio import Redis
 
 from api.app import create_app
-from api.batches.poller import tend_batches
+from api.batches.poller import poll_batches
 from api.relay.client import Relay
 from shared.errors import RelayError, StartupError
 from shared.process.shutdown import Shutdown, running
@@ -60,7 +60,7 @@ async def run_api(
         timeout_keep_alive=_IDLE_CONNECTION_S,
     )
     server = _Server(config)
-    async with relay.running(), running(_stop(server, relay, shutdown), tend_batches(relay)):
+    async with relay.running(), running(_stop(server, relay, shutdown), poll_batches(relay)):
         await server.serve([listener])
 
 
@@ -70,7 +70,7 @@ async def _stop(server: uvicorn.Server, relay: Relay, shutdown: Shutdown) -> Non
     server.should_exit = True
     await shutdown.overdue.wait()
     message = "The server shut down before the answer was complete."
-    relay.watch.close(RelayError(503, message, code="shutting_down"))
+    relay.watchdog.close(RelayError(503, message, code="shutting_down"))
     await asyncio.sleep(_LAST_WORDS_S)
     # Whoever has not read its error by now loses the connection, which no client takes for success.
     for connection in list(server.server_state.connections):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from api.batches.jsonl import Line, Place, Splitter
 from api.batches.lines import parse_line, read_lines
 from api.batches.record import Batch, Problem, problem_of
-from api.dialects.common.fields import refuse
-from api.files.store import Items
+from api.files.store import ItemStore
+from api.http.errors import refuse
 from api.relay.errors import unknown_model
 from shared.errors import RelayError
 from shared.redis.fleet import read_fleet
@@ -25,12 +25,12 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
 
 
-async def check_input(batch: Batch, items: Items) -> Findings:
+async def check_input(batch: Batch, store: ItemStore) -> Findings:
     """What is wrong inside a line's body is left for that line to fail on."""
-    checker = _Checker(batch, [model.name for model in await read_fleet(items.scripts)])
+    checker = _Checker(batch, [model.name for model in await read_fleet(store.scripts)])
     findings, splitter = checker.findings, Splitter(Place())
     try:
-        async for line in read_lines(items, batch.input_file_id, splitter):
+        async for line in read_lines(store, batch.input_file_id, splitter):
             try:
                 await checker.check(line)
             except RelayError as error:

@@ -1,27 +1,19 @@
 """The lines of a batch's input file, and what each asks for."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from functools import partial
-from typing import Any, Literal
+from collections.abc import AsyncGenerator
+from typing import Literal
 
 from pydantic import Field
 
 from api.batches.jsonl import Line, Splitter
 from api.batches.record import Endpoint
-from api.dialects.chat.request import ChatRequest
-from api.dialects.chat.translate import order_chat
-from api.dialects.common.fields import Origin, refuse
-from api.dialects.common.reply import Order
-from api.dialects.completions.request import CompletionRequest
-from api.dialects.completions.translate import order_completion
-from api.dialects.embeddings.request import EmbeddingRequest
-from api.dialects.embeddings.translate import order_embeddings
-from api.dialects.responses.request import ResponsesRequest
-from api.dialects.responses.store import Store
-from api.dialects.responses.translate import order_response
-from api.files.store import Items
-from api.http.body import Fields, aside_if_large, load_json, validate
+from api.dialects.common.origin import Origin
+from api.dialects.common.prepared import PreparedRequest
+from api.dialects.registry import BATCH_ENDPOINTS
+from api.files.store import ItemStore
+from api.http.body import Fields, in_thread_if_large, load_json, validate
+from api.http.errors import refuse
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.protocol.job import JsonObject
@@ -34,9 +26,9 @@ class RequestLine(Fields):
     body: JsonObject
 
 
-async def read_lines(items: Items, file_id: str, splitter: Splitter) -> AsyncGenerator[Line]:
+async def read_lines(store: ItemStore, file_id: str, splitter: Splitter) -> AsyncGenerator[Line]:
     """From the splitter's place on, with turns for the pod's other work in between."""
-    async for data in items.content(file_id, splitter.place.offset):
+    async for data in store.content(file_id, splitter.place.offset):
         for line in splitter.split(data):
             yield line
         await asyncio.sleep(0)
@@ -45,7 +37,7 @@ async def read_lines(items: Items, file_id: str, splitter: Splitter) -> AsyncGen
 
 
 async def parse_line(data: bytes) -> RequestLine:
-    return await aside_if_large(len(data), lambda: _parse(data))
+    return await in_thread_if_large(len(data), lambda: _parse(data))
 
 
 def _parse(data: bytes) -> RequestLine:
@@ -62,18 +54,15 @@ def _parse(data: bytes) -> RequestLine:
     return validate(value, RequestLine)
 
 
-async def order_line(line: RequestLine, size: int, endpoint: Endpoint, origin: Origin, relay: Relay) -> Order:
-    """The same order each time, but for a missing seed, so that any pod can word another's job."""
-    endpoints: dict[Endpoint, tuple[type[Fields], Callable[[Any, Origin], Awaitable[Order]]]] = {
-        "/v1/chat/completions": (ChatRequest, order_chat),
-        "/v1/responses": (ResponsesRequest, partial(order_response, store=Store(relay, origin.tenant))),
-        "/v1/completions": (CompletionRequest, order_completion),
-        "/v1/embeddings": (EmbeddingRequest, order_embeddings),
-    }
-    model, order = endpoints[endpoint]
+async def translate_line(
+    line: RequestLine, size: int, endpoint: Endpoint, origin: Origin, relay: Relay
+) -> PreparedRequest:
+    """Deterministic but for a missing seed, so any pod can render a job that another pod submitted."""
+    entry = BATCH_ENDPOINTS[endpoint]
     for name in ("stream", "background"):
         if line.body.get(name):
             raise refuse(name, "must not be true in a batch")
     # Thousands of stored responses would push the key's conversations out, so a line must ask to be one.
     body = line.body | {"store": line.body.get("store") or False}
-    return await order(await aside_if_large(size, lambda: validate(body, model)), origin)
+    request = await in_thread_if_large(size, lambda: validate(body, entry.request))
+    return await entry.translate(request, origin, relay)

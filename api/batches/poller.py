@@ -4,49 +4,49 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from typing import Any
 
 from redis.exceptions import RedisError
 
 from api.batches.record import batch_of
-from api.batches.step import Step
-from api.batches.transaction import Turn
-from api.files.store import Item, Items
+from api.batches.step import BatchStep
+from api.batches.transaction import Transaction
+from api.files.store import ItemStore, checked
 from api.http.errors import as_relay_error
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.process.shutdown import running
+from shared.redis.batches import BatchLease, take_batch
+from shared.redis.files import StoredItem
 
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.5
 
 
-async def tend_batches(relay: Relay) -> None:
+async def poll_batches(relay: Relay) -> None:
     while True:
-        wait_s, token = _POLL_S, secrets.token_hex(8)
-        with contextlib.suppress(RedisError):  # The relay reports it, and the step is taken again.
-            taken = await relay.scripts.run("take_batch", token, _POLL_S * 1000)
-            if isinstance(taken, int):
-                wait_s = taken / 1000
-            else:
-                await _step(relay, token, *taken)
+        wait_s = _POLL_S
+        with contextlib.suppress(RedisError):  # The watchdog reports an outage, and the step is retried.
+            taken = await take_batch(relay.scripts, secrets.token_hex(8), _POLL_S)
+            if isinstance(taken, tuple):
+                await _step(relay, *taken)
                 wait_s = 0
+            else:
+                wait_s = taken
         await asyncio.sleep(wait_s)
 
 
-async def _step(relay: Relay, token: str, name: bytes, row: list[Any]) -> None:
-    items = Items(relay.scripts, name.decode().partition(":")[0])
+async def _step(relay: Relay, lease: BatchLease, item: StoredItem) -> None:
+    store = ItemStore(relay.scripts, lease.tenant)
     try:
-        item = Item.of(row)
-        turn = Turn(items, batch_of(item), token)
+        transaction = Transaction(store, batch_of(checked(item)), lease)
     except (RelayError, ValueError):
         logger.warning("left a batch to newer pods, as this one cannot read it")
         return
     try:
-        async with running(turn.keep()):
-            await Step(relay, turn).take()
+        async with running(transaction.keep_lease()):
+            await BatchStep(relay, transaction).take()
     except RedisError:
         raise
-    except Exception as error:  # Taking the step again would only meet it again.
-        await Step(relay, Turn(items, batch_of(item), token)).fail(as_relay_error(error))
+    except Exception as error:  # A retry would hit the same error, so fail the batch.
+        await BatchStep(relay, Transaction(store, batch_of(item), lease)).fail(as_relay_error(error))

@@ -1,16 +1,21 @@
 """A batch as it is stored, and as clients see it."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
 
 from api.batches.jsonl import Place
-from api.dialects.common.frames import Json
-from api.files.store import Item
+from api.dialects.registry import BATCH_ENDPOINTS
+from api.http.json import Json
 from shared.errors import RelayError
 from shared.protocol.events import Usage
+from shared.redis.files import StoredItem
 
-Endpoint = Literal["/v1/chat/completions", "/v1/responses", "/v1/completions", "/v1/embeddings"]
+if TYPE_CHECKING:
+    Endpoint = str
+else:
+    Endpoint = Literal[tuple(BATCH_ENDPOINTS)]  # For pydantic and the CLI. mypy cannot compute a Literal.
+
 Ending = Literal["completed", "failed", "expired", "cancelled"]
 
 
@@ -78,13 +83,13 @@ class Batch(BaseModel):
         self.usage.reasoning_tokens += usage.reasoning_tokens
 
 
-def batch_of(item: Item) -> Batch:
+def batch_of(item: StoredItem) -> Batch:
     batch = Batch.model_validate_json(item.record)
     batch.cancelling_at = item.cancelling_at
     return batch
 
 
-def worded(batch: Batch) -> Json:
+def render_batch(batch: Batch) -> Json:
     """What is not known yet is left out, as OpenAI's schema allows no nulls."""
     problems, usage = [problem.model_dump() for problem in batch.problems], batch.usage
     same = {"id", "endpoint", "input_file_id", "completion_window", "metadata"}

@@ -7,8 +7,8 @@ from itertools import chain
 from pydantic_core import to_json
 
 from api.batches.record import Ending
-from api.dialects.common.frames import Json, json_pieces
 from api.http.errors import error_body
+from api.http.json import Json, json_pieces
 from shared.errors import RelayError
 
 _NOT_RUN: dict[Ending, Json] = {

@@ -4,13 +4,18 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, field_validator
 
-from api.batches.record import Batch, Endpoint, batch_of, worded
-from api.dialects.common.fields import Integer, refuse, relay_of
-from api.dialects.common.reply import json_response
+from api.batches.record import Batch, Endpoint, batch_of, render_batch
+from api.dialects.common.fields import Integer
 from api.files.record import file_not_found, lifetime_s, read_file
-from api.files.store import FORMAT_VERSION, Items, intake_bytes, items_of, new_id, page_of, quota_reached
-from api.http.body import Fields, documents, read_body
+from api.files.store import FORMAT_VERSION, ItemStore, intake_bytes, new_id, quota_reached, store_of
+from api.http.body import Fields, read_body
+from api.http.context import relay_of
+from api.http.errors import refuse
+from api.http.json import json_response
+from api.http.openapi import json_body
+from api.http.pagination import page_of
 from shared.errors import RelayError
+from shared.redis import batches
 
 router = APIRouter(prefix="/v1/batches", tags=["Batches"])
 
@@ -42,12 +47,12 @@ class BatchRequest(Fields):
         return window
 
 
-@router.post("", openapi_extra=documents(BatchRequest))
+@router.post("", openapi_extra=json_body(BatchRequest))
 async def create_batch(request: Request) -> Response:
     """Run the requests of an uploaded file in the workers' idle time."""
     body = await read_body(request, BatchRequest)
-    items, settings = items_of(request), relay_of(request).settings
-    if (await read_file(items, body.input_file_id, "input_file_id")).purpose != "batch":
+    store, settings = store_of(request), relay_of(request).settings
+    if (await read_file(store, body.input_file_id, "input_file_id")).purpose != "batch":
         raise refuse("input_file_id", "is the result of a batch, not a file that was uploaded for one")
     now, window_s = int(time.time()), _WINDOWS_S[body.completion_window]
     asked_s = body.output_expires_after.seconds if body.output_expires_after else None
@@ -58,14 +63,18 @@ async def create_batch(request: Request) -> Response:
         expires_at=now + window_s,
         results_ttl_s=lifetime_s(asked_s, "output_expires_after.seconds", settings),
     )
-    verdict = await items.scripts.run_with_retry(
-        "create_batch",
-        *(items.name(batch.id), items.name(batch.input_file_id), FORMAT_VERSION, batch.model_dump_json()),
-        *((window_s + _WINDING_UP_S + settings.file_ttl) * 1000, intake_bytes(settings)),
+    verdict = await batches.create_batch(
+        store.scripts,
+        store.name(batch.id),
+        input_name=store.name(batch.input_file_id),
+        version=FORMAT_VERSION,
+        record=batch.model_dump_json(),
+        ttl_s=window_s + _WINDING_UP_S + settings.file_ttl,
+        quota_bytes=intake_bytes(settings),
     )
-    if verdict != b"ok":
-        raise quota_reached(settings) if verdict == b"full" else file_not_found("input_file_id")
-    return json_response(worded(batch))
+    if verdict != "ok":
+        raise quota_reached(settings) if verdict == "full" else file_not_found("input_file_id")
+    return json_response(render_batch(batch))
 
 
 @router.get("")
@@ -73,29 +82,31 @@ async def list_batches(
     request: Request, limit: Annotated[int, Query(ge=1, le=100)] = 20, after: str | None = None
 ) -> Response:
     """This key's batches, the newest first."""
-    batches = (worded(batch_of(item)) async for item in items_of(request).listed("batch_", "desc", after))
-    return json_response(await page_of(batches, limit))
+    entries = (
+        render_batch(batch_of(item)) async for item in store_of(request).listed("batch_", "desc", after)
+    )
+    return json_response(await page_of(entries, limit))
 
 
 @router.get("/{batch_id}")
 async def retrieve_batch(request: Request, batch_id: str) -> Response:
-    return json_response(worded(await _read(items_of(request), batch_id)))
+    return json_response(render_batch(await _read(store_of(request), batch_id)))
 
 
 @router.post("/{batch_id}/cancel")
 async def cancel_batch(request: Request, batch_id: str) -> Response:
     """Stop a batch. What has ended stays in its files, and the other lines go into its error file."""
-    items = items_of(request)
-    await _read(items, batch_id)
-    await items.scripts.run("cancel_batch", items.name(batch_id), int(time.time()))
-    batch = await _read(items, batch_id)
+    store = store_of(request)
+    await _read(store, batch_id)
+    await batches.cancel_batch(store.scripts, store.name(batch_id), int(time.time()))
+    batch = await _read(store, batch_id)
     if not batch.cancelling_at:
         raise RelayError(409, f"A batch that has {batch.status} cannot be cancelled.", code="batch_ended")
-    return json_response(worded(batch))
+    return json_response(render_batch(batch))
 
 
-async def _read(items: Items, batch_id: str) -> Batch:
-    if item := await items.read("batch_", batch_id):
+async def _read(store: ItemStore, batch_id: str) -> Batch:
+    if item := await store.read("batch_", batch_id):
         return batch_of(item)
     message = "No batch has this id. It may have expired, or belong to another API key."
     raise RelayError(404, message, param="batch_id", code="batch_not_found")

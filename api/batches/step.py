@@ -10,18 +10,19 @@ from redis.exceptions import RedisError
 
 from api.batches.check import check_input
 from api.batches.jsonl import Splitter
-from api.batches.lines import RequestLine, order_line, parse_line, read_lines
+from api.batches.lines import RequestLine, parse_line, read_lines, translate_line
 from api.batches.record import Ending, Problem, problem_of
 from api.batches.results import Result, request_id
-from api.batches.transaction import Pending, Turn
-from api.dialects.common.fields import Origin
+from api.batches.transaction import Transaction
 from api.dialects.common.fold import usage_of
-from api.dialects.common.reply import Order
+from api.dialects.common.origin import Origin
+from api.dialects.common.prepared import PreparedRequest
 from api.files.store import intake_bytes, quota_reached
 from api.http.errors import as_relay_error
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.protocol.events import Event, Failure, Usage
+from shared.redis.batches import Pending
 
 logger = logging.getLogger(__name__)
 
@@ -32,30 +33,32 @@ _MAX_LINES = 256
 _NOT_RUN_BYTES = 24
 
 
-class Step:
-    def __init__(self, relay: Relay, turn: Turn) -> None:
+class BatchStep:
+    def __init__(self, relay: Relay, transaction: Transaction) -> None:
         self._relay = relay
-        self._turn = turn
-        self._batch = turn.batch
+        self._transaction = transaction
+        self._batch = transaction.batch
 
     async def take(self) -> None:
-        batch, turn = self._batch, self._turn
+        batch, transaction = self._batch, self._transaction
         if not batch.in_progress_at:
             await self._validate()
             return
         if batch.cancelling_at or time.time() > batch.expires_at:
             self._stop("cancelled" if batch.cancelling_at else "expired")
-        survey = await turn.survey()
-        if not turn.pending and batch.taken == batch.total:
+        survey = await transaction.survey()
+        if not transaction.pending and batch.taken == batch.total:
             await self._end("completed")
             return
         for line in survey.due:
-            if turn.size < _MAX_BYTES:
+            if transaction.size < _MAX_BYTES:
                 await self._collect(line)
         if batch.taken < batch.total:
             self._stop_if_full(survey.stored_bytes)
-            await self._feed(_MAX_LINES if batch.ending else min(survey.window - turn.pending, _MAX_LINES))
-        await turn.commit(has_more=bool(batch.ending) or turn.size >= _MAX_BYTES)
+            await self._submit_lines(
+                _MAX_LINES if batch.ending else min(survey.window - transaction.pending, _MAX_LINES)
+            )
+        await transaction.commit(has_more=bool(batch.ending) or transaction.size >= _MAX_BYTES)
 
     async def fail(self, error: RelayError) -> None:
         """Later steps list the remaining lines. If that fails too, the batch ends with what it has."""
@@ -64,24 +67,24 @@ class Step:
             batch.problems.append(problem)
         if batch.in_progress_at and not batch.ending:
             self._stop("failed")
-            await self._turn.commit(has_more=True)
+            await self._transaction.commit(has_more=True)
         else:
             await self._end("failed")
 
     async def _validate(self) -> None:
         batch, settings = self._batch, self._relay.settings
-        findings = await check_input(batch, self._turn.items)
+        findings = await check_input(batch, self._transaction.store)
         if findings.problems:
             batch.problems = findings.problems
             await self._end("failed")
             return
         # However the batch ends, every line must fit into one of its files.
         batch.model, needed = findings.model, findings.id_bytes + findings.total * _NOT_RUN_BYTES
-        if (await self._turn.survey()).stored_bytes + needed > intake_bytes(settings):
+        if (await self._transaction.survey()).stored_bytes + needed > intake_bytes(settings):
             raise quota_reached(settings)
-        self._turn.reserve(needed)
+        self._transaction.reserve(needed)
         batch.total, batch.in_progress_at = findings.total, int(time.time())
-        await self._turn.commit(has_more=True)
+        await self._transaction.commit(has_more=True)
 
     def _stop(self, ending: Ending) -> None:
         if not self._batch.ending:
@@ -98,69 +101,68 @@ class Step:
     async def _end(self, ending: Ending) -> None:
         batch = self._batch
         self._stop(ending)
-        if await self._turn.end(self._relay.settings.file_ttl):
+        if await self._transaction.end(self._relay.settings.file_ttl):
             counts = {"completed": batch.output.lines, "failed": batch.failures.lines}
             logger.info(
                 "a batch ended", extra={"fields": {"batch": batch.id, "status": batch.status, **counts}}
             )
 
-    async def _feed(self, room: int) -> None:
-        batch, turn = self._batch, self._turn
+    async def _submit_lines(self, room: int) -> None:
+        batch, transaction = self._batch, self._transaction
         last = min(batch.taken + room, batch.total)
-        lines = read_lines(turn.items, batch.input_file_id, Splitter(batch.place))
+        lines = read_lines(transaction.store, batch.input_file_id, Splitter(batch.place))
         async with contextlib.aclosing(lines):
-            while batch.taken < last and turn.size < _MAX_BYTES:
+            while batch.taken < last and transaction.size < _MAX_BYTES:
                 line = await anext(lines)
                 if data := line.utf8():
-                    await self._begin(line.number, data)
+                    await self._begin(line.number, data, await parse_line(data))
                     batch.taken += 1
                     await asyncio.sleep(0)
                 batch.place = line.after
 
-    async def _begin(self, number: int, data: bytes) -> None:
-        request = await parse_line(data)
+    async def _begin(self, number: int, data: bytes, request: RequestLine) -> None:
         result = Result(self._batch.id, number, request.custom_id)
         if self._batch.ending:
-            await self._turn.write(result.not_run(self._batch.ending), succeeded=False)
+            await self._transaction.write(result.not_run(self._batch.ending), succeeded=False)
             return
-        async with self._failing(result):
-            origin = Origin(self._turn.items.tenant, request_id(self._batch.id, number))
-            self._turn.submit((await self._order(request, data, origin)).job, number, data)
+        async with self._catching_line_errors(result):
+            origin = Origin(self._transaction.store.tenant, request_id(self._batch.id, number))
+            self._transaction.submit((await self._translate(request, data, origin)).job, number, data)
 
     async def _collect(self, line: Pending) -> None:
-        self._turn.settle(line)
+        self._transaction.settle(line)
         request = await parse_line(line.data)
         result = Result(self._batch.id, line.number, request.custom_id)
-        async with self._failing(result):
-            events = await self._relay.detached.events(line.job_id)
+        async with self._catching_line_errors(result):
+            events = await self._relay.background.events(line.job_id)
             if not _is_final(events):
-                await self._begin(line.number, line.data)
+                await self._begin(line.number, line.data, request)
                 return
-            tenant, name = self._turn.items.tenant, request_id(self._batch.id, line.number)
+            tenant, name = self._transaction.store.tenant, request_id(self._batch.id, line.number)
             origin = Origin(tenant, name, job_id=line.job_id, created=line.created)
-            await self._answer(await self._order(request, line.data, origin), events, result)
+            await self._write_result(await self._translate(request, line.data, origin), events, result)
 
-    async def _answer(self, order: Order, events: list[Event], result: Result) -> None:
+    async def _write_result(self, prepared: PreparedRequest, events: list[Event], result: Result) -> None:
         if isinstance(failure := events[-1], Failure):
-            raise order.reworded(failure.error())
-        answer = result.answered(order.dialect.whole(events))
-        if order.keep:
-            await order.keep()
-        await self._turn.write(answer, succeeded=True)
+            raise prepared.with_own_param(failure.error())
+        answer = result.answered(prepared.renderer.body(events))
+        if prepared.save:
+            await prepared.save()
+        await self._transaction.write(answer, succeeded=True)
         self._batch.spend(usage_of(events))
 
-    async def _order(self, request: RequestLine, data: bytes, origin: Origin) -> Order:
-        return await order_line(request, len(data), self._batch.endpoint, origin, self._relay)
+    async def _translate(self, request: RequestLine, data: bytes, origin: Origin) -> PreparedRequest:
+        return await translate_line(request, len(data), self._batch.endpoint, origin, self._relay)
 
     @contextlib.asynccontextmanager
-    async def _failing(self, result: Result) -> AsyncIterator[None]:
+    async def _catching_line_errors(self, result: Result) -> AsyncIterator[None]:
         """One line's fault ends no other. But if Redis is away, the whole step is taken again."""
         try:
             yield
         except RedisError:
             raise
         except Exception as error:
-            await self._turn.write(result.failed(as_relay_error(error)), succeeded=False)
+            await self._transaction.write(result.failed(as_relay_error(error)), succeeded=False)
 
 
 def _is_final(events: list[Event]) -> bool:

@@ -6,8 +6,8 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from api.dialects.common.fields import relay_of
-from api.http.errors import speaks_anthropic
+from api.dialects.messages.errors import speaks_anthropic
+from api.http.context import relay_of
 from api.relay.errors import unknown_model
 from shared.redis.fleet import ModelStatus, read_fleet
 

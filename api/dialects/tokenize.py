@@ -8,19 +8,16 @@ from pydantic import Field
 
 from api.dialects.chat.request import ChatMessage, ChatRequest, FunctionTool
 from api.dialects.chat.translate import to_chat
-from api.dialects.common.fields import (
-    MAX_MESSAGES,
-    MAX_TOOLS,
-    ModelName,
-    TokenId,
-    origin_of,
-    refuse,
-    relay_of,
-)
+from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, ModelName, TokenId
 from api.dialects.common.fold import usage_of
-from api.dialects.common.frames import Json, spelled
-from api.dialects.common.reply import json_response, run_whole
-from api.http.body import Fields, documents, read_body
+from api.dialects.common.openai_json import spelled
+from api.dialects.common.origin import origin_of
+from api.dialects.common.reply import run_to_end
+from api.http.body import Fields, read_body
+from api.http.context import relay_of
+from api.http.errors import refuse
+from api.http.json import Json, json_response
+from api.http.openapi import json_body
 from api.relay.errors import unknown_model
 from shared.protocol.events import Event, Tokens
 from shared.protocol.job import MAX_LISTED_TOKENS, Chat, Detokenize, JsonObject, Sampling, Task, Tokenize
@@ -50,7 +47,7 @@ class DetokenizeRequest(Fields):
     tokens: list[TokenId] = Field(max_length=MAX_LISTED_TOKENS, fail_fast=True)
 
 
-@router.post("/tokenize", openapi_extra=documents(TokenizeRequest))
+@router.post("/tokenize", openapi_extra=json_body(TokenizeRequest))
 async def tokenize(request: Request) -> Response:
     """The tokens of a text, or of the prompt for a conversation."""
     body = await read_body(request, TokenizeRequest)
@@ -71,7 +68,7 @@ async def tokenize(request: Request) -> Response:
     return json_response(reply)
 
 
-@router.post("/detokenize", openapi_extra=documents(DetokenizeRequest))
+@router.post("/detokenize", openapi_extra=json_body(DetokenizeRequest))
 async def detokenize(request: Request) -> Response:
     """The text that tokens spell, markers included."""
     body = await read_body(request, DetokenizeRequest)
@@ -107,7 +104,7 @@ async def _model(request: Request, name: str | None) -> ModelStatus:
 
 
 async def _run(request: Request, model: str, task: Task) -> list[Event]:
-    return await run_whole(request, origin_of(request).job(model, task, Sampling(seed=0)))
+    return await run_to_end(request, origin_of(request).job(model, task, Sampling(seed=0)))
 
 
 def _tokens(events: list[Event]) -> Tokens:

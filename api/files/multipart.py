@@ -6,9 +6,9 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
-from api.dialects.common.fields import refuse
 from api.files.store import CHUNK_BYTES
-from api.http.body import arriving
+from api.http.body import body_chunks
+from api.http.errors import refuse
 from shared.errors import RelayError
 
 MAX_FILE_BYTES = 200 * 1024 * 1024
@@ -16,7 +16,7 @@ _MAX_OTHER_BYTES = 64 * 1024
 _MAX_FILENAME = 255
 
 
-class Form:
+class MultipartForm:
     """One with a part named `file`. The other fields may come after it, so they are known only at the end."""
 
     def __init__(self, request: Request) -> None:
@@ -35,7 +35,7 @@ class Form:
             raise _too_large()
         try:
             parser, received = self._parser(), 0
-            async for data in arriving(self._request):
+            async for data in body_chunks(self._request):
                 parser.write(data)
                 received += len(data)
                 if self.size > MAX_FILE_BYTES:

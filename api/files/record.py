@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from api.dialects.common.fields import refuse
-from api.files.store import Items
+from api.files.store import ItemStore
+from api.http.errors import refuse
 from shared.errors import RelayError
 from shared.settings import ApiSettings
 
@@ -31,8 +31,8 @@ class File(BaseModel):
         )
 
 
-async def read_file(items: Items, file_id: str, param: str = "file_id") -> File:
-    if item := await items.read("file-", file_id):
+async def read_file(store: ItemStore, file_id: str, param: str = "file_id") -> File:
+    if item := await store.read("file-", file_id):
         return File.model_validate_json(item.record)
     raise file_not_found(param)
 

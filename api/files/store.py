@@ -6,14 +6,14 @@ import time
 import zlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal
 
 from starlette.requests import Request
 
-from api.dialects.common.fields import refuse, relay_of
-from api.dialects.common.frames import Json
-from api.http.context import visit_of
+from api.http.context import context_of, relay_of
+from api.http.errors import refuse
 from shared.errors import RelayError
+from shared.redis.files import Direction, StoredItem, delete_item, list_items, read_chunks, read_item
 from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
 
@@ -22,7 +22,6 @@ CHUNK_BYTES = 128 * 1024
 """Before compression. Every chunk of an upload but its last has this size, so an offset tells the chunk."""
 
 Prefix = Literal["file-", "batch_"]
-Direction = Literal["asc", "desc"]
 
 # New work may fill only this much of the quota, so that an upload does not stop a running batch.
 _INTAKE_SHARE = 0.75
@@ -54,47 +53,41 @@ def quota_reached(settings: ApiSettings) -> RelayError:
     return RelayError(400, message, code="storage_quota_exceeded")
 
 
-@dataclass(frozen=True)
-class Item:
-    record: bytes
-    cancelling_at: int | None
-
-    @classmethod
-    def of(cls, row: list[Any]) -> Self:
-        version, record, cancelling_at = row
-        if int(version) != FORMAT_VERSION:
-            message = f"A file or batch was stored in format {int(version)}, which this pod does not know."
-            raise RelayError(500, message, code="unsupported_format")
-        return cls(record, cancelling_at and int(cancelling_at))
+def checked(item: StoredItem) -> StoredItem:
+    if item.version != FORMAT_VERSION:
+        message = f"A file or batch was stored in format {item.version}, which this pod does not know."
+        raise RelayError(500, message, code="unsupported_format")
+    return item
 
 
 @dataclass(frozen=True)
-class Items:
+class ItemStore:
     scripts: Scripts
     tenant: str
 
     def name(self, item_id: str) -> str:
         return f"{self.tenant}:{item_id}"
 
-    async def read(self, prefix: Prefix, item_id: str) -> Item | None:
-        row = is_id(prefix, item_id) and await self.scripts.run("read_item", self.name(item_id))
-        return Item.of(row) if row else None
+    async def read(self, prefix: Prefix, item_id: str) -> StoredItem | None:
+        if not is_id(prefix, item_id):
+            return None
+        item = await read_item(self.scripts, self.name(item_id))
+        return checked(item) if item else None
 
-    async def listed(self, prefix: Prefix, order: Direction, after: str | None) -> AsyncIterator[Item]:
+    async def listed(self, prefix: Prefix, order: Direction, after: str | None) -> AsyncIterator[StoredItem]:
         if after and not is_id(prefix, after):
             raise refuse("after", f"should be an id from the list, which begins with {prefix}")
         start, end = (prefix, prefix + "~") if order == "asc" else (prefix + "~", prefix)
         start = after or start
         while start:
-            last, rows = await self.scripts.run("list_items", self.tenant, order, start, end)
-            for row in rows:
-                yield Item.of(row)
-            start = last.decode()
+            page, start = await list_items(self.scripts, self.tenant, order, after=start, before=end)
+            for item in page:
+                yield checked(item)
 
     async def content(self, file_id: str, offset: int = 0) -> AsyncIterator[bytes]:
         """Only an upload can be read from an offset."""
         number, skip = divmod(offset, CHUNK_BYTES)
-        while chunks := await self.scripts.run_with_retry("read_chunks", self.name(file_id), number):
+        while chunks := await read_chunks(self.scripts, self.name(file_id), number):
             for chunk in chunks:
                 yield zlib.decompress(chunk)[skip:]
                 number, skip = number + 1, 0
@@ -103,17 +96,8 @@ class Items:
 
     async def delete(self, file_id: str) -> None:
         """A batch that is still reading the file keeps it, out of sight, until it ends."""
-        await self.scripts.run("delete_item", self.name(file_id))
+        await delete_item(self.scripts, self.name(file_id))
 
 
-def items_of(request: Request) -> Items:
-    return Items(relay_of(request).scripts, visit_of(request.scope).tenant)
-
-
-async def page_of(entries: AsyncIterator[Json], limit: int) -> Json:
-    data: list[Json] = []
-    while len(data) < limit and (entry := await anext(entries, None)):
-        data.append(entry)
-    first, last = (data[0]["id"], data[-1]["id"]) if data else ("", "")
-    has_more = await anext(entries, None) is not None
-    return {"object": "list", "data": data, "first_id": first, "last_id": last, "has_more": has_more}
+def store_of(request: Request) -> ItemStore:
+    return ItemStore(relay_of(request).scripts, context_of(request.scope).tenant)

@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import BaseModel, Field, field_validator
 from redis.exceptions import RedisError
 
-from api.dialects.common.fields import refuse
-from api.files.multipart import Form
+from api.files.multipart import MultipartForm
 from api.files.record import File, lifetime_s
-from api.files.store import FORMAT_VERSION, Items, intake_bytes, new_id, pack, quota_reached
+from api.files.store import FORMAT_VERSION, ItemStore, intake_bytes, new_id, pack, quota_reached
 from api.http.body import validate
+from api.http.errors import refuse
 from shared.errors import RelayError
+from shared.redis.files import Verdict, finish_upload, upload_chunk
 from shared.settings import ApiSettings
 
 _SECONDS = "expires_after[seconds]"
@@ -30,21 +31,21 @@ class UploadFields(BaseModel):
         return purpose
 
 
-async def upload(form: Form, items: Items, settings: ApiSettings) -> File:
+async def upload(form: MultipartForm, store: ItemStore, settings: ApiSettings) -> File:
     file_id = new_id("file-")
     try:
-        return await _store(form, file_id, items, settings)
+        return await _store(form, file_id, store, settings)
     except RelayError:
         with contextlib.suppress(RedisError):  # Then it goes with the uploads that have stalled.
-            await items.delete(file_id)
+            await store.delete(file_id)
         raise
 
 
-async def _store(form: Form, file_id: str, items: Items, settings: ApiSettings) -> File:
-    name, count = items.name(file_id), 0
+async def _store(form: MultipartForm, file_id: str, store: ItemStore, settings: ApiSettings) -> File:
+    name, count = store.name(file_id), 0
     async for chunk in form.chunks():
-        verdict = await items.scripts.run_with_retry(
-            "upload_chunk", name, count, pack(chunk), intake_bytes(settings)
+        verdict = await upload_chunk(
+            store.scripts, name, count, pack(chunk), quota_bytes=intake_bytes(settings)
         )
         _check(verdict, settings)
         count += 1
@@ -53,18 +54,16 @@ async def _store(form: Form, file_id: str, items: Items, settings: ApiSettings) 
     ttl_s = lifetime_s(validate(form.fields, UploadFields).seconds, _SECONDS, settings)
     file = File.new(file_id, form.size, form.filename or "upload", "batch", ttl_s)
     record = file.model_dump_json()
-    _check(
-        await items.scripts.run_with_retry(
-            "finish_upload", name, count, FORMAT_VERSION, record, ttl_s * 1000
-        ),
-        settings,
+    verdict = await finish_upload(
+        store.scripts, name, chunks=count, version=FORMAT_VERSION, record=record, ttl_s=ttl_s
     )
+    _check(verdict, settings)
     return file
 
 
-def _check(verdict: bytes, settings: ApiSettings) -> None:
-    if verdict == b"full":
+def _check(verdict: Verdict, settings: ApiSettings) -> None:
+    if verdict == "full":
         raise quota_reached(settings)
-    if verdict == b"lost":
+    if verdict == "lost":
         message = "The upload stalled for too long, or Redis lost its first part. Send it again."
         raise RelayError(503, message, code="state_lost")

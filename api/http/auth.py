@@ -6,19 +6,17 @@ import hmac
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from api.http.context import visit_of
+from api.http.context import context_of
 from api.http.errors import error_response
-from api.monitor.page import PAGE_PATHS
 from shared.errors import RelayError
 from shared.settings import ApiSettings
 
-_OPEN_PATHS = {"/health", "/ready", *PAGE_PATHS}
 
-
-class Access:
+class AuthMiddleware:
     """Refuses before a byte of the body is read. It also gives whatever else fails the usual error shape."""
 
-    def __init__(self, app: ASGIApp, settings: ApiSettings) -> None:
+    def __init__(self, app: ASGIApp, settings: ApiSettings, open_paths: set[str]) -> None:
+        self._open_paths = open_paths
         self._app = app
         self._origins = settings.cors_origin
         self._tenants = {_digest(key.encode()): _tenant(key) for key in settings.api_key}
@@ -28,13 +26,13 @@ class Access:
             return await self._app(scope, receive, send)
         try:
             headers = Headers(scope=scope)
-            if self._tenants and scope["path"] not in _OPEN_PATHS:
-                visit_of(scope).tenant = self._authenticate(headers)
+            if self._tenants and scope["path"] not in self._open_paths:
+                context_of(scope).tenant = self._authenticate(headers)
             if scope["method"] == "POST":
                 self._check_origin(headers)
             return await self._app(scope, receive, send)
         except Exception as error:
-            if visit_of(scope).has_replied:
+            if context_of(scope).has_replied:
                 raise
             return await error_response(scope, error)(scope, receive, send)
 

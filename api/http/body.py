@@ -76,30 +76,11 @@ def text_as_part(kind: str) -> Callable[[Any], Any]:
 
 async def read_body(request: Request, model: type[M]) -> M:
     data = await _read_bytes(request)
-    return await aside_if_large(len(data), lambda: validate(load_json(data, "The body"), model))
+    return await in_thread_if_large(len(data), lambda: validate(load_json(data, "The body"), model))
 
 
-async def aside_if_large(size: int, work: Callable[[], T]) -> T:
+async def in_thread_if_large(size: int, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if size > _LARGE_BYTES else work()
-
-
-def documents(model: type[BaseModel]) -> dict[str, Any]:
-    """A route's `openapi_extra`. FastAPI does not see the body, as it would trust its label and size."""
-    schema = model.model_json_schema(ref_template=f"#/components/schemas/{model.__name__}.{{model}}")
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
-
-
-def hoist_definitions(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Move the bodies' definitions to where `documents` has pointed their references."""
-    spec = generate()
-    components = spec.setdefault("components", {}).setdefault("schemas", {})
-    for operation in (operation for path in spec["paths"].values() for operation in path.values()):
-        schema = (
-            operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
-        )
-        for name, definition in schema.pop("$defs", {}).items():
-            components[f"{schema['title']}.{name}"] = definition
-    return spec
 
 
 async def _read_bytes(request: Request) -> bytes:
@@ -107,14 +88,14 @@ async def _read_bytes(request: Request) -> bytes:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
     data = bytearray()
-    async for chunk in arriving(request):
+    async for chunk in body_chunks(request):
         data += chunk
         if len(data) > MAX_BODY_BYTES:
             raise too_large
     return bytes(data)
 
 
-async def arriving(request: Request) -> AsyncIterator[bytes]:
+async def body_chunks(request: Request) -> AsyncIterator[bytes]:
     try:
         async for chunk in request.stream():
             yield chunk

@@ -7,9 +7,11 @@ import time
 from dataclasses import dataclass, field
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.relay.event_stream import Feed
+from api.relay.client import Relay
+from api.relay.event_stream import EventStream
 from shared.errors import RelayError
 
 logger = logging.getLogger(__name__)
@@ -19,7 +21,7 @@ _CLIENT_LEFT = 499
 
 
 @dataclass
-class Visit:
+class RequestContext:
     request_id: str
     tenant: str = "anonymous"
     trace: str | None = None
@@ -27,7 +29,7 @@ class Visit:
     status: int = _CLIENT_LEFT
     error: RelayError | None = None
     """Also one that came inside a stream, under a status of 200."""
-    feed: Feed | None = None
+    stream: EventStream | None = None
     began: float = field(default_factory=time.monotonic)
 
     @property
@@ -39,9 +41,14 @@ class Visit:
         return (self.error.code or str(self.error.status)) if self.error else None
 
 
-def visit_of(scope: Scope) -> Visit:
-    visit: Visit = scope["llamarelay.visit"]
-    return visit
+def context_of(scope: Scope) -> RequestContext:
+    context: RequestContext = scope["llamarelay.context"]
+    return context
+
+
+def relay_of(request: Request) -> Relay:
+    relay: Relay = request.app.state.relay
+    return relay
 
 
 def route_of(scope: Scope) -> str:
@@ -49,7 +56,7 @@ def route_of(scope: Scope) -> str:
     return getattr(scope.get("route"), "path", "-")
 
 
-class Visits:
+class ContextMiddleware:
     """Plain ASGI middleware: Starlette's other kind hides disconnects and triples the cost of a chunk."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -59,37 +66,37 @@ class Visits:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         offered = Headers(scope=scope).get("x-request-id", "")
-        visit = Visit(offered if _USABLE_ID.fullmatch(offered) else "req_" + secrets.token_hex(12))
-        scope["llamarelay.visit"] = visit
+        context = RequestContext(offered if _USABLE_ID.fullmatch(offered) else "req_" + secrets.token_hex(12))
+        scope["llamarelay.context"] = context
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
-                visit.status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", visit.request_id.encode())]
+                context.status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", context.request_id.encode())]
             await send(message)
 
         try:
             return await self._app(scope, receive, send_with_id)
         finally:
-            _log(scope, visit)
+            _log(scope, context)
 
 
-def _log(scope: Scope, visit: Visit) -> None:
+def _log(scope: Scope, context: RequestContext) -> None:
     route = route_of(scope)
-    fields: dict[str, object] = {"request_id": visit.request_id, "status": visit.status}
-    if visit.trace:
-        fields["trace_id"] = visit.trace.split("-")[1]
-    if visit.error:
-        fields["error"] = visit.error_code
-    if feed := visit.feed:
+    fields: dict[str, object] = {"request_id": context.request_id, "status": context.status}
+    if context.trace:
+        fields["trace_id"] = context.trace.split("-")[1]
+    if context.error:
+        fields["error"] = context.error_code
+    if stream := context.stream:
         fields |= {
-            "model": feed.model,
-            "worker": feed.worker,
-            "tokens": feed.tokens,
-            "finished": feed.finished,
+            "model": stream.model,
+            "worker": stream.worker,
+            "tokens": stream.tokens,
+            "finished": stream.finished,
         }
-    fields["ms"] = round((time.monotonic() - visit.began) * 1000)
-    is_routine = route == "/ready" or (scope["method"] in ("GET", "HEAD") and visit.status < 400)
+    fields["ms"] = round((time.monotonic() - context.began) * 1000)
+    is_routine = route == "/ready" or (scope["method"] in ("GET", "HEAD") and context.status < 400)
     logger.log(
         logging.DEBUG if is_routine else logging.INFO,
         "%s %s",

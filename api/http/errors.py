@@ -1,30 +1,32 @@
-"""Every failure, in OpenAI's error shape or, for Anthropic's clients, in theirs."""
+"""Every failure, in OpenAI's error shape unless a dialect has its own."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from redis.exceptions import RedisError
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
-from api.http.context import visit_of
+from api.http.context import context_of
 from api.relay.errors import redis_unavailable
 from shared.errors import RelayError
 
 logger = logging.getLogger(__name__)
 
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_ANTHROPIC_TYPES = _TYPES | {
-    404: "not_found_error",
-    413: "request_too_large",
-    503: "overloaded_error",
-    504: "timeout_error",
-}
+ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+@dataclass(frozen=True)
+class ErrorShape:
+    applies_to: Callable[[Scope], bool]
+    """Asked of the request, not of its route: a wrong key or an unknown path fails before routing."""
+    body: Callable[[RelayError, str], dict[str, Any]]
+    """Takes the error and the request's id."""
 
 
 class ErrorDetail(BaseModel):
@@ -39,31 +41,22 @@ class ErrorBody(BaseModel):
 
 
 def error_body(error: RelayError) -> dict[str, Any]:
-    kind = _TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "server_error")
+    kind = ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "server_error")
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
-def anthropic_error_body(error: RelayError) -> dict[str, Any]:
-    kind = _ANTHROPIC_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
-    # The shape has no code, so Anthropic's own words for an overflow are all that an agent can go by.
-    lead = "prompt is too long: " if error.code == "context_length_exceeded" else ""
-    return {"type": "error", "error": {"type": kind, "message": lead + error.message}}
-
-
-def speaks_anthropic(scope: Scope) -> bool:
-    return scope["path"].startswith("/v1/messages") or "anthropic-version" in Headers(scope=scope)
-
-
 def error_response(scope: Scope, cause: Exception) -> JSONResponse:
-    visit_of(scope).error = error = as_relay_error(cause)
+    context, error = context_of(scope), as_relay_error(cause)
+    context.error = error
     headers = dict(cause.headers or {}) if isinstance(cause, HTTPException) else {}
     if error.status in (429, 503):
         headers["retry-after"] = str(error.retry_after_s or 1)
     if error.status == 401:
         headers["www-authenticate"] = "Bearer"
-    if speaks_anthropic(scope):
-        body = anthropic_error_body(error) | {"request_id": visit_of(scope).request_id}
-        return JSONResponse(body, error.status, headers)
+    shapes: list[ErrorShape] = scope["app"].state.error_shapes
+    for shape in shapes:
+        if shape.applies_to(scope):
+            return JSONResponse(shape.body(error, context.request_id), error.status, headers)
     return JSONResponse(error_body(error), error.status, headers)
 
 
@@ -87,9 +80,13 @@ def as_relay_error(cause: Exception) -> RelayError:
 
 
 def invalid_request(errors: Sequence[Any], skip: int = 0) -> RelayError:
-    """Word the first of pydantic's errors. `skip` drops leading parts of its location, such as "body"."""
+    """Report the first of pydantic's errors. `skip` drops leading parts of its location, such as "body"."""
     error = errors[0]
     parts = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"][skip:]]
     param = "".join(parts).removeprefix(".").replace(".[key]", "")[:200] or None
     reason = error["msg"].removeprefix("Value error, ")[:500].rstrip(".")
     return RelayError(400, f"{param or 'The request body'}: {reason}.", param=param)
+
+
+def refuse(param: str, reason: str, code: str | None = None) -> RelayError:
+    return RelayError(400, f"{param}: {reason}.", param=param, code=code)

@@ -1,6 +1,6 @@
 from fastapi import APIRouter, Request
 
-from api.dialects.common.fields import relay_of
+from api.http.context import relay_of
 from shared.errors import RelayError
 
 router = APIRouter(tags=["Health"])

@@ -12,8 +12,8 @@ from prometheus_client import (
 )
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from api.http.context import Visit, route_of, visit_of
-from api.relay.timings import Timeline
+from api.http.context import RequestContext, context_of, route_of
+from api.relay.timings import Timings
 
 _WAITS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1800)
 _PACES_S = (0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
@@ -45,29 +45,29 @@ class PodMetrics:
         for metric in (*counters, self._wait, self._first, self._pace):
             metric.labels(model)
 
-    def count(self, route: str, visit: Visit) -> None:
-        self._requests.labels(route, visit.status).inc()
-        if visit.error:
-            self._errors.labels(visit.error_code).inc()
-        # Only a job that was queued has a feed, so the model's name is a known one, not a client's text.
-        if feed := visit.feed:
-            self._count_job(feed.model, feed.timeline, visit.began)
-            if not feed.finished and not visit.error:
-                self._cancelled.labels(feed.model).inc()
+    def count(self, route: str, context: RequestContext) -> None:
+        self._requests.labels(route, context.status).inc()
+        if context.error:
+            self._errors.labels(context.error_code).inc()
+        # Only a job that was queued has a stream, so the model's name is a known one, not a client's text.
+        if stream := context.stream:
+            self._count_job(stream.model, stream.timings, context.began)
+            if not stream.finished and not context.error:
+                self._cancelled.labels(stream.model).inc()
 
-    def _count_job(self, model: str, timeline: Timeline, began: float) -> None:
-        self._prompt.labels(model).inc(timeline.prompt_tokens)
-        self._cached.labels(model).inc(timeline.cached_tokens)
-        self._completion.labels(model).inc(timeline.completion_tokens)
-        self._takeovers.labels(model).inc(timeline.takeovers)
-        self._wait.labels(model).observe(timeline.wait_s)
-        if timeline.first_token is not None:
-            self._first.labels(model).observe(timeline.first_token - began)
-        if (pace := timeline.inter_token_s) is not None:
+    def _count_job(self, model: str, timings: Timings, began: float) -> None:
+        self._prompt.labels(model).inc(timings.prompt_tokens)
+        self._cached.labels(model).inc(timings.cached_tokens)
+        self._completion.labels(model).inc(timings.completion_tokens)
+        self._takeovers.labels(model).inc(timings.takeovers)
+        self._wait.labels(model).observe(timings.wait_s)
+        if timings.first_token is not None:
+            self._first.labels(model).observe(timings.first_token - began)
+        if (pace := timings.inter_token_s) is not None:
             self._pace.labels(model).observe(pace)
 
 
-class Measured:
+class MetricsMiddleware:
     """Wraps neither `send` nor `receive`, so a chunk costs nothing more."""
 
     def __init__(self, app: ASGIApp, metrics: PodMetrics) -> None:
@@ -83,4 +83,4 @@ class Measured:
             return await self._app(scope, receive, send)
         finally:
             self._metrics.open.dec(is_work)
-            self._metrics.count(route_of(scope), visit_of(scope))
+            self._metrics.count(route_of(scope), context_of(scope))

@@ -4,7 +4,7 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from redis.exceptions import RedisError
 
-from api.dialects.common.fields import relay_of
+from api.http.context import relay_of
 from api.monitor.fleet import FleetMetrics
 from api.monitor.metrics import PodMetrics
 from shared.redis.fleet import Status, read_fleet

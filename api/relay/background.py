@@ -2,15 +2,16 @@
 
 import secrets
 
+from api.relay.timings import Timings
 from shared.errors import RelayError
-from shared.protocol.events import Delta, Event, Failure, Started, Usage, encode_events
+from shared.protocol.events import Event, Failure, Usage, encode_events
 from shared.redis.background import seize, settle
 from shared.redis.event_log import Append, append, events_in, read_all
 from shared.redis.jobs import probe
 from shared.redis.scripts import Scripts
 
 
-class Detached:
+class BackgroundJobs:
     def __init__(self, scripts: Scripts, ms_per_token: float) -> None:
         self._scripts = scripts
         self._ms_per_token = ms_per_token
@@ -34,10 +35,7 @@ class Detached:
     async def settle(self, job_id: str, tenant: str) -> None:
         """Charge an ended job's tokens and the size of its log to its tenant. Only the first call counts."""
         entries = await read_all(self._scripts, job_id)
-        cost_ms = _tokens(events_in(entries)) * self._ms_per_token if self._ms_per_token else 0
+        timings = Timings()
+        timings.record(events_in(entries))
+        cost_ms = timings.total_tokens * self._ms_per_token
         await settle(self._scripts, job_id, tenant, cost_ms, sum(len(e.events) for e in entries))
-
-
-def _tokens(events: list[Event]) -> int:
-    prompt = next((event.prompt_tokens for event in events if isinstance(event, Started)), 0)
-    return prompt + sum(len(event.tokens) for event in events if isinstance(event, Delta))

@@ -9,10 +9,10 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from api.relay.affinity import affinity_of
-from api.relay.background import Detached
+from api.relay.background import BackgroundJobs
 from api.relay.errors import redis_unavailable, too_many, unknown_model
-from api.relay.event_stream import Feed
-from api.relay.watchdog import Watch
+from api.relay.event_stream import EventStream
+from api.relay.watchdog import Watchdog
 from shared.process.shutdown import running
 from shared.protocol.job import Job
 from shared.protocol.timers import Timers
@@ -31,77 +31,80 @@ class Relay:
         self.scripts = Scripts(redis, timers)
         self.settings = settings
         self._ms_per_token = _MINUTE_MS / settings.tokens_per_minute if settings.tokens_per_minute else 0
-        self.detached = Detached(self.scripts, self._ms_per_token)
-        self.watch = Watch(self.scripts, settings, self.detached)
+        self.background = BackgroundJobs(self.scripts, self._ms_per_token)
+        self.watchdog = Watchdog(self.scripts, settings, self.background)
         self._subscriber = Subscriber(redis, timers)
-        self._audiences: dict[str, tuple[set[Feed], asyncio.Future[bool]]] = {}
-        """By job id, the feeds that follow a detached job, and their one subscription."""
+        self._audiences: dict[str, tuple[set[EventStream], asyncio.Future[bool]]] = {}
+        """By job id, the streams that follow a background job, and their one subscription."""
         self._releases: asyncio.Queue[tuple[str, str, float]] = asyncio.Queue()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self.watch.announce()
+        await self.watchdog.announce()
         async with running(
-            self._subscriber.run(), self._release(), self.watch.over_feeds(), self.watch.over_detached_jobs()
+            self._subscriber.run(),
+            self._release(),
+            self.watchdog.watch_streams(),
+            self.watchdog.watch_background_jobs(),
         ):
             yield
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._releases.join(), self.scripts.timers.watchdog_s)
 
     @contextlib.asynccontextmanager
-    async def submit(self, job: Job, cache_key: str | None = None) -> AsyncIterator[Feed]:
+    async def submit(self, job: Job, cache_key: str | None = None) -> AsyncIterator[EventStream]:
         """Leaving the block cancels an unfinished job, with no await that a cancellation could skip."""
-        feed = Feed(self.scripts, job.id, job.model)
+        stream = EventStream(self.scripts, job.id, job.model)
         channel = keys.EVENTS + job.id
-        if not await self._subscribe(channel, feed):
+        if not await self._subscribe(channel, stream):
             raise redis_unavailable()
         try:
-            await self._enqueue(job, cache_key, self.watch.pod)
-            self.watch.add(feed, is_own=True)
-            yield feed
+            await self._enqueue(job, cache_key, self.watchdog.pod)
+            self.watchdog.add(stream, is_own=True)
+            yield stream
         finally:
-            self.watch.discard(feed)
+            self.watchdog.discard(stream)
             self._subscriber.unsubscribe(channel)
-            tokens = feed.tokens if job.slots else 0  # Counting is free.
+            tokens = stream.tokens if job.slots else 0  # Counting is free.
             self._releases.put_nowait((job.id, job.tenant, tokens * self._ms_per_token))
 
-    async def detach(self, job: Job, cache_key: str | None, keep_s: float) -> None:
+    async def submit_background(self, job: Job, cache_key: str | None, keep_s: float) -> None:
         """Submit a job that outlives this pod. Its log is kept until `keep_s` from now."""
         await self._enqueue(job, cache_key, Background(keep_s, self.settings.queue_timeout))
 
     @contextlib.asynccontextmanager
-    async def follow(self, job_id: str, model: str) -> AsyncIterator[Feed]:
-        """A detached job's events from the first on. Any number may follow it, and leave it running."""
-        feed = Feed(self.scripts, job_id, model)
+    async def follow(self, job_id: str, model: str) -> AsyncIterator[EventStream]:
+        """A background job's events from the first on. Any number may follow it, and leave it running."""
+        stream = EventStream(self.scripts, job_id, model)
         audience, confirmed = self._audiences.get(job_id) or self._open_audience(job_id)
-        audience.add(feed)
+        audience.add(stream)
         try:
             await asyncio.shield(confirmed)  # If Redis is away, the log is read again once it is back.
-            feed.deliver(None)
-            self.watch.add(feed, is_own=False)
-            yield feed
+            stream.deliver(None)
+            self.watchdog.add(stream, is_own=False)
+            yield stream
         finally:
-            self.watch.discard(feed)
-            audience.remove(feed)
+            self.watchdog.discard(stream)
+            audience.remove(stream)
             if not audience:
                 del self._audiences[job_id]
                 self._subscriber.unsubscribe(keys.EVENTS + job_id)
 
-    async def _subscribe(self, channel: str, feed: Feed) -> bool:
+    async def _subscribe(self, channel: str, stream: EventStream) -> bool:
         confirmed = False
         try:
-            confirmed = await self._subscriber.subscribe(channel, feed.deliver)
+            confirmed = await self._subscriber.subscribe(channel, stream.deliver)
         finally:
             if not confirmed:
                 self._subscriber.unsubscribe(channel)
         return confirmed
 
-    def _open_audience(self, job_id: str) -> tuple[set[Feed], asyncio.Future[bool]]:
-        audience: set[Feed] = set()
+    def _open_audience(self, job_id: str) -> tuple[set[EventStream], asyncio.Future[bool]]:
+        audience: set[EventStream] = set()
 
         def deliver(message: bytes | None) -> None:
-            for feed in audience:
-                feed.deliver(message)
+            for stream in audience:
+                stream.deliver(message)
 
         self._audiences[job_id] = audience, self._subscriber.subscribe(keys.EVENTS + job_id, deliver)
         return self._audiences[job_id]

@@ -31,7 +31,7 @@ def too_many(refusal: Refusal, settings: ApiSettings) -> RelayError:
     return RelayError(429, message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
 
 
-def waited_in_vain(model: str, has_workers: bool, timeout_s: float) -> RelayError:
+def queue_timeout(model: str, has_workers: bool, timeout_s: float) -> RelayError:
     why = f"All workers for {model!r} were busy" if has_workers else f"No worker for {model!r} was alive"
     code = "queue_timeout" if has_workers else "no_worker"
     return RelayError(

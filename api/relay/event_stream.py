@@ -7,9 +7,9 @@ from collections import deque
 
 from redis.exceptions import RedisError
 
-from api.relay.timings import Timeline
+from api.relay.timings import Timings
 from shared.errors import RelayError
-from shared.protocol.events import Delta, Event, Failure, Started, Usage, decode_events
+from shared.protocol.events import Event, Failure, Usage, decode_events
 from shared.redis.event_log import BEFORE_FIRST, PAGE, Entry, read_page
 from shared.redis.jobs import Progress
 from shared.redis.scripts import Scripts
@@ -19,16 +19,12 @@ _MAILBOX_BYTES = 256 * 1024
 _RETRY_S = 0.1
 
 
-class Feed:
+class EventStream:
     def __init__(self, scripts: Scripts, job_id: str, model: str) -> None:
         self.job_id = job_id
         self.model = model
-        self.worker: str | None = None
-        """The one that is answering."""
-        self.tokens = 0
-        """Of prompt and answer so far."""
         self.finished = False
-        self.timeline = Timeline()
+        self.timings = Timings()
         self.alive_at = self.probed_at = time.monotonic()
         """When a worker was last known to have the job, and when Redis was last asked."""
         self._scripts = scripts
@@ -39,6 +35,16 @@ class Feed:
         self._job_is_gone = False
         self._error: RelayError | None = None
         self._wake = asyncio.Event()
+
+    @property
+    def worker(self) -> str | None:
+        """The worker that started the job last."""
+        starts = self.timings.starts
+        return starts[-1][1].worker if starts else None
+
+    @property
+    def tokens(self) -> int:
+        return self.timings.total_tokens
 
     def deliver(self, message: bytes | None) -> None:
         if message is not None:
@@ -110,13 +116,7 @@ class Feed:
             return []
         self._last = entry
         events = decode_events(entry.events)
-        for event in events:
-            if isinstance(event, Delta):
-                self.tokens += len(event.tokens)
-            elif isinstance(event, Started):
-                self.tokens += 0 if self.worker else event.prompt_tokens
-                self.worker = event.worker
-        self.timeline.record(events)
+        self.timings.record(events)
         if isinstance(last := events[-1], Failure):
             self.fail(last.error())
             return events[:-1]

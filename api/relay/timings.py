@@ -7,7 +7,7 @@ from shared.protocol.events import Delta, Event, Started, Usage
 
 
 @dataclass(slots=True)
-class Timeline:
+class Timings:
     """Its times are on the monotonic clock."""
 
     submitted: float = field(default_factory=time.monotonic)
@@ -17,6 +17,8 @@ class Timeline:
     last_token: float = 0.0
     later_tokens: int = 0
     """Those of the first choice that came after `first_token`. Choices run side by side."""
+    streamed_tokens: int = 0
+    """Of all choices so far."""
     completion_tokens: int = 0
     cached_tokens: int = 0
 
@@ -25,6 +27,7 @@ class Timeline:
         now, lead_tokens = time.monotonic(), 0
         for event in events:
             if isinstance(event, Delta):
+                self.streamed_tokens += len(event.tokens)
                 self.completion_tokens += len(event.tokens)
                 lead_tokens += 0 if event.choice else len(event.tokens)
             elif isinstance(event, Started):
@@ -40,6 +43,11 @@ class Timeline:
     @property
     def prompt_tokens(self) -> int:
         return self.starts[0][1].prompt_tokens if self.starts else 0
+
+    @property
+    def total_tokens(self) -> int:
+        """Of prompt and answer so far: what the rate limit charges, also for an unfinished job."""
+        return self.prompt_tokens + self.streamed_tokens
 
     @property
     def takeovers(self) -> int:

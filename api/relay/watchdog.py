@@ -8,9 +8,9 @@ import time
 
 from redis.exceptions import RedisError
 
-from api.relay.background import Detached
-from api.relay.errors import redis_unavailable, waited_in_vain
-from api.relay.event_stream import Feed
+from api.relay.background import BackgroundJobs
+from api.relay.errors import queue_timeout, redis_unavailable
+from api.relay.event_stream import EventStream
 from shared.errors import RelayError
 from shared.redis.background import due
 from shared.redis.connection import describe
@@ -24,35 +24,35 @@ logger = logging.getLogger(__name__)
 _PROBE_PAGE = 500
 
 
-class Watch:
-    def __init__(self, scripts: Scripts, settings: ApiSettings, detached: Detached) -> None:
+class Watchdog:
+    def __init__(self, scripts: Scripts, settings: ApiSettings, background: BackgroundJobs) -> None:
         self.pod = secrets.token_hex(8)
         self._scripts = scripts
         self._timers = scripts.timers
         self._settings = settings
-        self._detached = detached
-        self._feeds: dict[Feed, bool] = {}
+        self._background = background
+        self._streams: dict[EventStream, bool] = {}
         """With whether its job is this pod's own, and so is this pod's to time out."""
         self._closed_with: RelayError | None = None
 
-    def add(self, feed: Feed, *, is_own: bool) -> None:
-        self._feeds[feed] = is_own
+    def add(self, stream: EventStream, *, is_own: bool) -> None:
+        self._streams[stream] = is_own
         if self._closed_with:
             raise self._closed_with
 
-    def discard(self, feed: Feed) -> None:
-        self._feeds.pop(feed, None)
+    def discard(self, stream: EventStream) -> None:
+        self._streams.pop(stream, None)
 
     def close(self, error: RelayError) -> None:
         """End every request, also one that is just being submitted."""
         self._closed_with = error
-        for feed in self._feeds:
-            feed.fail(error)
+        for stream in self._streams:
+            stream.fail(error)
 
     async def announce(self) -> None:
         await announce(self._scripts, self._settings.declare_model, self.pod)
 
-    async def over_feeds(self) -> None:
+    async def watch_streams(self) -> None:
         down_since: float | None = None
         while True:
             await asyncio.sleep(self._timers.watchdog_s)
@@ -65,39 +65,41 @@ class Watch:
                     down_since = time.monotonic()
                     logger.warning("cannot reach Redis, and will keep trying: %s", describe(error))
                 if time.monotonic() - down_since > self._timers.outage_s:
-                    for feed in self._feeds:
-                        feed.fail(redis_unavailable())
+                    for stream in self._streams:
+                        stream.fail(redis_unavailable())
 
-    async def over_detached_jobs(self) -> None:
+    async def watch_background_jobs(self) -> None:
         while True:
             await asyncio.sleep(self._timers.watchdog_s)
-            with contextlib.suppress(RedisError):  # `over_feeds` reports it.
+            with contextlib.suppress(RedisError):  # `watch_streams` reports it.
                 while jobs := await due(self._scripts):
                     staffed = await self._staffed_models()
                     for job in jobs:
                         if model := job.waits_for:
-                            error = waited_in_vain(model, model in staffed, self._settings.queue_timeout)
-                            await self._detached.end(job.job_id, error)
-                        await self._detached.settle(job.job_id, job.tenant)
+                            error = queue_timeout(model, model in staffed, self._settings.queue_timeout)
+                            await self._background.end(job.job_id, error)
+                        await self._background.settle(job.job_id, job.tenant)
 
     async def _probe_silent_jobs(self) -> None:
         now, timeout = time.monotonic(), self._settings.queue_timeout
         silent = [
-            feed
-            for feed in self._feeds
-            if now - max(feed.alive_at, feed.probed_at) > self._timers.silence_s
-            or now - feed.alive_at > timeout
+            stream
+            for stream in self._streams
+            if now - max(stream.alive_at, stream.probed_at) > self._timers.silence_s
+            or now - stream.alive_at > timeout
         ]
         for start in range(0, len(silent), _PROBE_PAGE):
             page = silent[start : start + _PROBE_PAGE]
-            answers = await probe(self._scripts, [feed.job_id for feed in page])
-            for feed, progress in zip(page, answers, strict=True):
-                feed.probed_at = now
-                feed.observe(progress)
-        if overdue := [feed for feed in silent if self._feeds.get(feed) and now - feed.alive_at > timeout]:
+            answers = await probe(self._scripts, [stream.job_id for stream in page])
+            for stream, progress in zip(page, answers, strict=True):
+                stream.probed_at = now
+                stream.observe(progress)
+        if overdue := [
+            stream for stream in silent if self._streams.get(stream) and now - stream.alive_at > timeout
+        ]:
             staffed = await self._staffed_models()
-            for feed in overdue:
-                feed.fail(waited_in_vain(feed.model, feed.model in staffed, timeout))
+            for stream in overdue:
+                stream.fail(queue_timeout(stream.model, stream.model in staffed, timeout))
 
     async def _staffed_models(self) -> set[str]:
         return {model.name for model in await read_fleet(self._scripts) if model.workers}

@@ -1,14 +1,16 @@
 """From a job's events to Chat Completions chunks, or from their fold to one completion."""
 
 from api.dialects.common.fold import Choice, fold
-from api.dialects.common.frames import DONE, Json, completion_usage, data_frame, listed_logprobs
+from api.dialects.common.frames import DONE, data_frame
+from api.dialects.common.openai_json import completion_usage, listed_logprobs
 from api.http.errors import error_body
+from api.http.json import Json
 from shared.errors import RelayError
 from shared.protocol.events import CallDelta, Delta, Event, Finish, Logprob, Started, Usage
 from shared.protocol.job import Job
 
 
-class ChatDialect:
+class ChatRenderer:
     def __init__(self, job: Job, *, include_usage: bool, old_functions: bool) -> None:
         self._head = {"id": f"chatcmpl-{job.id}", "created": job.created, "model": job.model}
         self._has_logprobs = job.sampling.logprobs is not None
@@ -17,7 +19,7 @@ class ChatDialect:
         self._unopened = set(range(job.sampling.n))
         self._unfinished = set(range(job.sampling.n))
 
-    def whole(self, events: list[Event]) -> Json:
+    def body(self, events: list[Event]) -> Json:
         answer = fold(events)
         choices = [
             {"index": index, "message": self._message(choice), **self._ending(choice.logprobs, choice.finish)}

@@ -2,11 +2,13 @@
 
 from typing import Literal
 
-from api.dialects.chat.render import ChatDialect
+from api.dialects.chat.render import ChatRenderer
 from api.dialects.chat.request import ChatMessage, ChatRequest, JsonSchemaFormat, MessageCall, ResponseFormat
-from api.dialects.common.fields import UNSUPPORTED, Origin, refuse
-from api.dialects.common.reply import Order
-from api.dialects.common.tools import check_callable, check_schemas, described, to_tools
+from api.dialects.common.origin import Origin
+from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.tools import ToolPolicy, check_schemas, described, to_tools, tool_policy
+from api.dialects.common.unsupported import UNSUPPORTED
+from api.http.errors import refuse
 from shared.protocol.job import Chat, JsonObject, Message, Sampling, Tool, ToolCall
 
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
@@ -19,15 +21,15 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
 }
 
 
-async def order_chat(request: ChatRequest, origin: Origin) -> Order:
+async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
     chat = to_chat(request)
     job = origin.job(request.model, chat, to_sampling(request))
     tool_param = "functions[{}].parameters" if request.functions else "tools[{}].function.parameters"
     await check_schemas(chat, answer_param="response_format", tool_param=tool_param)
-    dialect = ChatDialect(
+    renderer = ChatRenderer(
         job, include_usage=request.stream_options.include_usage, old_functions=bool(request.functions)
     )
-    return Order(job, dialect, request.prompt_cache_key)
+    return PreparedRequest(job, renderer, request.prompt_cache_key)
 
 
 def to_sampling(request: ChatRequest) -> Sampling:
@@ -41,16 +43,16 @@ def to_chat(request: ChatRequest) -> Chat:
     implied = {"add_generation_prompt": (True, False)} if request.continue_final_message else {}
     request.check_extras({**UNSUPPORTED, **implied})
     tools = _tools(request)
-    mode, allowed, is_named = _choice(request, tools)
+    policy = _tool_policy(request, tools)
     if request.continue_final_message and request.messages[-1].role != "assistant":
         raise refuse("continue_final_message", "needs the last message to be an assistant's")
     return Chat(
         kind="chat",
         messages=_messages(request.messages),
         tools=tools,
-        tool_choice=mode,
-        allowed_tools=allowed,
-        parallel_calls=request.parallel_tool_calls and not is_named and not request.functions,
+        tool_choice=policy.mode,
+        allowed_tools=policy.allowed,
+        parallel_calls=request.parallel_tool_calls and not policy.is_single_call and not request.functions,
         answer_schema=_answer_schema(request.response_format),
         reasoning_effort="xhigh" if request.reasoning_effort == "max" else request.reasoning_effort,
         reasoning_budget=request.thinking_token_budget,
@@ -102,25 +104,19 @@ def _tools(request: ChatRequest) -> list[Tool]:
     return to_tools([tool.function for tool in request.tools])
 
 
-def _choice(
-    request: ChatRequest, tools: list[Tool]
-) -> tuple[Literal["auto", "none", "required"], list[str] | None, bool]:
-    """The mode, the tools that it is limited to, and whether it names exactly one call."""
-    param = "tool_choice" if request.tool_choice else "function_call"
+def _tool_policy(request: ChatRequest, tools: list[Tool]) -> ToolPolicy:
     choice = request.tool_choice or request.function_call
-    if choice is None or choice.type == "auto":
-        return "auto", None, False
-    if choice.type == "none":
-        return "none", None, False
-    mode: Literal["auto", "required"] = "required"
-    names = None
-    if choice.type == "function" and choice.function:
-        names = [choice.function.name]
-    elif choice.type == "allowed_tools" and choice.allowed_tools:
-        mode = choice.allowed_tools.mode
-        names = [tool.function.name for tool in choice.allowed_tools.tools]
-    check_callable(names, tools, param)
-    return mode, names, choice.type == "function"
+    if choice is None:
+        return ToolPolicy("auto")
+    subset = choice.allowed_tools
+    return tool_policy(
+        choice.type,
+        tools,
+        name=choice.function.name if choice.function else "",
+        allowed=[tool.function.name for tool in subset.tools] if subset else [],
+        allowed_mode=subset.mode if subset else "auto",
+        param="tool_choice" if request.tool_choice else "function_call",
+    )
 
 
 def _answer_schema(form: ResponseFormat | None) -> JsonObject | None:

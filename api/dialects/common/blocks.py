@@ -25,7 +25,7 @@ class Block:
 
 
 @dataclass(slots=True)
-class Step:
+class BlockChange:
     action: Literal["open", "grow", "close"]
     block: Block
     text: str = ""
@@ -37,8 +37,8 @@ class Blocks:
         self.all: list[Block] = []
         self._open: Block | None = None
 
-    def read(self, delta: Delta) -> Iterator[Step]:
-        """Lazy: each step's block is as that step left it, until the next one is taken."""
+    def read(self, delta: Delta) -> Iterator[BlockChange]:
+        """Lazy: each change's block is as that change left it, until the next one is taken."""
         # The end of a call that is open was written before any text of the same step.
         rest = delta.calls
         if rest and rest[0].id is None:
@@ -56,29 +56,29 @@ class Blocks:
                 yield from self._begin("text")
             yield from self.close(is_whole=delta.finish != "length")
 
-    def close(self, *, is_whole: bool) -> list[Step]:
+    def close(self, *, is_whole: bool) -> list[BlockChange]:
         block, self._open = self._open, None
         if block is None:
             return []
         block.status = "completed" if is_whole else "incomplete"
-        return [Step("close", block)]
+        return [BlockChange("close", block)]
 
-    def _call(self, piece: CallDelta) -> Iterator[Step]:
+    def _call(self, piece: CallDelta) -> Iterator[BlockChange]:
         if piece.id and piece.name:
             yield from self._begin("call", piece.id, piece.name)
         if piece.arguments:
             yield from self._grow("call", piece.arguments, [])
 
-    def _begin(self, kind: Kind, call_id: str = "", name: str = "") -> Iterator[Step]:
+    def _begin(self, kind: Kind, call_id: str = "", name: str = "") -> Iterator[BlockChange]:
         yield from self.close(is_whole=True)
         self._open = Block(len(self.all), kind, call_id, name)
         self.all.append(self._open)
-        yield Step("open", self._open)
+        yield BlockChange("open", self._open)
 
-    def _grow(self, kind: Kind, text: str, logprobs: list[Logprob]) -> Iterator[Step]:
+    def _grow(self, kind: Kind, text: str, logprobs: list[Logprob]) -> Iterator[BlockChange]:
         if self._open is None or self._open.kind != kind:
             yield from self._begin(kind)
         block = self.all[-1]
         block.pieces.append(text)
         block.logprobs += logprobs
-        yield Step("grow", block, text, logprobs)
+        yield BlockChange("grow", block, text, logprobs)

@@ -23,7 +23,7 @@ class Choice:
 
 
 @dataclass
-class Answer:
+class Folded:
     usage: Usage
     choices: list[Choice] = field(default_factory=list)
 
@@ -36,14 +36,14 @@ def usage_of(events: list[Event]) -> Usage:
     return usage
 
 
-def fold(events: list[Event]) -> Answer:
+def fold(events: list[Event]) -> Folded:
     """Raises unless the events are a whole success."""
     usage = usage_of(events)
     deltas: dict[int, list[Delta]] = {}
     for event in events:
         if isinstance(event, Delta):
             deltas.setdefault(event.choice, []).append(event)
-    return Answer(usage, [_choice(deltas[index]) for index in range(len(deltas))])
+    return Folded(usage, [_choice(deltas[index]) for index in range(len(deltas))])
 
 
 def _choice(deltas: list[Delta]) -> Choice:

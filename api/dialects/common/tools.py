@@ -2,9 +2,13 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from api.dialects.common.fields import ToolName, refuse
+from api.dialects.common.fields import ToolName
 from api.http.body import Fields
+from api.http.errors import refuse
 from shared.protocol.job import Chat, JsonObject, Tool
 from shared.schemas import check_schema
 
@@ -40,13 +44,41 @@ def described(schema: JsonObject, description: str) -> JsonObject:
     return {"description": f"{description}\n{own}" if own else description} | rest
 
 
-def check_callable(names: list[str] | None, tools: list[Tool], param: str = "tool_choice") -> None:
-    """For a choice that asks for a call, or that limits calls to `names`."""
+@dataclass(frozen=True)
+class ToolPolicy:
+    mode: Literal["auto", "none", "required"]
+    allowed: list[str] | None = None
+    is_single_call: bool = False
+
+
+def tool_policy(
+    kind: str,
+    tools: list[Tool],
+    *,
+    name: str = "",
+    allowed: Sequence[str] = (),
+    allowed_mode: Literal["auto", "required"] = "auto",
+    param: str = "tool_choice",
+) -> ToolPolicy:
+    """Translate a tool choice. `kind` is OpenAI's type: function takes `name`, allowed_tools `allowed`."""
+    match kind:
+        case "auto":
+            return ToolPolicy("auto")
+        case "none":
+            return ToolPolicy("none")
+        case "function":
+            policy = ToolPolicy("required", [name], is_single_call=True)
+        case "allowed_tools":
+            policy = ToolPolicy(allowed_mode, list(allowed))
+        case _:
+            policy = ToolPolicy("required")
     if not tools:
         raise refuse(param, "asks for a call, but no tools are declared")
     declared = {tool.name for tool in tools}
-    if unknown := [name for name in names or [] if name not in declared]:
-        raise refuse(param, f"names {unknown[0][:128]!r}, which is not among the tools")
+    for wanted in policy.allowed or []:
+        if wanted not in declared:
+            raise refuse(param, f"names {wanted[:128]!r}, which is not among the tools")
+    return policy
 
 
 async def check_schemas(chat: Chat, *, answer_param: str, tool_param: str) -> None:

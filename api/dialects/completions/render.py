@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from api.dialects.common.fold import usage_of
-from api.dialects.common.frames import DONE, Json, completion_usage, data_frame, spelled
+from api.dialects.common.frames import DONE, data_frame
+from api.dialects.common.openai_json import completion_usage, spelled
 from api.http.errors import error_body
+from api.http.json import Json
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Logprob, Scores, Tokens, Usage
 from shared.protocol.job import Complete, Job
@@ -25,7 +27,7 @@ class _Choice:
     )
 
 
-class CompletionsDialect:
+class CompletionsRenderer:
     def __init__(self, job: Job, task: Complete, *, include_usage: bool) -> None:
         self._head = {
             "id": f"cmpl-{job.id}",
@@ -40,15 +42,15 @@ class CompletionsDialect:
         self._pieces: dict[int, list[list[int]]] = {}
         self._unfinished = {index: _Choice() for index in range(job.choices)}
 
-    def whole(self, events: list[Event]) -> Json:
+    def body(self, events: list[Event]) -> Json:
         usage = completion_usage(usage_of(events))
-        parts: list[list[Json]] = [[] for _ in self._unfinished]
-        for part in self._parts(events):
-            parts[part["index"]].append(part)
-        return {**self._head, "choices": list(map(self._join, parts)), "usage": usage}
+        chunks: list[list[Json]] = [[] for _ in self._unfinished]
+        for chunk in self._chunks(events):
+            chunks[chunk["index"]].append(chunk)
+        return {**self._head, "choices": list(map(self._join, chunks)), "usage": usage}
 
     def frames(self, events: list[Event]) -> bytes:
-        frames = [data_frame({**self._head, "choices": [part]}) for part in self._parts(events)]
+        frames = [data_frame({**self._head, "choices": [chunk]}) for chunk in self._chunks(events)]
         if events and isinstance(usage := events[-1], Usage):
             if self._include_usage:
                 frames.append(data_frame({**self._head, "choices": [], "usage": completion_usage(usage)}))
@@ -65,7 +67,7 @@ class CompletionsDialect:
     def failure(self, error: RelayError) -> bytes:
         return data_frame(error_body(error))
 
-    def _parts(self, events: list[Event]) -> Iterator[Json]:
+    def _chunks(self, events: list[Event]) -> Iterator[Json]:
         for event in events:
             match event:
                 case Tokens():
@@ -114,12 +116,12 @@ class CompletionsDialect:
             choice.offset += len(choice.decoder.decode(bytes(piece)))
         return columns
 
-    def _join(self, parts: list[Json]) -> Json:
-        if not parts or not parts[-1]["finish_reason"]:
+    def _join(self, chunks: list[Json]) -> Json:
+        if not chunks or not chunks[-1]["finish_reason"]:
             raise ValueError("a choice has no end")
-        joined = parts[-1] | {"text": "".join(part["text"] for part in parts)}
+        joined = chunks[-1] | {"text": "".join(chunk["text"] for chunk in chunks)}
         if self._has_logprobs:
             joined["logprobs"] = {
-                name: [v for part in parts for v in part["logprobs"][name]] for name in _COLUMNS
+                name: [v for chunk in chunks for v in chunk["logprobs"][name]] for name in _COLUMNS
             }
         return joined

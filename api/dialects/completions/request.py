@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PlainValidator
 
 from api.dialects.chat.request import StreamOptions
-from api.dialects.common.fields import Integer, ModelName, SamplingFields, TokenCount
+from api.dialects.common.fields import Integer, ModelName, TokenCount
+from api.dialects.common.sampling import SamplingFields
 from shared.protocol.job import JsonObject
 
 

@@ -1,16 +1,23 @@
 from fastapi import APIRouter, Request, Response
 
-from api.dialects.common.fields import origin_of, relay_of
-from api.dialects.common.reply import Reply
+from api.dialects.common.dialect import BatchEndpoint, Dialect
+from api.dialects.common.origin import origin_of
 from api.dialects.completions.request import CompletionRequest
-from api.dialects.completions.translate import order_completion
-from api.http.body import documents, read_body
+from api.dialects.completions.translate import translate
+from api.http.body import read_body
+from api.http.openapi import json_body
 
 router = APIRouter(tags=["Completions"])
+DIALECT = Dialect(
+    router,
+    batch=BatchEndpoint(
+        "/v1/completions", CompletionRequest, lambda body, origin, relay: translate(body, origin)
+    ),
+)
 
 
-@router.post("/v1/completions", openapi_extra=documents(CompletionRequest))
+@router.post("/v1/completions", openapi_extra=json_body(CompletionRequest))
 async def create_completion(request: Request) -> Response:
     """Go on from raw prompts, with no chat template, or score them."""
     body = await read_body(request, CompletionRequest)
-    return Reply(relay_of(request), await order_completion(body, origin_of(request)), stream=body.stream)
+    return DIALECT.reply(request, await translate(body, origin_of(request)), stream=body.stream)

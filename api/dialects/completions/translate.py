@@ -1,16 +1,19 @@
 """From a Completions request to a job."""
 
-from api.dialects.common.fields import MAX_CHOICES, UNSUPPORTED, Origin, refuse
-from api.dialects.common.reply import Order
-from api.dialects.completions.render import CompletionsDialect
+from api.dialects.common.fields import MAX_CHOICES
+from api.dialects.common.origin import Origin
+from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.unsupported import UNSUPPORTED
+from api.dialects.completions.render import CompletionsRenderer
 from api.dialects.completions.request import CompletionRequest
+from api.http.errors import refuse
 from shared.protocol.job import Complete
 
 _UNSUPPORTED = {**UNSUPPORTED, "response_format": ({"type": "text"},), "add_special_tokens": (True,)}
 _MAX_ECHOED = 4_000_000
 
 
-async def order_completion(request: CompletionRequest, origin: Origin) -> Order:
+async def translate(request: CompletionRequest, origin: Origin) -> PreparedRequest:
     request.check_extras(_UNSUPPORTED)
     if request.best_of not in (1, request.n):
         raise refuse("best_of", "must equal n, as choices are not ranked")
@@ -22,5 +25,5 @@ async def order_completion(request: CompletionRequest, origin: Origin) -> Order:
         raise refuse("echo", f"the prompts' length times n must not be above {_MAX_ECHOED}")
     task = Complete(kind="complete", prompts=request.prompt, suffix=request.suffix or None, echo=request.echo)
     job = origin.job(request.model, task, request.sampling(request.max_tokens, request.logprobs))
-    dialect = CompletionsDialect(job, task, include_usage=request.stream_options.include_usage)
-    return Order(job, dialect, request.prompt_cache_key)
+    renderer = CompletionsRenderer(job, task, include_usage=request.stream_options.include_usage)
+    return PreparedRequest(job, renderer, request.prompt_cache_key)

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic_core import to_json
 
 from api.dialects.common.fold import usage_of
-from api.dialects.common.frames import Json
+from api.http.json import Json
 from shared.protocol.events import Event, Vectors
 
 # Of base64. As floats, that much takes a millisecond or two to write.
@@ -17,12 +17,12 @@ _PIECE_CHARS = 64 * 1024
 
 
 @dataclass(frozen=True)
-class EmbeddingsDialect:
+class EmbeddingsRenderer:
     model: str
     count: int
     encoding: Literal["float", "base64"]
 
-    def whole(self, events: list[Event]) -> Iterator[bytes]:
+    def body(self, events: list[Event]) -> Iterator[bytes]:
         """Its JSON, a little at a time. Events that are no success raise here, before the first piece."""
         tokens = usage_of(events).prompt_tokens
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
@@ -46,10 +46,10 @@ class EmbeddingsDialect:
         return vectors
 
     def _items(self, vectors: list[str], first: int) -> list[Json]:
-        worded = vectors if self.encoding == "base64" else map(_floats, vectors)
+        rendered = vectors if self.encoding == "base64" else map(_floats, vectors)
         return [
             {"object": "embedding", "index": index, "embedding": vector}
-            for index, vector in enumerate(worded, first)
+            for index, vector in enumerate(rendered, first)
         ]
 
 

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, PlainValidator
 
-from api.dialects.common.fields import Integer, ModelName, OpenFields
+from api.dialects.common.fields import Integer, ModelName
+from api.dialects.common.unsupported import OpenFields
 from shared.protocol.job import JsonObject
 
 MAX_INPUTS = 2048

@@ -1,16 +1,23 @@
 from fastapi import APIRouter, Request, Response
 
-from api.dialects.common.fields import origin_of, relay_of
-from api.dialects.common.reply import Reply
+from api.dialects.common.dialect import BatchEndpoint, Dialect
+from api.dialects.common.origin import origin_of
 from api.dialects.embeddings.request import EmbeddingRequest
-from api.dialects.embeddings.translate import order_embeddings
-from api.http.body import documents, read_body
+from api.dialects.embeddings.translate import translate
+from api.http.body import read_body
+from api.http.openapi import json_body
 
 router = APIRouter(tags=["Embeddings"])
+DIALECT = Dialect(
+    router,
+    batch=BatchEndpoint(
+        "/v1/embeddings", EmbeddingRequest, lambda body, origin, relay: translate(body, origin)
+    ),
+)
 
 
-@router.post("/v1/embeddings", openapi_extra=documents(EmbeddingRequest))
+@router.post("/v1/embeddings", openapi_extra=json_body(EmbeddingRequest))
 async def create_embeddings(request: Request) -> Response:
     """A unit vector for each text or list of token ids."""
     body = await read_body(request, EmbeddingRequest)
-    return Reply(relay_of(request), await order_embeddings(body, origin_of(request)), stream=False)
+    return DIALECT.reply(request, await translate(body, origin_of(request)), stream=False)

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from api.dialects.common.fields import Origin, refuse
-from api.dialects.common.reply import Order
-from api.dialects.embeddings.render import EmbeddingsDialect
+from api.dialects.common.origin import Origin
+from api.dialects.common.prepared import PreparedRequest
+from api.dialects.embeddings.render import EmbeddingsRenderer
 from api.dialects.embeddings.request import EmbeddingRequest
+from api.http.errors import refuse
 from shared.protocol.job import Embed, Sampling
 
 # Fields that change the vectors on other servers, with the values at which they do nothing.
@@ -20,7 +21,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 }
 
 
-async def order_embeddings(request: EmbeddingRequest, origin: Origin) -> Order:
+async def translate(request: EmbeddingRequest, origin: Origin) -> PreparedRequest:
     request.check_extras(_UNSUPPORTED)
     for index, item in enumerate(request.input):
         if not (isinstance(item, str) or _is_tokens(item)):
@@ -28,8 +29,8 @@ async def order_embeddings(request: EmbeddingRequest, origin: Origin) -> Order:
         if not item:
             raise refuse(f"input[{index}]", "must not be empty")
     task = Embed(kind="embed", inputs=request.input, dimensions=request.dimensions)
-    dialect = EmbeddingsDialect(request.model, len(task.inputs), request.encoding_format)
-    return Order(origin.job(request.model, task, Sampling(seed=0)), dialect)
+    renderer = EmbeddingsRenderer(request.model, len(task.inputs), request.encoding_format)
+    return PreparedRequest(origin.job(request.model, task, Sampling(seed=0)), renderer)
 
 
 def _is_tokens(item: Any) -> bool:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
-from api.dialects.common.blocks import Block, Blocks, Step
-from api.dialects.common.frames import Json, named_frame
-from api.http.errors import anthropic_error_body
+from api.dialects.common.blocks import Block, BlockChange, Blocks
+from api.dialects.common.frames import named_frame
+from api.dialects.messages.errors import anthropic_error_body
+from api.http.json import Json
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Started, Usage
 from shared.protocol.job import Job
@@ -20,7 +21,7 @@ _DELTAS = {
 }
 
 
-class MessagesDialect:
+class MessagesRenderer:
     def __init__(self, job: Job, *, shows_thinking: bool) -> None:
         self._max_tokens = job.sampling.max_tokens
         self._shows_thinking = shows_thinking
@@ -36,7 +37,7 @@ class MessagesDialect:
             "stop_sequence": None,
         }
 
-    def whole(self, events: list[Event]) -> Json:
+    def body(self, events: list[Event]) -> Json:
         deque(self._events(events), maxlen=0)
         return self._message | {"content": list(map(self._content, self._blocks.all))}
 
@@ -54,8 +55,8 @@ class MessagesDialect:
             match event:
                 case Delta():
                     self._last = event
-                    for step in self._blocks.read(event):
-                        yield from self._step(step)
+                    for change in self._blocks.read(event):
+                        yield from self._change_events(change)
                 case Started() if "usage" not in self._message:
                     self._message["usage"] = _usage(Usage(event.prompt_tokens, 0))
                     yield {"type": "message_start", "message": self._message}
@@ -65,20 +66,20 @@ class MessagesDialect:
                     yield {"type": "message_delta", "delta": ending, "usage": self._message["usage"]}
                     yield {"type": "message_stop"}
 
-    def _step(self, step: Step) -> Iterator[Json]:
-        block = step.block
+    def _change_events(self, change: BlockChange) -> Iterator[Json]:
+        block = change.block
 
         def delta(kind: str, field: str, text: str) -> Json:
             return {"type": "content_block_delta", "index": block.index, "delta": {"type": kind, field: text}}
 
-        if step.action == "open":
+        if change.action == "open":
             yield {"type": "content_block_start", "index": block.index, "content_block": self._content(block)}
-        elif step.action == "close":
+        elif change.action == "close":
             if block.kind == "reasoning":
                 yield delta("signature_delta", "signature", _signature(block))
             yield {"type": "content_block_stop", "index": block.index}
         elif block.kind != "reasoning" or self._shows_thinking:
-            yield delta(*_DELTAS[block.kind], step.text)
+            yield delta(*_DELTAS[block.kind], change.text)
 
     def _content(self, block: Block) -> Json:
         if block.kind == "text":

@@ -9,12 +9,12 @@ from api.dialects.common.fields import (
     MAX_TOOLS,
     Integer,
     ModelName,
-    SamplingFields,
     Stops,
     TokenCount,
     TokenLimit,
     ToolName,
 )
+from api.dialects.common.sampling import SamplingFields
 from api.http.body import Fields, Tagged, text_as_part
 from shared.protocol.job import JsonObject
 

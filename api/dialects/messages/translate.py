@@ -2,27 +2,23 @@
 
 import json
 from itertools import groupby
-from typing import Literal
 
-from api.dialects.common.fields import UNSUPPORTED, Origin, refuse
-from api.dialects.common.reply import Order
-from api.dialects.common.tools import Function, check_callable, check_schemas, to_tools
-from api.dialects.messages.render import MessagesDialect
+from api.dialects.common.origin import Origin
+from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.tools import Function, check_schemas, to_tools, tool_policy
+from api.dialects.common.unsupported import UNSUPPORTED
+from api.dialects.messages.render import MessagesRenderer
 from api.dialects.messages.request import Block, CountRequest, MessagesRequest, TextBlock
+from api.http.errors import refuse
 from shared.protocol.job import Chat, Message, ReasoningEffort, ToolCall
 
 _UNSUPPORTED = {**UNSUPPORTED, "container": (), "mcp_servers": ([],)}
-_MODES: dict[str, Literal["auto", "none", "required"]] = {
-    "auto": "auto",
-    "none": "none",
-    "any": "required",
-    "tool": "required",
-}
+_OPENAI_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "function"}
 
 
-async def order_message(request: MessagesRequest, origin: Origin) -> Order:
+async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest:
     job = origin.job(request.model, await to_chat(request), request.sampling(request.max_tokens, None))
-    return Order(job, MessagesDialect(job, shows_thinking=request.thinking.display != "omitted"))
+    return PreparedRequest(job, MessagesRenderer(job, shows_thinking=request.thinking.display != "omitted"))
 
 
 async def to_chat(request: CountRequest) -> Chat:
@@ -34,17 +30,15 @@ async def to_chat(request: CountRequest) -> Chat:
             for t in request.tools
         ]
     )
-    allowed = [choice.name] if choice.type == "tool" else None
-    if _MODES[choice.type] == "required":
-        check_callable(allowed, tools)
+    policy = tool_policy(_OPENAI_CHOICES[choice.type], tools, name=choice.name)
     messages = _messages(request)
     chat = Chat(
         kind="chat",
         messages=messages,
         tools=tools,
-        tool_choice=_MODES[choice.type],
-        allowed_tools=allowed,
-        parallel_calls=not choice.disable_parallel_tool_use and not allowed,
+        tool_choice=policy.mode,
+        allowed_tools=policy.allowed,
+        parallel_calls=not choice.disable_parallel_tool_use and not policy.is_single_call,
         answer_schema=form.schema_ if form else None,
         reasoning_effort=_effort(request),
         reasoning_budget=request.thinking.budget_tokens if request.thinking.type == "enabled" else None,

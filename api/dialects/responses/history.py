@@ -2,18 +2,19 @@
 
 from pydantic_core import to_json
 
-from api.dialects.common.fields import MAX_MESSAGES, refuse
-from api.dialects.common.frames import Json
+from api.dialects.common.fields import MAX_MESSAGES
 from api.dialects.responses.items import listed, locate
 from api.dialects.responses.request import ResponsesRequest
-from api.dialects.responses.store import Store, job_id_of
+from api.dialects.responses.store import ResponseStore, job_id_of
 from api.http.body import MAX_BODY_BYTES
+from api.http.errors import refuse
+from api.http.json import Json
 from shared.errors import RelayError
 
 WHY_MISSING = "It has expired, was deleted or not stored, or belongs to another API key"
 
 
-async def gather_input(request: ResponsesRequest, store: Store) -> list[Json]:
+async def gather_input(request: ResponsesRequest, store: ResponseStore) -> list[Json]:
     items = await _earlier_turns(request.previous_response_id, store) if request.previous_response_id else []
     found = await _look_up({item.id for item in request.input if item.type == "item_reference"}, store)
     for index, item in enumerate(request.input):
@@ -26,7 +27,7 @@ async def gather_input(request: ResponsesRequest, store: Store) -> list[Json]:
     return items
 
 
-async def _earlier_turns(response_id: str, store: Store) -> list[Json]:
+async def _earlier_turns(response_id: str, store: ResponseStore) -> list[Json]:
     job_id = job_id_of(response_id)
     response = await store.response(job_id) if job_id else None
     items = await store.input_items(job_id) if job_id else None
@@ -38,7 +39,7 @@ async def _earlier_turns(response_id: str, store: Store) -> list[Json]:
     return [*items, *response["output"]]
 
 
-async def _look_up(wanted: set[str], store: Store) -> dict[str, Json]:
+async def _look_up(wanted: set[str], store: ResponseStore) -> dict[str, Json]:
     found: dict[str, Json] = {}
     room = MAX_BODY_BYTES
     for job_id, is_input in filter(None, set(map(locate, wanted))):

@@ -3,8 +3,8 @@
 import re
 from itertools import groupby
 
-from api.dialects.common.frames import Json
 from api.dialects.responses.request import Item, Part
+from api.http.json import Json
 from shared.protocol.job import Message, ToolCall
 
 _PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "function_call_output": "fco"}

@@ -6,10 +6,12 @@ The events and their numbers follow from the job's log alone, so any pod gives a
 from collections import deque
 from collections.abc import Iterator
 
-from api.dialects.common.blocks import Block, Blocks, Step
-from api.dialects.common.frames import Json, listed_logprobs, named_frame
+from api.dialects.common.blocks import Block, BlockChange, Blocks
+from api.dialects.common.frames import named_frame
+from api.dialects.common.openai_json import listed_logprobs
 from api.dialects.responses.items import item_id
 from api.http.errors import error_body
+from api.http.json import Json
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Failure, Started, Usage
 
@@ -20,7 +22,7 @@ _ITEM_TYPES = {"reasoning": "reasoning", "text": "message", "call": "function_ca
 _OWN_TROUBLES = ("shutting_down", "redis_unavailable")
 
 
-class ResponsesDialect:
+class ResponsesRenderer:
     def __init__(self, response: Json, starting_after: int = -1) -> None:
         """`response` is as it was before its first event."""
         self._response = dict(response)
@@ -34,7 +36,7 @@ class ResponsesDialect:
     def response(self) -> Json:
         return self._response | {"output": list(map(self._item, self._blocks.all))}
 
-    def whole(self, events: list[Event]) -> Json:
+    def body(self, events: list[Event]) -> Json:
         deque(self._events(events), maxlen=0)
         return self.response
 
@@ -71,8 +73,8 @@ class ResponsesDialect:
         for event in events:
             match event:
                 case Delta():
-                    for step in self._blocks.read(event):
-                        yield from self._step(step)
+                    for change in self._blocks.read(event):
+                        yield from self._change_events(change)
                     if event.finish == "length":
                         self._response["incomplete_details"] = {"reason": "max_output_tokens"}
                 case Started() if self._response["status"] == "queued":
@@ -96,28 +98,28 @@ class ResponsesDialect:
             code = "invalid_prompt" if error.status < 500 else "server_error"
             self._response |= {"status": "failed", "error": {"code": code, "message": error.message}}
 
-    def _step(self, step: Step) -> Iterator[Json]:
-        block = step.block
-        if step.action == "open":
+    def _change_events(self, change: BlockChange) -> Iterator[Json]:
+        block = change.block
+        if change.action == "open":
             item = self._item(block, is_empty=True)
             yield {"type": "response.output_item.added", "output_index": block.index, "item": item}
         place = {"item_id": self._id(block), "output_index": block.index}
-        for name, fields in self._inside(step):
+        for name, fields in self._inside(change):
             yield {"type": f"response.{name}", **place, **fields}
-        if step.action == "close":
+        if change.action == "close":
             yield {
                 "type": "response.output_item.done",
                 "output_index": block.index,
                 "item": self._item(block),
             }
 
-    def _inside(self, step: Step) -> Iterator[tuple[str, Json]]:
+    def _inside(self, change: BlockChange) -> Iterator[tuple[str, Json]]:
         """The events between an item's `added` and its `done`."""
-        block = step.block
+        block = change.block
         if block.kind == "call":
-            if step.action == "grow":
-                yield "function_call_arguments.delta", {"delta": step.text}
-            elif step.action == "close":
+            if change.action == "grow":
+                yield "function_call_arguments.delta", {"delta": change.text}
+            elif change.action == "close":
                 yield "function_call_arguments.done", {"name": block.name, "arguments": block.text}
             return
         part, text, index = "content_part", "output_text", {"content_index": 0}
@@ -125,13 +127,13 @@ class ResponsesDialect:
             part, text, index = "reasoning_summary_part", "reasoning_summary_text", {"summary_index": 0}
         elif block.kind == "reasoning":
             text = "reasoning_text"
-        if step.action == "open":
+        if change.action == "open":
             yield f"{part}.added", {**index, "part": self._part(block)}
             return
-        logprobs = step.logprobs if step.action == "grow" else block.logprobs
+        logprobs = change.logprobs if change.action == "grow" else block.logprobs
         scores = {"logprobs": listed_logprobs(logprobs)} if block.kind == "text" else {}
-        if step.action == "grow":
-            yield f"{text}.delta", {**index, "delta": step.text, **scores}
+        if change.action == "grow":
+            yield f"{text}.delta", {**index, "delta": change.text, **scores}
         else:
             yield f"{text}.done", {**index, "text": block.text, **scores}
             yield f"{part}.done", {**index, "part": self._part(block)}

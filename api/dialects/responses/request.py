@@ -4,15 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from api.dialects.common.fields import (
-    MAX_MESSAGES,
-    MAX_TOOLS,
-    Integer,
-    ModelName,
-    SamplingFields,
-    TokenCount,
-    TokenLimit,
-)
+from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, Integer, ModelName, TokenCount, TokenLimit
+from api.dialects.common.sampling import SamplingFields
 from api.dialects.common.tools import Function
 from api.http.body import Fields, Tagged, text_as_part
 from shared.protocol.job import JsonObject, ReasoningEffort

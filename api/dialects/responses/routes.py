@@ -2,39 +2,53 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from api.dialects.common.fields import origin_of, refuse, relay_of
-from api.dialects.common.frames import Json
-from api.dialects.common.reply import Following, Reply, json_response
+from api.dialects.common.dialect import BatchEndpoint, Dialect
+from api.dialects.common.origin import origin_of
+from api.dialects.common.reply import BackgroundReply
 from api.dialects.responses.history import WHY_MISSING, gather_input
-from api.dialects.responses.render import ResponsesDialect
+from api.dialects.responses.render import ResponsesRenderer
 from api.dialects.responses.request import ResponsesRequest
-from api.dialects.responses.store import Store, job_id_of
-from api.dialects.responses.translate import draft_response, order_response, to_chat
+from api.dialects.responses.store import ResponseStore, job_id_of
+from api.dialects.responses.translate import draft_response, to_chat, translate
 from api.dialects.tokenize import count_tokens
-from api.http.body import documents, read_body
-from api.http.context import visit_of
+from api.http.body import read_body
+from api.http.context import context_of, relay_of
+from api.http.errors import refuse
+from api.http.json import Json, json_response
+from api.http.openapi import json_body
+from api.http.pagination import first_page
 from shared.errors import RelayError
 
 router = APIRouter(prefix="/v1/responses", tags=["Responses"])
+DIALECT = Dialect(
+    router,
+    batch=BatchEndpoint(
+        "/v1/responses",
+        ResponsesRequest,
+        lambda body, origin, relay: translate(body, origin, ResponseStore(relay, origin.tenant)),
+    ),
+)
 
 
-@router.post("", openapi_extra=documents(ResponsesRequest))
+@router.post("", openapi_extra=json_body(ResponsesRequest))
 async def create_response(request: Request) -> Response:
     """Answer an input, as one JSON body, as server-sent events, or in the background."""
     body = await read_body(request, ResponsesRequest)
     relay, origin, store = relay_of(request), origin_of(request), _store(request)
     if not body.background:
-        return Reply(relay, await order_response(body, origin, store), stream=body.stream)
+        return DIALECT.reply(request, await translate(body, origin, store), stream=body.stream)
     draft = await draft_response(body, origin, store)
     # In this order, a request that is refused pushes no older response out of the store.
-    await relay.detach(draft.job, body.prompt_cache_key, relay.settings.response_ttl)
+    await relay.submit_background(draft.job, body.prompt_cache_key, relay.settings.response_ttl)
     await store.save(draft.response, draft.items)
     if body.stream:
-        return Following(relay, draft.job.id, body.model, ResponsesDialect(draft.response))
+        return BackgroundReply(
+            relay, draft.job.id, body.model, ResponsesRenderer(draft.response), DIALECT.framing
+        )
     return json_response(draft.response)
 
 
-@router.post("/input_tokens", openapi_extra=documents(ResponsesRequest))
+@router.post("/input_tokens", openapi_extra=json_body(ResponsesRequest))
 async def count_input_tokens(request: Request) -> Response:
     """How many tokens the prompt for this request has."""
     body = await read_body(request, ResponsesRequest)
@@ -54,7 +68,13 @@ async def retrieve_response(
     response = _found(await store.as_stored(job_id))
     if not response["background"]:
         raise refuse("stream", "only a response that was created with background can be streamed again")
-    return Following(relay_of(request), job_id, response["model"], ResponsesDialect(response, starting_after))
+    return BackgroundReply(
+        relay_of(request),
+        job_id,
+        response["model"],
+        ResponsesRenderer(response, starting_after),
+        DIALECT.framing,
+    )
 
 
 @router.post("/{response_id}/cancel")
@@ -94,13 +114,11 @@ async def list_input_items(
     if after and after not in ids:
         raise refuse("after", "is not among this response's input items")
     start = ids.index(after) + 1 if after else 0
-    page = items[start : start + limit]
-    ends = {"first_id": page[0]["id"] if page else None, "last_id": page[-1]["id"] if page else None}
-    return json_response({"object": "list", "data": page, **ends, "has_more": start + limit < len(items)})
+    return json_response(first_page(items[start:], limit, no_id=None))
 
 
-def _store(request: Request) -> Store:
-    return Store(relay_of(request), visit_of(request.scope).tenant)
+def _store(request: Request) -> ResponseStore:
+    return ResponseStore(relay_of(request), context_of(request.scope).tenant)
 
 
 def _job_id(response_id: str) -> str:

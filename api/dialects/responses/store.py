@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
 
-from api.dialects.common.frames import Json
-from api.dialects.responses.render import CANCELLED, ResponsesDialect
+from api.dialects.responses.render import CANCELLED, ResponsesRenderer
+from api.http.json import Json
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.redis.responses import delete_response, read_response, store_response
@@ -29,7 +29,7 @@ def job_id_of(response_id: str) -> str | None:
     return match[1] if match else None
 
 
-class Store:
+class ResponseStore:
     def __init__(self, relay: Relay, tenant: str) -> None:
         self._relay = relay
         self._tenant = tenant
@@ -56,8 +56,8 @@ class Store:
         response = await self.as_stored(job_id)
         if response is None or not response["background"]:
             return response
-        events = await self._relay.detached.events(job_id)
-        return await asyncio.to_thread(ResponsesDialect(response).whole, events)
+        events = await self._relay.background.events(job_id)
+        return await asyncio.to_thread(ResponsesRenderer(response).body, events)
 
     async def input_items(self, job_id: str) -> list[Json] | None:
         items: list[Json] | None = await self._read(job_id, "input")
@@ -65,8 +65,10 @@ class Store:
 
     async def cancel(self, job_id: str) -> None:
         """For a job that the caller has found among this tenant's responses."""
-        await self._relay.detached.end(job_id, RelayError(409, "The response was cancelled.", code=CANCELLED))
-        await self._relay.detached.settle(job_id, self._tenant)
+        await self._relay.background.end(
+            job_id, RelayError(409, "The response was cancelled.", code=CANCELLED)
+        )
+        await self._relay.background.settle(job_id, self._tenant)
 
     async def delete(self, job_id: str) -> None:
         await delete_response(self._relay.scripts, self._tenant, job_id)

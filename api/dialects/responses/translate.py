@@ -1,18 +1,19 @@
 """From a Responses request to a job, and to the response as it is before its first event."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from api.dialects.common.fields import UNSUPPORTED, Origin, refuse
-from api.dialects.common.frames import Json
-from api.dialects.common.reply import Order
-from api.dialects.common.tools import check_callable, check_schemas, described, to_tools
+from api.dialects.common.origin import Origin
+from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.tools import check_schemas, described, to_tools, tool_policy
+from api.dialects.common.unsupported import UNSUPPORTED
 from api.dialects.responses.history import gather_input
 from api.dialects.responses.items import to_messages, with_ids
-from api.dialects.responses.render import ResponsesDialect
-from api.dialects.responses.request import Format, ResponsesRequest, ToolChoice
-from api.dialects.responses.store import Store
-from shared.protocol.job import Chat, Job, JsonObject, Message, Tool
+from api.dialects.responses.render import ResponsesRenderer
+from api.dialects.responses.request import Format, ResponsesRequest
+from api.dialects.responses.store import ResponseStore
+from api.http.errors import refuse
+from api.http.json import Json
+from shared.protocol.job import Chat, Job, JsonObject, Message
 
 _PARAMS = {"messages": "input", "response_format": "text.format"}
 
@@ -33,17 +34,19 @@ class Draft:
     items: list[Json]
 
 
-async def order_response(request: ResponsesRequest, origin: Origin, store: Store) -> Order:
+async def translate(request: ResponsesRequest, origin: Origin, store: ResponseStore) -> PreparedRequest:
     draft = await draft_response(request, origin, store)
-    dialect = ResponsesDialect(draft.response)
+    renderer = ResponsesRenderer(draft.response)
 
-    async def keep() -> None:
-        await store.save(dialect.response, draft.items)
+    async def save() -> None:
+        await store.save(renderer.response, draft.items)
 
-    return Order(draft.job, dialect, request.prompt_cache_key, _PARAMS, keep if request.store else None)
+    return PreparedRequest(
+        draft.job, renderer, request.prompt_cache_key, _PARAMS, save if request.store else None
+    )
 
 
-async def draft_response(request: ResponsesRequest, origin: Origin, store: Store) -> Draft:
+async def draft_response(request: ResponsesRequest, origin: Origin, store: ResponseStore) -> Draft:
     if request.background and not request.store:
         raise refuse("background", "needs store to be true")
     items = with_ids(await gather_input(request, store), origin.job_id)
@@ -59,14 +62,16 @@ async def to_chat(request: ResponsesRequest, items: list[Json]) -> Chat:
     if not items and not instructions:
         raise refuse("input", "is required")
     tools, effort = to_tools(list(request.tools)), request.reasoning.effort
-    mode, allowed = _choice(request.tool_choice, tools)
+    choice = request.tool_choice
+    allowed = [tool.name for tool in choice.tools]
+    policy = tool_policy(choice.type, tools, name=choice.name, allowed=allowed, allowed_mode=choice.mode)
     chat = Chat(
         kind="chat",
         messages=instructions + to_messages(items),
         tools=tools,
-        tool_choice=mode,
-        allowed_tools=allowed,
-        parallel_calls=request.parallel_tool_calls and request.tool_choice.type != "function",
+        tool_choice=policy.mode,
+        allowed_tools=policy.allowed,
+        parallel_calls=request.parallel_tool_calls and not policy.is_single_call,
         answer_schema=_answer_schema(request.text.format),
         reasoning_effort="xhigh" if effort == "max" else effort,
         reasoning_budget=request.thinking_token_budget,
@@ -74,18 +79,6 @@ async def to_chat(request: ResponsesRequest, items: list[Json]) -> Chat:
     )
     await check_schemas(chat, answer_param="text.format.schema", tool_param="tools[{}].parameters")
     return chat
-
-
-def _choice(
-    choice: ToolChoice, tools: list[Tool]
-) -> tuple[Literal["auto", "none", "required"], list[str] | None]:
-    if choice.type in ("auto", "none"):
-        return "auto" if choice.type == "auto" else "none", None
-    names = {"function": [choice.name], "allowed_tools": [tool.name for tool in choice.tools]}.get(
-        choice.type
-    )
-    check_callable(names, tools)
-    return choice.mode if choice.type == "allowed_tools" else "required", names
 
 
 def _answer_schema(form: Format) -> JsonObject | None:

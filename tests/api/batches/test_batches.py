@@ -243,7 +243,7 @@ async def test_after_a_fault_of_the_pod_every_line_is_still_listed(stack, monkey
         if faults:
             raise faults.pop()
 
-    monkeypatch.setattr("api.batches.step.Step._stop_if_full", fail_once)
+    monkeypatch.setattr("api.batches.step.BatchStep._stop_if_full", fail_once)
     batch = await check_stopped(stack, client, batch, "failed", "batch_failed")
     assert [error["code"] for error in batch["errors"]["data"]] == ["internal_error"]
 

@@ -4,10 +4,10 @@ import json
 import numpy as np
 import pytest
 
-from api.dialects.common.fields import Origin
-from api.dialects.embeddings.render import EmbeddingsDialect
+from api.dialects.common.origin import Origin
+from api.dialects.embeddings.render import EmbeddingsRenderer
 from api.dialects.embeddings.request import EmbeddingRequest
-from api.dialects.embeddings.translate import order_embeddings
+from api.dialects.embeddings.translate import translate
 from shared.protocol.events import Started, Usage, Vectors
 from tests.support.chat import SCRIPTED, ask
 from tests.support.dialects import COMPLETIONS, MESSAGES, RESPONSES, message, respond, validator
@@ -124,9 +124,9 @@ async def test_a_client_that_leaves_frees_the_only_slot(stack):
 
 
 async def test_a_long_reply_is_written_in_small_pieces_that_make_up_the_whole():
-    order = await order_embeddings(EmbeddingRequest(model="m", input=["a"] * 2048), Origin("t", "r"))
+    prepared = await translate(EmbeddingRequest(model="m", input=["a"] * 2048), Origin("t", "r"))
     events = [Started("w", "f", 1), Vectors(0, ["AACAPwAAgD8AAIA/" * 32] * 2048), Usage(1, 0)]
-    pieces = list(order.dialect.whole(events))
+    pieces = list(prepared.renderer.body(events))
     assert max(map(len, pieces)) < sum(map(len, pieces)) / 10
     assert vectors_in(json.loads(b"".join(pieces))).tolist() == [[1.0] * 96] * 2048
 
@@ -142,4 +142,4 @@ async def test_a_long_reply_is_written_in_small_pieces_that_make_up_the_whole():
 )
 def test_a_log_that_is_not_whole_is_no_reply(events):
     with pytest.raises(ValueError):
-        EmbeddingsDialect("m", 2, "float").whole(events)
+        EmbeddingsRenderer("m", 2, "float").body(events)

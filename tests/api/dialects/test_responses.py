@@ -3,9 +3,9 @@ import json
 import jsonschema
 import pytest
 
-from api.dialects.common.fields import Origin
+from api.dialects.common.origin import Origin
 from api.dialects.responses.request import ResponsesRequest
-from api.dialects.responses.translate import order_response
+from api.dialects.responses.translate import translate
 from shared.protocol.job import Message, ToolCall
 from tests.support.chat import LONG_SCHEMA, ask, whole
 from tests.support.dialects import (
@@ -125,8 +125,8 @@ async def test_a_body_becomes_a_job_with_no_request_at_hand():
         {"type": "function_call_output", "call_id": "c", "output": [{"type": "input_text", "text": "7"}]},
     ]
     request = ResponsesRequest.model_validate(respond(items, instructions="First.", store=False))
-    order = await order_response(request, Origin("tenant", "request"), store=None)
-    assert order.job.chat.messages == [
+    prepared = await translate(request, Origin("tenant", "request"), store=None)
+    assert prepared.job.chat.messages == [
         Message(role="system", content="First."),
         Message(role="system", content="Be brief."),
         Message(role="user", content="a\nb"),

@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from redis.exceptions import ConnectionError
 
 from api.monitor import routes
-from api.relay.timings import Timeline
+from api.relay.timings import Timings
 from shared.protocol.events import Delta, Started, Usage
 from tests.support.chat import PATH, SCRIPTED, ask, exactly, midway, streamed, until, whole
 
@@ -108,7 +108,7 @@ async def test_only_the_page_itself_needs_no_key(stack):
 
 
 def test_the_pace_is_that_of_one_choice_after_the_first_entry(monkeypatch):
-    timeline = Timeline(submitted=10)
+    timings = Timings(submitted=10)
     entries = {
         11: [Started("a", "", 5)],
         12: [Delta(0, [1, 2]), Delta(1, [1])],
@@ -118,6 +118,6 @@ def test_the_pace_is_that_of_one_choice_after_the_first_entry(monkeypatch):
     }
     for now, events in entries.items():
         monkeypatch.setattr("time.monotonic", lambda now=now: now)
-        timeline.record(events)
+        timings.record(events)
     monkeypatch.undo()
-    assert (timeline.wait_s, timeline.first_token, timeline.inter_token_s) == (1, 12, 0.5)
+    assert (timings.wait_s, timings.first_token, timings.inter_token_s) == (1, 12, 0.5)

@@ -2,7 +2,7 @@
 
 import json
 
-from api.dialects.embeddings.render import EmbeddingsDialect
+from api.dialects.embeddings.render import EmbeddingsRenderer
 from shared.protocol.envelope import read_envelope, write_envelope
 from shared.protocol.events import decode_events, encode_events
 from shared.protocol.job import Embed
@@ -28,5 +28,5 @@ def test_an_embedding_job_opens_and_is_stored_the_same():
 def test_vectors_are_little_endian_float32():
     events = decode_events(EVENTS)
     assert encode_events(events) == EVENTS
-    reply = json.loads(b"".join(EmbeddingsDialect("m", 2, "float").whole(events)))
+    reply = json.loads(b"".join(EmbeddingsRenderer("m", 2, "float").body(events)))
     assert [item["embedding"] for item in reply["data"]] == [[1, 0], [0, -1]]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from api.dialects.completions.render import CompletionsDialect
+from api.dialects.completions.render import CompletionsRenderer
 from shared.errors import RelayError
 from shared.protocol.events import Scores, Started
 from shared.protocol.job import Complete
@@ -25,7 +25,7 @@ def completion(*prompts, echo=True, **sampling):
 
 
 def reply_to(job, events):
-    reply = CompletionsDialect(job, job.task, include_usage=False).whole(events)
+    reply = CompletionsRenderer(job, job.task, include_usage=False).body(events)
     return reply["choices"], reply["usage"]["total_tokens"]
 
 

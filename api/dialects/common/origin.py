@@ -1,0 +1,43 @@
+"""The part of a job that does not come from the request's body."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from starlette.requests import Request
+
+from api.dialects.common.fields import MAX_TOOLS
+from api.http.context import context_of
+from api.http.errors import refuse
+from shared.protocol.job import FORMAT_VERSION, Chat, Job, Sampling, Task
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that a job takes from outside its request's body."""
+
+    tenant: str
+    request_id: str
+    trace: str | None = None
+    job_id: str = field(default_factory=lambda: secrets.token_hex(16))
+    created: int = field(default_factory=lambda: int(time.time()))
+
+    def job(self, model: str, task: Task, sampling: Sampling) -> Job:
+        if isinstance(task, Chat) and any(len(message.calls) > MAX_TOOLS for message in task.messages):
+            raise refuse("messages", f"one turn must not hold more than {MAX_TOOLS} calls")
+        return Job(
+            version=FORMAT_VERSION,
+            id=self.job_id,
+            request_id=self.request_id,
+            trace=self.trace,
+            model=model,
+            tenant=self.tenant,
+            created=self.created,
+            task=task,
+            sampling=sampling,
+        )
+
+
+def origin_of(request: Request) -> Origin:
+    context = context_of(request.scope)
+    return Origin(context.tenant, context.request_id, context.trace)

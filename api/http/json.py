@@ -1,0 +1,31 @@
+"""JSON responses, which are sent in pieces if they are large."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from pydantic_core import to_json
+from starlette.responses import Response, StreamingResponse
+
+Json = dict[str, Any]
+
+
+def json_pieces(body: object) -> Iterator[bytes]:
+    """A body that is too large to write in one go comes as pieces of JSON already."""
+    return body if isinstance(body, Iterator) else iter([to_json(body, inf_nan_mode="null")])
+
+
+def json_response(body: object) -> Response:
+    pieces = json_pieces(body)
+    first, second = next(pieces), next(pieces, None)
+    if second is None:
+        return Response(first, media_type="application/json")
+    return StreamingResponse(_yielding_between(chain([first, second], pieces)), media_type="application/json")
+
+
+async def _yielding_between(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
+    """Millions of floats written in one go would hold up the pod's other streams, even from a thread."""
+    for piece in pieces:
+        yield piece
+        await asyncio.sleep(0)
