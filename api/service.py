@@ -20,13 +20,13 @@ from shared.settings import ApiSettings
 
 logger = logging.getLogger(__name__)
 
-_LAST_WORDS_S = 2.0
+_ERROR_DELIVERY_S = 2.0
 # Longer than gateways and SDKs keep an idle connection, so that it is never closed under their request.
 _IDLE_CONNECTION_S = 130
 
 
 def bind(settings: ApiSettings) -> socket.socket:
-    """Apart from serving, so that a taken port is found before a model is fetched."""
+    """Separate from serving, so that a taken port is found before a model is fetched."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
@@ -41,7 +41,7 @@ def bind(settings: ApiSettings) -> socket.socket:
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # Shutdown has them.
+        yield  # `Shutdown` handles the signals.
 
 
 async def run_api(
@@ -71,7 +71,7 @@ async def _stop(server: uvicorn.Server, relay: Relay, shutdown: Shutdown) -> Non
     await shutdown.overdue.wait()
     message = "The server shut down before the answer was complete."
     relay.watchdog.close(RelayError(503, message, code="shutting_down"))
-    await asyncio.sleep(_LAST_WORDS_S)
-    # Whoever has not read its error by now loses the connection, which no client takes for success.
+    await asyncio.sleep(_ERROR_DELIVERY_S)
+    # Abort the clients that have not read their error yet. No client takes an abort for success.
     for connection in list(server.server_state.connections):
         connection.transport.abort()

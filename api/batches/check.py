@@ -26,7 +26,7 @@ class Findings:
 
 
 async def check_input(batch: Batch, store: ItemStore) -> Findings:
-    """What is wrong inside a line's body is left for that line to fail on."""
+    """Does not validate the lines' bodies: a bad body fails only its own line."""
     checker = _Checker(batch, [model.name for model in await read_fleet(store.scripts)])
     findings, splitter = checker.findings, Splitter(Place())
     try:
@@ -66,9 +66,11 @@ class _Checker:
             return
         self.findings.total += 1
         request = await parse_line(data)
-        self.findings.id_bytes += len(custom_id := request.custom_id.encode())
+        custom_id = request.custom_id.encode()
+        self.findings.id_bytes += len(custom_id)
         digest = hashlib.blake2b(custom_id, digest_size=12).digest()
-        if (first := self._first_use.setdefault(digest, line.number)) != line.number:
+        first = self._first_use.setdefault(digest, line.number)
+        if first != line.number:
             reason = f"{request.custom_id!r} is already used on line {first}"
             raise refuse("custom_id", reason, "duplicate_custom_id")
         if request.url != self._endpoint:

@@ -29,7 +29,7 @@ class Place:
     """Not known before the first byte."""
     offset: int = 0
     lines: int = 0
-    """How many come before it, blank ones too."""
+    """How many lines come before this place, blank ones included."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ class Splitter:
                 return
             self.place = replace(self.place, encoding=encoding_of(bytes(self._buffer[:4])))
         cr, lf = (character.encode(self.place.encoding) for character in "\r\n")
-        ending, width = re.compile(b"%b%b|%b|%b" % (cr, lf, cr, lf)), len(lf)
+        ending = re.compile(b"%b%b|%b|%b" % (cr, lf, cr, lf))
+        width = len(lf)
         while match := ending.search(self._buffer, self._searched):
             start, end = match.span()
             if start % width:  # The halves of two other characters.
@@ -88,7 +89,8 @@ class Splitter:
             raise RelayError(
                 400, f"The line is longer than {MAX_LINE_BYTES >> 20} MiB.", code="line_too_long"
             )
-        data, self._searched = bytes(self._buffer[:length]), 0
+        data = bytes(self._buffer[:length])
+        self._searched = 0
         del self._buffer[:with_ending]
         self.place = Place(self.place.encoding, self.place.offset + with_ending, self.place.lines + 1)
         return Line(data, self.place)

@@ -27,7 +27,7 @@ class RequestLine(Fields):
 
 
 async def read_lines(store: ItemStore, file_id: str, splitter: Splitter) -> AsyncGenerator[Line]:
-    """From the splitter's place on, with turns for the pod's other work in between."""
+    """Reads from the splitter's place on, and yields to the event loop after each chunk."""
     async for data in store.content(file_id, splitter.place.offset):
         for line in splitter.split(data):
             yield line
@@ -62,7 +62,7 @@ async def translate_line(
     for name in ("stream", "background"):
         if line.body.get(name):
             raise refuse(name, "must not be true in a batch")
-    # Thousands of stored responses would push the key's conversations out, so a line must ask to be one.
+    # Thousands of stored responses would push the key's conversations out, so store defaults to false.
     body = line.body | {"store": line.body.get("store") or False}
     request = await in_thread_if_large(size, lambda: validate(body, entry.request))
     return await entry.translate(request, origin, relay)

@@ -36,7 +36,7 @@ class Results(BaseModel):
     lines: int = 0
     bytes: int = 0
     file_id: str | None = None
-    """Not before the batch has ended."""
+    """Set when the batch ends."""
 
 
 class Batch(BaseModel):
@@ -52,17 +52,17 @@ class Batch(BaseModel):
     model: str = ""
     total: int = 0
     in_progress_at: int | None = None
-    """From then on, the model and the total are known."""
+    """Once this is set, `model` and `total` are known."""
     place: Place = Place()
-    """The lines before it have become jobs or results."""
+    """The lines before this place have become jobs or results."""
     taken: int = 0
-    """How many those are, without the blank ones."""
+    """How many lines before `place` are not blank."""
     output: Results = Results()
     failures: Results = Results()
     usage: Usage = Field(default_factory=lambda: Usage(0, 0))
     problems: list[Problem] = []
     ending: Ending | None = None
-    """How it will end. From then on no line is begun."""
+    """The batch's final status. Once this is set, no line is submitted."""
     finalizing_at: int | None = None
     ended_at: int | None = None
     cancelling_at: int | None = Field(None, exclude=True)

@@ -35,7 +35,7 @@ class Result:
         return self._line(self._response(200, body), None)
 
     def failed(self, error: RelayError) -> Iterator[bytes]:
-        """Says so in both places, since scripts look at only one or the other."""
+        """Reports the error in both `response` and `error`, since scripts read only one of them."""
         body = error_body(error)
         summary = {"code": error.code or body["error"]["type"], "message": error.message}
         return self._line(self._response(error.status, body), summary)

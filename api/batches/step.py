@@ -26,10 +26,10 @@ from shared.redis.batches import Pending
 
 logger = logging.getLogger(__name__)
 
-# A step ends soon after either, so that its memory and its time do not depend on the file.
+# A step ends soon after either limit, so that its memory and time do not depend on the file's size.
 _MAX_BYTES = 1024 * 1024
 _MAX_LINES = 256
-# What a line that did not run takes in the error file once that is compressed, beside its custom_id.
+# The compressed size of the error line for a request that did not run, without its custom_id.
 _NOT_RUN_BYTES = 24
 
 
@@ -78,8 +78,9 @@ class BatchStep:
             batch.problems = findings.problems
             await self._end("failed")
             return
+        batch.model = findings.model
         # However the batch ends, every line must fit into one of its files.
-        batch.model, needed = findings.model, findings.id_bytes + findings.total * _NOT_RUN_BYTES
+        needed = findings.id_bytes + findings.total * _NOT_RUN_BYTES
         if (await self._transaction.survey()).stored_bytes + needed > intake_bytes(settings):
             raise quota_reached(settings)
         self._transaction.reserve(needed)
@@ -89,7 +90,8 @@ class BatchStep:
     def _stop(self, ending: Ending) -> None:
         if not self._batch.ending:
             self._batch.ending = ending
-            self._batch.finalizing_at = self._batch.in_progress_at and int(time.time())
+            if self._batch.in_progress_at:
+                self._batch.finalizing_at = int(time.time())
 
     def _stop_if_full(self, stored_bytes: int) -> None:
         quota_mb = self._relay.settings.file_quota_mb
@@ -156,7 +158,7 @@ class BatchStep:
 
     @contextlib.asynccontextmanager
     async def _catching_line_errors(self, result: Result) -> AsyncIterator[None]:
-        """One line's fault ends no other. But if Redis is away, the whole step is taken again."""
+        """An error fails only its own line, except a Redis error, for which the whole step is retried."""
         try:
             yield
         except RedisError:

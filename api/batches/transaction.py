@@ -31,9 +31,9 @@ class Transaction:
         self.store = store
         self.batch = batch
         self.pending = 0
-        """How many lines are jobs, with the changes so far. Known from the survey on."""
+        """How many lines are jobs, counting the changes so far. Set by `survey`."""
         self.size = 0
-        """Of the changes so far, in bytes."""
+        """The size of the changes so far, in bytes."""
         self._lease = lease
         self._changes = Changes()
         self._unpacked = {"output": bytearray(), "error": bytearray()}

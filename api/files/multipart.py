@@ -17,7 +17,7 @@ _MAX_FILENAME = 255
 
 
 class MultipartForm:
-    """One with a part named `file`. The other fields may come after it, so they are known only at the end."""
+    """A form with a part named `file`. Other fields may follow the file, so `fields` is complete last."""
 
     def __init__(self, request: Request) -> None:
         self.fields: dict[str, str] = {}

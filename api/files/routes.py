@@ -57,7 +57,7 @@ async def download_file(request: Request, file_id: str) -> Response:
     store = store_of(request)
     file = await read_file(store, file_id)
     headers = {
-        "content-length": str(file.bytes),  # By this a client notices a download that was cut off.
+        "content-length": str(file.bytes),  # Lets a client notice a download that was cut off.
         "content-disposition": f"attachment; filename*=utf-8''{quote(file.filename, safe='')}",
         "x-content-type-options": "nosniff",
     }

@@ -36,7 +36,7 @@ async def upload(form: MultipartForm, store: ItemStore, settings: ApiSettings) -
     try:
         return await _store(form, file_id, store, settings)
     except RelayError:
-        with contextlib.suppress(RedisError):  # Then it goes with the uploads that have stalled.
+        with contextlib.suppress(RedisError):  # The chunks then expire like a stalled upload's.
             await store.delete(file_id)
         raise
 

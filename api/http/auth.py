@@ -13,7 +13,7 @@ from shared.settings import ApiSettings
 
 
 class AuthMiddleware:
-    """Refuses before a byte of the body is read. It also gives whatever else fails the usual error shape."""
+    """Refuses a request before its body is read, and renders any unhandled error in the client's shape."""
 
     def __init__(self, app: ASGIApp, settings: ApiSettings, open_paths: set[str]) -> None:
         self._open_paths = open_paths
@@ -54,7 +54,7 @@ class AuthMiddleware:
         raise RelayError(401, message, code="invalid_api_key")
 
     def _check_origin(self, headers: Headers) -> None:
-        """Any web page can post a form to localhost unasked. Only for JSON does its browser ask first."""
+        """Any web page can post a form to localhost unasked. Browsers send a preflight only for JSON."""
         origin = headers.get("origin")
         is_json = headers.get("content-type", "").partition(";")[0].strip().lower() == "application/json"
         if origin is not None and not is_json and origin not in self._origins and "*" not in self._origins:
@@ -67,5 +67,5 @@ def _digest(key: bytes) -> bytes:
 
 
 def _tenant(key: str) -> str:
-    """Goes into Redis, so it is slow to guess a weak key from."""
+    """The tenant's name is stored in Redis, so a slow hash protects a weak key from guessing."""
     return hashlib.pbkdf2_hmac("sha256", key.encode(), b"llamarelay tenant", 20_000, 12).hex()

@@ -43,7 +43,7 @@ def _list_types(schema: dict[str, Any], model: type[Any]) -> None:
 
 
 class Tagged(Fields):
-    """One of several shapes, told apart by `type`. A union would word its errors once for each shape."""
+    """One of several shapes, told apart by `type`. A union would report an error for each shape."""
 
     model_config = ConfigDict(json_schema_extra=_list_types)
 
@@ -131,7 +131,7 @@ def validate(value: Any, model: type[M]) -> M:
 
 
 def _count_values(data: bytes) -> int:
-    """Roughly, and without parsing, which holds the GIL and takes memory for each one."""
+    """An estimate without parsing, as parsing holds the GIL and takes memory for each value."""
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     if (strings := unescaped.count(b'"') // 2) > 2 * MAX_VALUES:
         return strings
@@ -148,6 +148,7 @@ def _check_values(value: Any) -> None:
                 below += item.values() if isinstance(item, dict) else item
             elif isinstance(item, float) and not math.isfinite(item):
                 raise ValueError("has a number that is too large")
-        if not (level := below):
+        if not below:
             return
+        level = below
     raise ValueError(_TOO_DEEP)

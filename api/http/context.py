@@ -28,7 +28,7 @@ class RequestContext:
     """A W3C traceparent, if the pod is tracing."""
     status: int = _CLIENT_LEFT
     error: RelayError | None = None
-    """Also one that came inside a stream, under a status of 200."""
+    """Also set for an error inside a stream, whose status was 200."""
     stream: EventStream | None = None
     began: float = field(default_factory=time.monotonic)
 

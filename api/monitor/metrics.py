@@ -40,7 +40,7 @@ class PodMetrics:
         self._pace = histogram("inter_token_seconds", "Each answer's mean time per token.", buckets=_PACES_S)
 
     def expect(self, model: str) -> None:
-        """Show a model's series at zero, since rate() misses the step with which a series is born."""
+        """Show a model's series at zero, since rate() misses the first increment of a new series."""
         counters = (self._prompt, self._cached, self._completion, self._takeovers, self._cancelled)
         for metric in (*counters, self._wait, self._first, self._pace):
             metric.labels(model)

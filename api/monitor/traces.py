@@ -56,7 +56,7 @@ def _describe_job(span: Span, stream: EventStream) -> None:
     queue.end(wall_ns(timings.submitted + timings.wait_s))
     if timings.first_token is not None:
         span.add_event("first token", timestamp=wall_ns(timings.first_token))
-    # A worker that is killed exports no span, so this may be all that tells of it.
+    # A killed worker exports no span, so these events may be its only trace.
     for number, (moment, started) in enumerate(timings.starts):
         span.add_event(
             "takeover" if number else "start", {"llamarelay.worker": started.worker}, wall_ns(moment)

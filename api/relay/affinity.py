@@ -16,6 +16,6 @@ def affinity_of(job: Job, cache_key: str | None) -> Affinity:
     previous = ""
     for message in job.task.messages:
         if message.role == "assistant":
-            previous = digest.hexdigest()  # All that came before an answer was the request for it.
+            previous = digest.hexdigest()  # The messages before an answer were the previous request.
         digest.update(f"{message.role}\0{message.content}\0".encode())
     return Affinity(previous, digest.hexdigest())

@@ -1,4 +1,4 @@
-"""Jobs that belong to no pod. Their log is all that is known of them, and any pod does what they need."""
+"""Jobs that belong to no pod. Their only state is the event log, so any pod can serve them."""
 
 import secrets
 
@@ -17,8 +17,8 @@ class BackgroundJobs:
         self._ms_per_token = ms_per_token
 
     async def events(self, job_id: str) -> list[Event]:
-        """All so far. They end in a usage record or a failure unless the job is still under way."""
-        # Asked first: a job that ends in between must not look as if it had ended with no last word.
+        """The job's events so far. The last is a usage record or a failure, unless the job is running."""
+        # Probe before reading: otherwise a job that ends between the two would look as if its end was lost.
         (progress,) = await probe(self._scripts, [job_id])
         events = events_in(await read_all(self._scripts, job_id))
         if progress.phase == "ended" and not (events and isinstance(events[-1], Usage | Failure)):

@@ -65,7 +65,7 @@ class Relay:
         finally:
             self.watchdog.discard(stream)
             self._subscriber.unsubscribe(channel)
-            tokens = stream.tokens if job.slots else 0  # Counting is free.
+            tokens = stream.tokens if job.slots else 0  # Tokenizing is not charged.
             self._releases.put_nowait((job.id, job.tenant, tokens * self._ms_per_token))
 
     async def submit_background(self, job: Job, cache_key: str | None, keep_s: float) -> None:

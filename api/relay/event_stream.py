@@ -14,7 +14,7 @@ from shared.redis.event_log import BEFORE_FIRST, PAGE, Entry, read_page
 from shared.redis.jobs import Progress
 from shared.redis.scripts import Scripts
 
-# What a slow reader may cost. Past it, entries are dropped here and read from the log when it is ready.
+# The buffer for a slow client. Entries past it are dropped, and read from the event log later.
 _MAILBOX_BYTES = 256 * 1024
 _RETRY_S = 0.1
 
@@ -57,7 +57,7 @@ class EventStream:
         self._wake.set()
 
     def observe(self, progress: Progress) -> None:
-        """Take Redis's word on a job that has been silent. A lost last entry shows no gap."""
+        """Apply a probe of a silent job. If pub/sub drops the last entry, no gap would reveal that."""
         if progress.phase != "waiting":
             self.alive_at = time.monotonic()
         self._job_is_gone = progress.phase == "ended"
@@ -95,7 +95,8 @@ class EventStream:
         return events
 
     async def _read_log(self) -> None:
-        job_was_gone, self._check_log = self._job_is_gone, False
+        job_was_gone = self._job_is_gone
+        self._check_log = False
         try:
             entries = await read_page(self._scripts, self.job_id, self._last.number)
         except RedisError:
@@ -106,7 +107,8 @@ class EventStream:
             self._check_log = True
             raise
         self._mailbox.extendleft(entry.encode() for entry in reversed(entries))
-        self._check_log |= len(entries) == PAGE or (job_was_gone and bool(entries))
+        if len(entries) == PAGE or (job_was_gone and entries):
+            self._check_log = True
         if job_was_gone and not entries:
             self.fail(_lost())
 

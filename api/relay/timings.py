@@ -8,15 +8,15 @@ from shared.protocol.events import Delta, Event, Started, Usage
 
 @dataclass(slots=True)
 class Timings:
-    """Its times are on the monotonic clock."""
+    """All times are on the monotonic clock."""
 
     submitted: float = field(default_factory=time.monotonic)
     starts: list[tuple[float, Started]] = field(default_factory=list)
-    """Each one after the first is a takeover."""
+    """Each start after the first is a takeover."""
     first_token: float | None = None
     last_token: float = 0.0
     later_tokens: int = 0
-    """Those of the first choice that came after `first_token`. Choices run side by side."""
+    """The first choice's tokens after `first_token`. Choices run in parallel, so one sets the pace."""
     streamed_tokens: int = 0
     """Of all choices so far."""
     completion_tokens: int = 0
@@ -55,7 +55,7 @@ class Timings:
 
     @property
     def wait_s(self) -> float:
-        """So far, if no worker has started the job."""
+        """The time in the queue, up to now if no worker has started the job."""
         return (self.starts[0][0] if self.starts else time.monotonic()) - self.submitted
 
     @property

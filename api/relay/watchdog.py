@@ -1,4 +1,4 @@
-"""A pod's watch over jobs, so that none waits for ever and none ends unnoticed."""
+"""A pod's watchdog: it times out jobs that wait too long, and notices those that end in silence."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ class Watchdog:
         self._settings = settings
         self._background = background
         self._streams: dict[EventStream, bool] = {}
-        """With whether its job is this pod's own, and so is this pod's to time out."""
+        """For each stream, whether this pod submitted the job and so must time it out."""
         self._closed_with: RelayError | None = None
 
     def add(self, stream: EventStream, *, is_own: bool) -> None:
@@ -73,10 +73,10 @@ class Watchdog:
             await asyncio.sleep(self._timers.watchdog_s)
             with contextlib.suppress(RedisError):  # `watch_streams` reports it.
                 while jobs := await due(self._scripts):
-                    staffed = await self._staffed_models()
+                    served = await self._models_with_workers()
                     for job in jobs:
                         if model := job.waits_for:
-                            error = queue_timeout(model, model in staffed, self._settings.queue_timeout)
+                            error = queue_timeout(model, model in served, self._settings.queue_timeout)
                             await self._background.end(job.job_id, error)
                         await self._background.settle(job.job_id, job.tenant)
 
@@ -94,12 +94,13 @@ class Watchdog:
             for stream, progress in zip(page, answers, strict=True):
                 stream.probed_at = now
                 stream.observe(progress)
-        if overdue := [
+        overdue = [
             stream for stream in silent if self._streams.get(stream) and now - stream.alive_at > timeout
-        ]:
-            staffed = await self._staffed_models()
+        ]
+        if overdue:
+            served = await self._models_with_workers()
             for stream in overdue:
-                stream.fail(queue_timeout(stream.model, stream.model in staffed, timeout))
+                stream.fail(queue_timeout(stream.model, stream.model in served, timeout))
 
-    async def _staffed_models(self) -> set[str]:
+    async def _models_with_workers(self) -> set[str]:
         return {model.name for model in await read_fleet(self._scripts) if model.workers}

@@ -86,7 +86,7 @@ def _save(server: Server, file_ids: list[str], scratch: IO[bytes], target: Path)
                 scratch.seek(offset)
                 out.write(scratch.readline())
             out.flush()
-            os.fsync(out.fileno())  # The server's copy goes next.
+            os.fsync(out.fileno())  # The server's copy is deleted next.
         partial_file.replace(target)
     finally:
         partial_file.unlink(missing_ok=True)

@@ -19,7 +19,7 @@ _RETRY_S = 1
 
 
 class Unavailable(StartupError):
-    """It may be back in a moment."""
+    """The server cannot answer now, but a retry may succeed."""
 
 
 class Missing(StartupError):

@@ -16,7 +16,7 @@ _MARK = "llamarelay_command"
 
 
 def mark_of(source: Path, target: Path) -> str:
-    """It lies in the batch's metadata, so there is no file of state to lose or to go stale."""
+    """Identifies a command. It is kept in the batch's metadata, so no state file can be lost or go stale."""
     with source.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     digest.update(bytes(target.resolve()))
@@ -53,11 +53,11 @@ def create(server: Server, source: Path, mark: str, window: str) -> Json:
     try:
         return server.call("POST", "/batches", json={"input_file_id": file_id, **fields})
     finally:
-        discard(server, file_id)  # The batch keeps it for as long as it needs it.
+        discard(server, file_id)  # The server keeps the input until the batch ends.
 
 
 def discard(server: Server, file_id: str) -> None:
-    with contextlib.suppress(StartupError):  # Then it expires.
+    with contextlib.suppress(StartupError):  # The file then expires by itself.
         server.call("DELETE", f"/files/{file_id}")
 
 
@@ -70,7 +70,7 @@ def _batches(server: Server) -> Iterator[Json]:
 
 
 def _endpoint(source: Path) -> str:
-    """That of the first line which names one. It is the server that says what is wrong with the others."""
+    """The endpoint of the first line that names one. The server reports bad lines."""
     endpoints: tuple[str, ...] = get_args(Endpoint)
     with contextlib.suppress(RelayError):
         for line in _lines(source):

@@ -38,8 +38,8 @@ class Blocks:
         self._open: Block | None = None
 
     def read(self, delta: Delta) -> Iterator[BlockChange]:
-        """Lazy: each change's block is as that change left it, until the next one is taken."""
-        # The end of a call that is open was written before any text of the same step.
+        """Lazy, so that the caller sees each block in the state that the yielded change left it in."""
+        # The rest of an open call was generated before any text in the same delta.
         rest = delta.calls
         if rest and rest[0].id is None:
             yield from self._call(rest[0])
@@ -51,15 +51,16 @@ class Blocks:
         for piece in rest:
             yield from self._call(piece)
         if delta.finish:
-            # If a stop string came first: clients look for text without asking if there is any.
+            # An immediate stop string leaves no block, but clients expect a text block.
             if not self.all:
                 yield from self._begin("text")
             yield from self.close(is_whole=delta.finish != "length")
 
     def close(self, *, is_whole: bool) -> list[BlockChange]:
-        block, self._open = self._open, None
+        block = self._open
         if block is None:
             return []
+        self._open = None
         block.status = "completed" if is_whole else "incomplete"
         return [BlockChange("close", block)]
 

@@ -27,7 +27,7 @@ Framing = Callable[[AsyncIterator[bytes]], Response]
 
 
 class Reply(Response):
-    """Submits the job only when it is sent, so that one block holds the job from start to end."""
+    """Submits the job when the response is sent, so that one `async with` spans the job's whole life."""
 
     def __init__(self, relay: Relay, prepared: PreparedRequest, framing: Framing, *, stream: bool) -> None:
         super().__init__()
@@ -115,7 +115,7 @@ async def _frames(
                     await save()
                 yield frames
                 return
-            # Events can be all held-back tokens, so it is the last frame that the interval counts from.
+            # Events of held-back tokens make no frame, so time the keep-alive from the last frame.
             if frames or time.monotonic() >= due:
                 yield frames or renderer.keep_alive()
                 due = time.monotonic() + KEEP_ALIVE_S

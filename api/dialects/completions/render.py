@@ -80,7 +80,8 @@ class CompletionsRenderer:
     def _delta(self, delta: Delta) -> Iterator[Json]:
         index, choice = delta.choice, self._unfinished[delta.choice]
         if not choice.has_begun:
-            choice.has_begun, prompt = True, self._task.prompts[index // self._n]
+            choice.has_begun = True
+            prompt = self._task.prompts[index // self._n]
             if self._task.echo:
                 yield self._echo(index, choice, prompt)
             elif isinstance(prompt, str):

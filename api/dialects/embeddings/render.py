@@ -12,7 +12,7 @@ from api.dialects.common.fold import usage_of
 from api.http.json import Json
 from shared.protocol.events import Event, Vectors
 
-# Of base64. As floats, that much takes a millisecond or two to write.
+# Characters of base64 in a piece. Writing them as floats takes a millisecond or two.
 _PIECE_CHARS = 64 * 1024
 
 
@@ -23,16 +23,19 @@ class EmbeddingsRenderer:
     encoding: Literal["float", "base64"]
 
     def body(self, events: list[Event]) -> Iterator[bytes]:
-        """Its JSON, a little at a time. Events that are no success raise here, before the first piece."""
+        """The body's JSON in small pieces. A failed job raises here, before the first piece is sent."""
         tokens = usage_of(events).prompt_tokens
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return self._pieces({"object": "list", "model": self.model, "usage": usage}, self._vectors(events))
 
     def _pieces(self, head: Json, vectors: list[str]) -> Iterator[bytes]:
-        opening, step = to_json(head)[:-1] + b',"data":[', max(_PIECE_CHARS // len(vectors[0]), 1)
+        opening = to_json(head)[:-1] + b',"data":['
+        step = max(_PIECE_CHARS // len(vectors[0]), 1)
         for first in range(0, self.count, step):
             items = to_json(self._items(vectors[first : first + step], first))[1:-1]
-            yield (b"," if first else opening) + items + (b"]}" if first + step >= self.count else b"")
+            before = b"," if first else opening
+            after = b"]}" if first + step >= self.count else b""
+            yield before + items + after
 
     def _vectors(self, events: list[Event]) -> list[str]:
         vectors: list[str] = []

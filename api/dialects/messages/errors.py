@@ -18,7 +18,7 @@ _ANTHROPIC_TYPES = ERROR_TYPES | {
 
 def anthropic_error_body(error: RelayError) -> dict[str, Any]:
     kind = _ANTHROPIC_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
-    # The shape has no code, so Anthropic's own words for an overflow are all that an agent can go by.
+    # This shape has no code, so agents recognise a context overflow by Anthropic's own words.
     lead = "prompt is too long: " if error.code == "context_length_exceeded" else ""
     return {"type": "error", "error": {"type": kind, "message": lead + error.message}}
 

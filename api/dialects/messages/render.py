@@ -1,7 +1,6 @@
-"""From a job's events to a message's events. The whole message is where they leave it."""
+"""From a job's events to a message's events. A plain reply is the state after the last event."""
 
 import hashlib
-from collections import deque
 from collections.abc import Iterator
 
 from pydantic_core import from_json
@@ -38,7 +37,8 @@ class MessagesRenderer:
         }
 
     def body(self, events: list[Event]) -> Json:
-        deque(self._events(events), maxlen=0)
+        for _ in self._events(events):
+            pass  # Only the state that the events build is needed.
         return self._message | {"content": list(map(self._content, self._blocks.all))}
 
     def frames(self, events: list[Event]) -> bytes:
@@ -104,12 +104,12 @@ class MessagesRenderer:
 
 
 def _signature(block: Block) -> str:
-    """It proves nothing, but some clients do not send back thinking that has none."""
+    """A stand-in: some clients do not send back a thinking block that has no signature."""
     return hashlib.sha256(block.text.encode()).hexdigest() if block.pieces else ""
 
 
 def _usage(usage: Usage) -> Json:
-    """Unlike OpenAI's, `input_tokens` leaves out those from the cache."""
+    """Unlike OpenAI's, `input_tokens` leaves out cached tokens."""
     return {
         "input_tokens": usage.prompt_tokens - usage.cached_tokens,
         "cache_read_input_tokens": usage.cached_tokens,

@@ -70,7 +70,9 @@ def _messages(request: CountRequest) -> list[Message]:
             reasoning="\n\n".join(block.thinking for block in blocks if block.thinking),
             calls=[_call(block) for block in blocks if block.type == "tool_use"],
         )
-        messages += results if results and not said.content else [*results, said]
+        messages += results
+        if said.content or not results:
+            messages.append(said)
     return messages
 
 

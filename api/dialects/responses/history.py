@@ -48,17 +48,19 @@ async def _look_up(wanted: set[str], store: ResponseStore) -> dict[str, Json]:
         else:
             items = (await store.response(job_id) or {}).get("output", [])
         items = [item for item in items if item["id"] in wanted and item["status"] != "in_progress"]
-        if (room := room - len(to_json(items))) < 0:
+        room -= len(to_json(items))
+        if room < 0:
             raise _too_large()
         found |= {item["id"]: item for item in items}
     return found
 
 
 def _check_size(items: list[Json]) -> None:
-    """What a few ids stand for is held to the limits of a body that spelled it out."""
+    """Input gathered from stored items has the same limits as input sent in the body."""
     room = MAX_BODY_BYTES
     for item in items:
-        if (room := room - len(to_json(item))) < 0 or len(items) > MAX_MESSAGES:
+        room -= len(to_json(item))
+        if room < 0 or len(items) > MAX_MESSAGES:
             raise _too_large()
 
 

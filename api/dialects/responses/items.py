@@ -12,7 +12,7 @@ _OUR_ID = re.compile(r"[a-z]+_(?P<job>[0-9a-f]{32})(?P<side>[io])[0-9]{1,5}")
 
 
 def item_id(kind: str, job_id: str, index: int, *, is_input: bool = False) -> str:
-    """It names the response that holds the item, so a reference needs no index of its own."""
+    """The id names the response that holds the item, so a reference is resolved without an index."""
     return f"{_PREFIXES[kind]}_{job_id}{'i' if is_input else 'o'}{index}"
 
 

@@ -1,9 +1,8 @@
-"""From a job's events to a response's events. The whole response is where they leave it.
+"""From a job's events to a response's events. A plain reply is the state after the last event.
 
-The events and their numbers follow from the job's log alone, so any pod gives a background response the same.
+The events and their numbers follow from the job's log alone, so all pods stream a response alike.
 """
 
-from collections import deque
 from collections.abc import Iterator
 
 from api.dialects.common.blocks import Block, BlockChange, Blocks
@@ -18,8 +17,8 @@ from shared.protocol.events import Delta, Event, Failure, Started, Usage
 CANCELLED = "cancelled"
 
 _ITEM_TYPES = {"reasoning": "reasoning", "text": "message", "call": "function_call"}
-# A background job goes on after these: they are the trouble of the pod that streams it.
-_OWN_TROUBLES = ("shutting_down", "redis_unavailable")
+# Errors of the streaming pod, not of the job. A background job goes on after them.
+_POD_ERRORS = ("shutting_down", "redis_unavailable")
 
 
 class ResponsesRenderer:
@@ -37,14 +36,15 @@ class ResponsesRenderer:
         return self._response | {"output": list(map(self._item, self._blocks.all))}
 
     def body(self, events: list[Event]) -> Json:
-        deque(self._events(events), maxlen=0)
+        for _ in self._events(events):
+            pass  # Only the state that the events build is needed.
         return self.response
 
     def frames(self, events: list[Event]) -> bytes:
         return b"".join(map(self._frame, self._events(events)))
 
     def keep_alive(self) -> bytes:
-        """A real event where one does no harm: LangChain does not count comments as signs of life."""
+        """A real event where that is harmless, as LangChain does not count comments as signs of life."""
         if self._response["background"] or self._blocks.all:
             return b": keep-alive\n\n"
         return self._frame(self._lifecycle("in_progress"))
@@ -53,13 +53,14 @@ class ResponsesRenderer:
         # The published event is flat, but the SDKs raise only for a nested error.
         detail = error_body(error)
         event = {**detail["error"], **detail, "type": "error"}
-        if self._response["background"] and error.code in _OWN_TROUBLES:
+        if self._response["background"] and error.code in _POD_ERRORS:
             return named_frame(event | {"sequence_number": max(self._number, self._starting_after)})
         self._starting_after = min(self._starting_after, self._number)
         self._fail(error)
-        return self._frame(event) + (
-            b"" if error.code == CANCELLED else self._frame(self._lifecycle("failed"))
-        )
+        frames = self._frame(event)
+        if error.code != CANCELLED:
+            frames += self._frame(self._lifecycle("failed"))
+        return frames
 
     def _frame(self, event: Json) -> bytes:
         self._number += 1
@@ -148,7 +149,9 @@ class ResponsesRenderer:
         parts = [] if is_empty else [self._part(block)]
         if block.kind == "text":
             return {**item, "role": "assistant", "content": parts}
-        return {**item, "content": [], "summary": [], "summary" if self._as_summary else "content": parts}
+        if self._as_summary:
+            return {**item, "content": [], "summary": parts}
+        return {**item, "content": parts, "summary": []}
 
     def _part(self, block: Block) -> Json:
         if block.kind == "reasoning":

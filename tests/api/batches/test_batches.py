@@ -279,7 +279,7 @@ async def test_a_waiting_batch_keeps_its_model_known_and_wakes_when_it_is_cancel
     assert (await ended(client, batch))["status"] == "cancelled"
 
 
-async def test_a_slow_step_keeps_its_turn_and_a_stale_one_cannot_end_the_batch(stack, monkeypatch):
+async def test_a_slow_step_keeps_its_lease_and_a_stale_one_cannot_end_the_batch(stack, monkeypatch):
     checks, go_on = [], asyncio.Event()
 
     async def slow_check(*args):
