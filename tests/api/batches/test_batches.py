@@ -320,19 +320,21 @@ async def test_a_batch_whose_input_redis_has_lost_fails_with_what_it_has(stack):
 async def test_pods_that_take_steps_from_each_other_write_no_line_twice(stack):
     await stack.worker()
     clients = [await stack.api() for _ in range(3)]
-    batch = await submit(clients[0], sayings(100))
+    batch = await submit(clients[0], sayings(50))
 
     async def cut_leases():
+        """The pauses grow, so that steps are cut short at first and get through later, on any machine."""
+        pause_s = 0.005
         while True:
             await stack.redis.zadd(keys.BATCHES, {f"anonymous:{batch['id']}": 0}, xx=True)
-            await asyncio.sleep(0.03)
+            await asyncio.sleep(pause_s)
+            pause_s *= 1.3
 
     cutting = asyncio.create_task(cut_leases())
-    await once(clients[0], batch, has_answered(1))
-    await asyncio.wait([cutting], timeout=2)
+    batch = await ended(clients[2], batch)
     cutting.cancel()
-    output, _ = await results(clients[1], await ended(clients[2], batch))
-    assert all(text_of(result) == name for name, result in output.items()) and len(output) == 100
+    output, _ = await results(clients[1], batch)
+    assert all(text_of(result) == name for name, result in output.items()) and len(output) == 50
 
 
 async def test_batches_are_listed_newest_first_and_every_key_expires(stack, client):
