@@ -8,7 +8,7 @@ from worker.models import ModelFile, fetch
 
 
 async def fetch_aside(model: str) -> ModelFile:
-    """In a daemon thread, so that Ctrl-C need not wait for a download."""
+    """Fetch in a daemon thread, so that Ctrl-C need not wait for a download."""
     result: Future[ModelFile] = Future()
     result.set_running_or_notify_cancel()
 

@@ -58,6 +58,6 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
 
 
 def as_environment(settings: BaseSettings, names: set[str]) -> dict[str, str]:
-    """For a child process. Unlike arguments, its environment is hidden from other users."""
+    """Settings as variables for a child process. Arguments would show a Redis password to other users."""
     values = settings.model_dump(mode="json", include=names, exclude_none=True)
     return {variable(name): str(value) for name, value in values.items()}

@@ -10,6 +10,7 @@ from redis.exceptions import RedisError
 from cli.fetch import fetch_aside
 from shared.errors import StartupError
 from shared.process.shutdown import Shutdown, running
+from shared.protocol.timers import TIMERS, Timers
 from shared.redis.connection import connected
 from shared.redis.fleet import announce
 from shared.redis.scripts import Scripts
@@ -21,24 +22,26 @@ from worker.serving.load import load
 _HEALTH_S = 2
 
 
-async def worker(model: str, settings: WorkerSettings) -> None:
+async def worker(model: str, settings: WorkerSettings, timers: Timers = TIMERS) -> None:
     async with connected(settings.redis_url) as redis:
-        async with running(_declare(Scripts(redis), settings.name or model_name(model))):
+        async with running(_declare(Scripts(redis, timers), settings.name or model_name(model))):
             file = await fetch_aside(model)
-        await work(redis, file, settings, Shutdown.on_signals(settings.grace))
+        await work(redis, file, settings, Shutdown.on_signals(settings.grace), timers)
 
 
-async def work(redis: ArqRedis, file: ModelFile, settings: WorkerSettings, shutdown: Shutdown) -> None:
+async def work(
+    redis: ArqRedis, file: ModelFile, settings: WorkerSettings, shutdown: Shutdown, timers: Timers = TIMERS
+) -> None:
     name = settings.name or file.name
     with contextlib.ExitStack() as stack:
-        async with running(_declare(Scripts(redis), name)):
+        async with running(_declare(Scripts(redis, timers), name)):
             served = await asyncio.to_thread(stack.enter_context, load(file, settings))
         async with running(_show_health(settings.health_file)):
-            await run_worker(redis, served, shutdown)
+            await run_worker(redis, served, shutdown, timers)
 
 
 async def _show_health(path: Path | None) -> None:
-    """A worker has no port to probe. This goes on while Redis is away, as a restart would not help then."""
+    """Keep the file fresh, as a worker has no port to probe. Also without Redis: no restart would help."""
     if path is None:
         return
     try:
@@ -47,7 +50,7 @@ async def _show_health(path: Path | None) -> None:
         raise StartupError(f"cannot write --health-file {path}: {error.strerror}") from None
     while True:
         await asyncio.sleep(_HEALTH_S)
-        with contextlib.suppress(OSError):  # The probe reports it.
+        with contextlib.suppress(OSError):  # The file grows old, which fails the health check.
             path.touch()
 
 

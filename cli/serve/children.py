@@ -12,13 +12,14 @@ from pathlib import Path
 from shared.errors import StartupError
 from shared.process.shutdown import running
 
-# The tether stops its command when its standard input closes, which even `kill -9` of this process does.
+# A shell script that runs a command, and kills it when standard input closes. That input is a pipe from this
+# process, so it closes however this process ends, even by `kill -9`.
 _TETHER = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -HUP $$ && kill $$) >/dev/null 2>&1 & exec "$@" 3<&-'
 
 
 @contextlib.contextmanager
 def child(*command: str, env: dict[str, str] | None = None) -> Iterator[subprocess.Popen[bytes]]:
-    """In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order."""
+    """Run a command in a session of its own, so that Ctrl-C reaches only us and we stop things in order."""
     tethered = ["sh", "-c", _TETHER, "sh", *command]
     environment = {**os.environ, **(env or {})}
     with subprocess.Popen(
@@ -33,7 +34,7 @@ def find_redis_server() -> str | None:
 
 @contextlib.asynccontextmanager
 async def private_redis(program: str) -> AsyncIterator[str]:
-    """Yields its URL. It has no port and saves nothing, and only this user can open its socket."""
+    """Yields a new Redis's URL. It has no port and saves nothing, and only this user can open its socket."""
     with tempfile.TemporaryDirectory(prefix="llamarelay-") as folder:
         socket, log = Path(folder, "redis.sock"), Path(folder, "redis.log")
         options = [
@@ -51,8 +52,8 @@ async def private_redis(program: str) -> AsyncIterator[str]:
         with child(program, *options) as process:
             while not socket.exists():
                 if process.poll() is not None:
-                    last_words = log.read_text().strip().rpartition("\n")[2] if log.exists() else ""
-                    raise StartupError(f"{program} did not start. {last_words}")
+                    last_line = log.read_text().strip().rpartition("\n")[2] if log.exists() else ""
+                    raise StartupError(f"{program} did not start. {last_line}")
                 await asyncio.sleep(0.01)
             async with running(_watch(process, program)):
                 yield f"unix://{socket}"

@@ -55,9 +55,6 @@ async def _redis(settings: ServeSettings) -> AsyncIterator[tuple[ArqRedis, str |
         if url is None:
             from fakeredis import FakeAsyncRedis
 
-            logger.info(
-                "no redis-server on the PATH: queueing in this process, so a crash of the model ends it"
-            )
             yield ArqRedis(FakeAsyncRedis().connection_pool), None
         else:
             yield await stack.enter_async_context(connected(url)), url
@@ -66,7 +63,7 @@ async def _redis(settings: ServeSettings) -> AsyncIterator[tuple[ArqRedis, str |
 async def _run_workers(
     redis: ArqRedis, workers: list[memory_plan.Worker], url: str, settings: ServeSettings
 ) -> None:
-    """They start one after another, so that each sees the memory that those before it have taken."""
+    """The workers start one after another, so that each sees the memory that those before it have taken."""
     async with contextlib.AsyncExitStack() as stack:
         health_files = await stack.enter_async_context(joint_health(settings.health_file, len(workers)))
         served = []
@@ -79,12 +76,16 @@ async def _run_workers(
                 await stack.enter_async_context(running(_work_here(redis, worker)))
             served.append(await _served(redis, worker.name))
             ready.set()
+        if not settings.redis_url:  # Said only now, so that an error at the start is the only line.
+            logger.info(
+                "no redis-server on the PATH: queueing in this process, so a crash of the model ends it"
+            )
         print(_greeting(served, url, has_keys=bool(settings.api_key)), flush=True)
         await asyncio.Future()
 
 
 async def _supervise(worker: memory_plan.Worker, ready: asyncio.Event, *, alone: bool) -> None:
-    # An option that is not for this worker must not reach it through a variable of ours either.
+    # The child inherits our variables, so blank them: some options are only for another model's worker.
     environment = {variable(name): "" for name in WorkerSettings.model_fields}
     environment |= as_environment(worker.settings, set(WorkerSettings.model_fields))
     # -P keeps the working directory, which may have an api/ or shared/ of its own, off the import path.
@@ -97,7 +98,9 @@ async def _supervise(worker: memory_plan.Worker, ready: asyncio.Event, *, alone:
         if not ready.is_set():
             if status < 0:
                 raise StartupError(f"{who} was killed by {signal.Signals(-status).name} while it started")
-            raise typer.Exit(1) if alone else StartupError(f"{who} did not start")  # It has said why.
+            if alone:
+                raise typer.Exit(1)  # The worker has printed its own error.
+            raise StartupError(f"{who} did not start")
         logger.warning("%s ended with status %d: starting another", who, status)
         await asyncio.sleep(_POLL_S)
 

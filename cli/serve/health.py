@@ -33,7 +33,7 @@ async def _follow(path: Path, parts: list[Path]) -> None:
     except OSError as error:
         raise StartupError(f"cannot write --health-file {path}: {error.strerror}") from None
     while True:
-        with contextlib.suppress(OSError):  # The probe reports it.
+        with contextlib.suppress(OSError):  # The file grows old, which fails the health check.
             oldest = min(part.stat().st_mtime for part in parts)
             path.open("a").close()
             os.utime(path, (oldest, oldest))

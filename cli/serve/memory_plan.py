@@ -21,7 +21,7 @@ class Worker:
 
 
 def names(models: list[str], first: str | None) -> list[str]:
-    """Found before anything is downloaded."""
+    """The name of each model. It needs no download, so a clash is reported at once."""
     found = [model_name(model) for model in models]
     found[0] = first or found[0]
     if twice := [name for name in found if found.count(name) > 1]:
@@ -39,7 +39,7 @@ def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
     chats = sum(not each.embeds for each in facts.values())
     if (settings.chat_template or settings.family) and chats != 1:
         raise StartupError(f"--chat-template and --family are for one chat model, and there are {chats}.")
-    # Alone, a worker gives its pool up to a third of what its weights leave. These share that third.
+    # A lone worker's KV pool takes up to a third of the memory that its weights leave. Several share a third.
     spare = usable_memory() - sum(each.weight_bytes for each in facts.values())
     budget = spare // 3 // max(chats, 1)
     return [
@@ -51,7 +51,7 @@ def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
 
 
 def _within(budget_bytes: int, worker: Worker, facts: gguf_file.Facts) -> Worker:
-    # On a GPU the worker finds what is free by trying smaller sizes, which it does only with defaults.
+    # On a GPU, leave the sizes unset: only then does the worker try smaller ones until they fit.
     if not facts.context or not facts.kv_bytes_per_token or _uses_gpu(worker.settings):
         return worker
     shape = Shape(facts.context, facts.kv_bytes_per_token, can_share=True, on_gpu=False)
