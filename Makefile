@@ -1,8 +1,15 @@
 MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
 LOCK = --universal --python-version 3.11 --no-header --no-annotate --quiet
 UV ?= uv
+# The environment that the recipes run in. scripts/install only ever fills .venv.
+VENV ?= .venv
 
-.PHONY: run test check lock settings install install-dev
+# Under PYTHONDONTWRITEBYTECODE every process that the tests start would compile the source anew.
+PYTEST = PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -q -rfE
+# Many tests wait on a timer, so more run at once than a small machine has cores.
+PARALLEL = --numprocesses 4 --dist worksteal
+
+.PHONY: run quick test check lock settings install install-dev
 
 # Spaces separate models, unless all of MODEL is one path (with or without a :QUANT).
 # `exec` hands Ctrl-C and SIGTERM straight to the server.
@@ -10,20 +17,25 @@ run: install
 	@set -f; model="$(MODEL)"; path=$$(printf %s "$$model" | sed 's/:[^: ]*$$//'); \
 	case $$path in "~/"*) path=$$HOME/$${path#??};; esac; \
 	if [ -e "$$model" ] || [ -e "$$path" ]; then set -- "$$model"; else set -- $$model; fi; \
-	exec .venv/bin/llamarelay serve "$$@"
+	exec $(VENV)/bin/llamarelay serve "$$@"
 
-# Fault tests mostly wait, so several run at once. The real model needs the cores to itself.
-# The tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
+quick: install-dev
+	$(PYTEST) $(PARALLEL) -m "not model and not slow" tests/api tests/release tests/shared tests/worker
+
+# Both runs happen even if the first fails. The real model needs the cores to itself.
+# The first run leaves tests/e2e unread, as its clients take long to import.
 test: install-dev
-	.venv/bin/python -m compileall -q api cli shared worker tests/support
-	.venv/bin/pytest -m "not model" --numprocesses 3 --dist worksteal
-	.venv/bin/pytest -m model
+	@results=$$(mktemp -d); status=0; \
+	$(PYTEST) $(PARALLEL) -m "not model" --ignore tests/e2e --junitxml "$$results/scripted.xml" || status=1; \
+	$(PYTEST) -m model --junitxml "$$results/real-models.xml" || status=1; \
+	$(VENV)/bin/python -m tests.support.report "$$results/scripted.xml" "$$results/real-models.xml"; \
+	rm -r "$$results"; exit $$status
 
 check: install-dev
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
-	.venv/bin/mypy
-	.venv/bin/lint-imports
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
 
 lock:
 	@$(UV) --version >/dev/null 2>&1 || { echo "make lock needs uv: pip install uv" >&2; exit 1; }
@@ -33,7 +45,7 @@ lock:
 	$(UV) pip compile $(LOCK) --group tracing -c requirements-dev.txt -o deploy/requirements-tracing.txt
 
 settings: install
-	.venv/bin/python -m scripts.settings_reference
+	$(VENV)/bin/python -m scripts.settings_reference
 
 install:
 	@scripts/install requirements.txt

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 from shared.errors import StartupError
-from tests.support.needs import EMBEDDING_MODEL, MODEL, missing
-from tests.support.processes import Cluster
+from tests.support.needs import EMBEDDING_MODEL, MODEL, REACH_THE_HUB, missing
+from tests.support.processes import QuickCluster
 from tests.support.stack import Stack
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
@@ -17,11 +18,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make a million objects that live to the end, which each garbage collection would walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"model_path", "embedding_model_path"} & set(item.fixturenames):
+        fixtures = set(item.fixturenames)
+        if fixtures & {"model_path", "embedding_model_path"} or item.nodeid.startswith("tests/e2e/"):
             item.add_marker(pytest.mark.model)
+        if fixtures & {"cluster", "reference", "page"}:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +44,9 @@ def reference():
     """The folder of other people's templates and of the contract check, which lies beside the checkout."""
     path = Path(__file__).parents[2] / "shared"
     if not (path / "contract").is_dir():
-        missing("the reference folder ../shared is absent")
+        missing(
+            "no ../shared", "put the reference folder, which is not in this repository, beside the checkout"
+        )
     return path
 
 
@@ -49,7 +66,7 @@ def _fetch(model):
     try:
         return fetch(model).path
     except StartupError as error:
-        missing(f"{model} could not be fetched: {error}")
+        missing(f"{model} could not be fetched: {error}", REACH_THE_HUB)
 
 
 @pytest.fixture
@@ -61,7 +78,7 @@ async def stack():
 
 @pytest.fixture
 def cluster(tmp_path):
-    with Cluster(tmp_path) as cluster:
+    with QuickCluster(tmp_path) as cluster:
         yield cluster
         for process in cluster.processes:
             print(f"--- {process.command}\n{process.log[-3000:]}")  # pytest shows it after a failure.

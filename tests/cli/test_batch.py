@@ -7,7 +7,7 @@ import pytest
 from tests.support.batches import jsonl, line, sayings, text_of
 from tests.support.chat import SCRIPTED, ask
 from tests.support.embedder import EMBEDDINGS, embed
-from tests.support.processes import LLAMARELAY, free_port
+from tests.support.processes import free_port
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def pod(cluster):
 
 def start(cluster, url, *words):
     env = {"LLAMARELAY_URL": url, "LLAMARELAY_API_KEY": "key"}
-    return cluster.spawn([*LLAMARELAY, "batch", *map(str, words)], env=env)
+    return cluster.llamarelay("batch", *words, env=env)
 
 
 def listed(pod, what):

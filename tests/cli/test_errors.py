@@ -1,26 +1,26 @@
 """What stops a command is one line that names its cause."""
 
 import socket
-import subprocess
 
 import pytest
 
-from tests.support.processes import LLAMARELAY, ROOT, free_port
+from tests.support.processes import free_port, run_llamarelay
 
 
 def complaint(*arguments, env=None):
-    result = subprocess.run([*LLAMARELAY, *arguments], cwd=ROOT, env=env, capture_output=True, text=True)
+    result = run_llamarelay(*arguments, env=env)
     assert result.returncode == 1
     (line,) = result.stderr.splitlines()
     assert line.startswith("llamarelay: ")
     return line
 
 
-def test_a_path_that_is_no_model(tmp_path):
+@pytest.mark.parametrize("env", [{}, {"PATH": ""}], ids=["this PATH", "no redis-server"])
+def test_a_path_that_is_no_model(tmp_path, env):
     path = tmp_path / "model.gguf"
-    assert str(path) in complaint("serve", path, "--port", "0")
+    assert str(path) in complaint("serve", path, "--port", "0", env=env)
     path.write_text("<html>Not found</html>")
-    assert "GGUF" in complaint("serve", path, "--port", "0")
+    assert "GGUF" in complaint("serve", path, "--port", "0", env=env)
 
 
 def test_a_model_in_the_variable_is_one_path_whatever_it_holds(tmp_path):

@@ -1,15 +1,14 @@
 import json
-import subprocess
 
 import httpx
 
 from tests.support.batches import sayings, submit
 from tests.support.chat import SCRIPTED, until
-from tests.support.processes import LLAMARELAY, ROOT
+from tests.support.processes import run_llamarelay
 
 
 def status(*arguments):
-    return subprocess.run([*LLAMARELAY, "status", *arguments], cwd=ROOT, capture_output=True, text=True)
+    return run_llamarelay("status", *arguments)
 
 
 def test_it_shows_models_and_workers_as_text_and_as_json(cluster):

@@ -1,3 +1,5 @@
+import shutil
+
 import openai
 import pytest
 
@@ -7,9 +9,10 @@ from tests.support.processes import Cluster
 
 @pytest.fixture(scope="package")
 def server(model_path, tmp_path_factory):
-    """`llamarelay serve` with default settings, on the real model and a real Redis."""
+    """`llamarelay serve` with default settings, on the real model and, if there is one, a real Redis."""
     with Cluster(tmp_path_factory.mktemp("serve")) as cluster:
-        yield cluster.serve(MODEL, redis_url=cluster.redis().url)
+        options = {"redis_url": cluster.redis().url} if shutil.which("redis-server") else {}
+        yield cluster.serve(MODEL, **options)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 from langchain_openai import OpenAIEmbeddings
 from tokenizers import Tokenizer
 
-from tests.support.needs import EMBEDDING_MODEL, missing
+from tests.support.needs import EMBEDDING_MODEL, REACH_THE_HUB, missing
 from tests.support.processes import ROOT, Cluster
 
 ONNX = "Xenova/all-MiniLM-L6-v2"
@@ -37,7 +37,7 @@ TEXTS = [
 @pytest.fixture(scope="module")
 def server(embedding_model_path, tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("serve")) as cluster:
-        yield cluster.serve(EMBEDDING_MODEL, redis_url=cluster.redis().url)
+        yield cluster.serve(EMBEDDING_MODEL)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def expected():
     try:
         weights, source = (hf_hub_download(ONNX, name) for name in ("onnx/model.onnx", "tokenizer.json"))
     except OSError as error:
-        missing(f"{ONNX} could not be fetched: {error}")
+        missing(f"{ONNX} could not be fetched: {error}", REACH_THE_HUB)
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
     settings = json.loads(Path(source).read_bytes()) | {"padding": None, "truncation": None}

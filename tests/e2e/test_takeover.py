@@ -5,7 +5,7 @@ import httpx
 import jsonschema
 
 from tests.support.chat import as_format, as_tool, ask, midway
-from tests.support.needs import MODEL
+from tests.support.needs import MODEL, need_redis
 
 TALE = {
     "type": "object",
@@ -19,6 +19,7 @@ TALE = {
 
 
 async def test_serve_restarts_a_killed_worker_and_its_answers_go_on(cluster, model_path):
+    need_redis()  # Without it the worker is no process of its own.
     server = cluster.serve(model_path, name=MODEL)
     bodies = [
         ask("Tell a tale.", model=MODEL, response_format=as_format(TALE), n=2, logprobs=True),

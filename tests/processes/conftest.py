@@ -7,7 +7,8 @@ async def connect():
     clients = []
 
     def connect(process):
-        clients.append(httpx.AsyncClient(base_url=process.url, timeout=60))
+        """The pods speak plain HTTP, and `verify` would load every root certificate."""
+        clients.append(httpx.AsyncClient(base_url=process.url, timeout=60, verify=False))
         return clients[-1]
 
     yield connect

@@ -27,11 +27,11 @@ async def check_all_said(client, batch, count):
     }
 
 
-async def test_5000_lines_outlive_pods_workers_and_redis(cluster, connect):
+async def test_thousands_of_lines_outlive_pods_workers_and_redis(cluster, connect):
     redis = cluster.redis(appendonly="yes")
     workers, pod = [cluster.worker(step_s=0.001) for _ in range(2)], cluster.api()
     client = connect(pod)
-    batch = await submit(client, sayings(5000))
+    batch = await submit(client, sayings(2000))  # Enough for a file of several chunks.
     faults = [
         restarts(pod, "listening on"),
         restarts(workers[0], "taking jobs"),
@@ -40,7 +40,7 @@ async def test_5000_lines_outlive_pods_workers_and_redis(cluster, connect):
         lambda: (cluster.api(), pod.kill(), pod.start(), pod.wait_for("listening on")),
     ]
     await break_things(client, batch, faults)
-    await check_all_said(client, batch, 5000)
+    await check_all_said(client, batch, 2000)
 
 
 async def test_when_redis_goes_back_in_time_no_line_is_lost_or_doubled(cluster, connect):

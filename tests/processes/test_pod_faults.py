@@ -61,7 +61,7 @@ async def test_a_client_that_does_not_read_slows_nobody_and_loses_nothing(cluste
     client = connect(cluster.api())
     body = exactly(6000, logprobs=True, top_logprobs=20, stream=True)  # Far more than sockets hold.
     async with client.stream("POST", "/v1/chat/completions", json=body) as unread:
-        await until(lambda: not cluster.command("KEYS", "arq:job:*"))
+        await until(lambda: not cluster.command("KEYS", "arq:job:*"), timeout_s=90)
         assert (await whole(client, ask("say ok"))).text == "ok"
         text = await unread.aread()
     assert text.endswith(b"data: [DONE]\n\n")

@@ -43,7 +43,7 @@ async def test_an_answer_outlives_a_restart_that_lasts_longer_than_a_lease(clust
     refused = await client.post(PATH, json=ask())
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
     assert [(await client.get(path)).status_code for path in ("/health", "/ready")] == [200, 503]
-    await asyncio.sleep(3.5)
+    await asyncio.sleep(cluster.timers.lease_s + 0.5)
     server.start()
     reply = await stream
     assert (reply, len(reply.workers)) == (await whole(client, BODY), 1)
@@ -86,6 +86,7 @@ async def test_a_frozen_redis_is_a_503_and_no_hang(cluster, connect):
     server = cluster.redis()
     cluster.worker()
     client = connect(cluster.api())
+    await until_served(client)
     server.signal(signal.SIGSTOP)
     assert (await whole(client, ask())).error["code"] == "redis_unavailable"
     server.signal(signal.SIGCONT)

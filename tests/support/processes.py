@@ -1,18 +1,20 @@
 """Real processes on loopback: Redis, pods and workers. All of them end with their Cluster."""
 
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import psutil
 import redis
 
-from tests.support.needs import missing
+from shared.protocol.timers import TIMERS
+from tests.support.forks import Fork
+from tests.support.needs import need_redis
 
 ROOT = Path(__file__).parents[2]
 LLAMARELAY = [sys.executable, "-m", "cli"]
@@ -36,9 +38,12 @@ class Process:
     def start(self):
         with self.log_path.open("ab") as log:
             self._log_start = log.tell()
-            self.popen = subprocess.Popen(
-                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.env, cwd=self.cwd
-            )
+            self.popen = self._launch(log)
+
+    def _launch(self, log):
+        return subprocess.Popen(
+            self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.env, cwd=self.cwd
+        )
 
     @property
     def log(self):
@@ -67,6 +72,13 @@ class Process:
         self.popen.wait()
 
 
+class ForkedProcess(Process):
+    """Its command is the name of a function in entry_points.py, and that function's arguments."""
+
+    def _launch(self, log):
+        return Fork(self.command, stdout=log.name, stderr=log.name, env=self.env, cwd=self.cwd)
+
+
 class Cluster:
     def __init__(self, folder):
         self.folder = folder
@@ -80,14 +92,19 @@ class Cluster:
         for process in reversed(self.processes):
             process.kill()
 
-    def spawn(self, command, **options):
-        self.processes.append(Process(command, self.folder / f"{len(self.processes)}.log", **options))
+    def spawn(self, command, *, kind=Process, **options):
+        self.processes.append(kind(command, self.folder / f"{len(self.processes)}.log", **options))
         return self.processes[-1]
+
+    def llamarelay(self, *words, **options):
+        return self.spawn([*LLAMARELAY, *map(str, words)], **options)
+
+    def _scripted_worker(self, env):
+        return self.spawn([sys.executable, "-m", "tests.support.scripted"], env=env)
 
     def redis(self, *arguments, ready="Ready to accept", **options):
         """The first one started is the one that pods and workers use."""
-        if not shutil.which("redis-server"):
-            missing("redis-server is not on the PATH")
+        need_redis()
         port, folder = free_port(), self.folder / f"redis{len(self.processes)}"
         folder.mkdir()
         flags = as_flags({"port": port, "bind": "127.0.0.1", "dir": folder, **options})
@@ -102,7 +119,7 @@ class Cluster:
 
     def api(self, **options):
         options = {"redis_url": self.redis_url, "port": free_port(), **options}
-        process = self.spawn([*LLAMARELAY, "api", *as_flags(options)])
+        process = self.llamarelay("api", *as_flags(options))
         process.url = f"http://127.0.0.1:{options['port']}"
         return process.wait_for("listening on http")
 
@@ -111,20 +128,45 @@ class Cluster:
         options = {"redis_url": self.redis_url, **options}
         env = {f"LLAMARELAY_{name.upper()}": str(value) for name, value in options.items()}
         env |= {"SCRIPTED_STEP_S": str(step_s), "SCRIPTED_DIGEST": digest, "SCRIPTED_EMBEDS": "1" * embeds}
-        scripted = [sys.executable, "-m", "tests.support.scripted"]
-        process = self.spawn([*LLAMARELAY, "worker", str(model)] if model else scripted, env=env)
+        process = self.llamarelay("worker", model, env=env) if model else self._scripted_worker(env)
         return process.wait_for("taking jobs")
 
-    def serve(self, model, *, program=LLAMARELAY, env=None, cwd=ROOT, **options):
+    def serve(self, model, *, program=None, env=None, cwd=ROOT, **options):
         port = free_port()
-        process = self.spawn(
-            [*program, "serve", str(model), *as_flags({"port": port, **options})], env=env, cwd=cwd
-        )
+        words = ["serve", str(model), *as_flags({"port": port, **options})]
+        if program:
+            process = self.spawn([*program, *words], env=env, cwd=cwd)
+        else:
+            process = self.llamarelay(*words, env=env, cwd=cwd)
         process.url = f"http://127.0.0.1:{port}"
         return process.wait_for("  curl ")
 
     def worker_named(self, worker_id):
         return next(process for process in self.processes if f'worker="{worker_id}" model=' in process.log)
+
+
+class QuickCluster(Cluster):
+    """Its processes are forks, and its pods and workers have short timers. `serve` keeps the real ones."""
+
+    # A lease still lasts 1.5 s, which is longer than a loaded machine keeps a process waiting.
+    timers = TIMERS.scaled(0.5)
+
+    def llamarelay(self, *words, **options):
+        return self.spawn(["llamarelay", list(map(str, words)), self.timers], kind=ForkedProcess, **options)
+
+    def _scripted_worker(self, env):
+        return self.spawn(["scripted_worker", self.timers], kind=ForkedProcess, env=env)
+
+
+def run_llamarelay(*words, env=None):
+    """Runs the command to its end, as subprocess.run would."""
+    with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+        command, env = ["llamarelay", list(map(str, words)), TIMERS], {**os.environ, **(env or {})}
+        fork = Fork(command, stdout=stdout.name, stderr=stderr.name, env=env, cwd=ROOT)
+        try:
+            return subprocess.CompletedProcess(words, fork.wait(), stdout.read(), stderr.read())
+        finally:
+            fork.kill()
 
 
 def stop(process):

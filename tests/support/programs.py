@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 
-from tests.support.needs import missing
+from tests.support.needs import INSTALL_TOOLS, missing
 
 
 def program(name):
-    places = [f"{sys.prefix}/tools/bin", f"{sys.prefix}/bin", os.environ["PATH"], "/usr/sbin"]
-    return shutil.which(name, path=os.pathsep.join(places)) or missing(f"{name} is not installed")
+    """TEST_TOOLS_PATH replaces the places off the PATH in which the install script leaves programs."""
+    tools = os.environ.get("TEST_TOOLS_PATH", f"{sys.prefix}/tools/bin:/usr/sbin")
+    places = filter(None, [f"{sys.prefix}/bin", tools, os.environ["PATH"]])
+    return shutil.which(name, path=os.pathsep.join(places)) or missing(f"no {name}", INSTALL_TOOLS)
 
 
 def output_of(name, *arguments, **options):

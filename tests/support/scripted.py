@@ -15,6 +15,7 @@ import numpy as np
 from shared.process.logging import configure_logging
 from shared.process.shutdown import Shutdown
 from shared.process.tracing import configure_tracing
+from shared.protocol.timers import TIMERS
 from shared.redis.connection import connected
 from shared.settings import WorkerSettings
 from tests.support.embedder import scripted_embedder
@@ -123,7 +124,7 @@ def scripted_model(*, name=NAME, digest="scripted", template=CHATML, **backend):
     )
 
 
-async def main():
+async def main(timers=TIMERS):
     settings = WorkerSettings()
     configure_logging(settings)
     configure_tracing("llamarelay-worker")
@@ -134,7 +135,7 @@ async def main():
         **given,
     )
     async with connected(settings.redis_url) as redis:
-        await run_worker(redis, model, Shutdown.on_signals(settings.grace))
+        await run_worker(redis, model, Shutdown.on_signals(settings.grace), timers)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,23 @@
 import asyncio
+import time
 from collections import Counter
 
 from tests.support.chat import ask, exactly, midway, streamed
 
 
-async def test_a_burst_is_spread_over_idle_workers(stack):
+async def test_a_burst_is_spread_over_idle_workers(stack, monkeypatch):
     for _ in range(2):
         await stack.worker(slots=8, step_s=0.02)
     client = await stack.api()
-    replies = await asyncio.gather(*(streamed(client, exactly(40, str(n))) for n in range(8)))
-    assert min(Counter(reply.workers[0] for reply in replies).values()) < 8
+    # A job waits only 25 ms for the less loaded worker. With Redis's clock stopped, no slow machine matters.
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+    streams = await asyncio.gather(*(midway(client, exactly(4000, str(n)), chunks=2) for n in range(8)))
+    for task, _ in streams:
+        task.cancel()
+    shares = Counter(outcome.workers[0] for _, outcome in streams)
+    # A heartbeat that crosses a claim can report one job too few.
+    assert sorted(shares.values()) in ([4, 4], [3, 5])
 
 
 async def test_a_conversation_returns_to_the_worker_that_has_it(stack):
