@@ -19,8 +19,10 @@ run: install
 	if [ -e "$$model" ] || [ -e "$$path" ]; then set -- "$$model"; else set -- $$model; fi; \
 	exec $(VENV)/bin/llamarelay serve "$$@"
 
+# Requests from HTTP to the engine and back, in process. Batches, model files and the release wait for `test`.
 quick: install-dev
-	$(PYTEST) $(PARALLEL) -m "not model and not slow" tests/api tests/release tests/shared tests/worker
+	$(PYTEST) --numprocesses 3 --dist worksteal -m "not model and not slow" tests/api tests/shared tests/worker \
+		--ignore tests/api/batches --ignore tests/worker/models
 
 # Both runs happen even if the first fails. The real model needs the cores to itself.
 # The first run leaves tests/e2e unread, as its clients take long to import.

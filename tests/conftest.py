@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import is_hypothesis_test, settings
 
 from shared.errors import StartupError
 from tests.support.needs import EMBEDDING_MODEL, MODEL, REACH_THE_HUB, missing
@@ -35,7 +35,7 @@ def pytest_collection_modifyitems(items):
         fixtures = set(item.fixturenames)
         if fixtures & {"model_path", "embedding_model_path"} or item.nodeid.startswith("tests/e2e/"):
             item.add_marker(pytest.mark.model)
-        if fixtures & {"cluster", "reference", "page"}:
+        if fixtures & {"cluster", "reference", "page"} or is_hypothesis_test(item.obj):
             item.add_marker(pytest.mark.slow)
 
 
