@@ -77,6 +77,18 @@ class WorkerSettings(Settings):
         ge=16,
         description="The size of the KV pool that slots and cache share. Default: by free memory.",
     )
+    cache_ram_mb: float | None = Field(
+        None,
+        ge=0,
+        description="MB of RAM for prompts that leave the KV pool; 0 is off. Default: by free memory.",
+    )
+    cache_disk_mb: float | None = Field(
+        None, ge=0, description="MB of disk for prompts that leave RAM; 0 is off. Default: by free space."
+    )
+    cache_dir: Path | None = Field(
+        None, description="A directory for the prompt cache, written as it goes. Workers can share it."
+    )
+    cache_ttl: int = Field(7 * 86_400, ge=1, description="Seconds that an unused prompt is kept on disk.")
     threads: int | None = Field(None, ge=1, description="CPU threads. Default: the cores or the CPU quota.")
     gpu_layers: int | None = Field(
         None, ge=0, description="Layers on the GPU, if there is one. Default: all."

@@ -46,22 +46,25 @@ async def run_worker(
         async with running(publisher.run(), heartbeat.run(), consumer.main(), _watch(engine)):
             logger.info("taking jobs", extra={"fields": {"worker": heartbeat.worker_id, "model": model.name}})
             await shutdown.asked.wait()
-            await _drain(heartbeat, shutdown)
+            await _drain(heartbeat, engine, shutdown)
     finally:
         engine.stop()
         # Not awaited, as no cancellation may let the model be freed while a thread is using it.
         for threads in preparers.values():
             threads.shutdown(cancel_futures=True)
         thread.join()
+        engine.close()
     logger.info("stopped", extra={"fields": {"worker": heartbeat.worker_id}})
 
 
-async def _drain(heartbeat: Heartbeat, shutdown: Shutdown) -> None:
+async def _drain(heartbeat: Heartbeat, engine: Loop[Any], shutdown: Shutdown) -> None:
     """Hand over what peers have room for, and go on with the rest until the grace period ends."""
     heartbeat.takes_jobs = False
     while True:
         await heartbeat.hand_back_below(Priority.INTERACTIVE)
         room = await heartbeat.beat()
+        if heartbeat.held and (room > 0 or shutdown.overdue.is_set()):
+            await asyncio.to_thread(engine.prepare_hand_over)
         for lease in list(heartbeat.leases):
             if not lease.ended.is_set() and (room > 0 or shutdown.overdue.is_set()):
                 room -= lease.slots

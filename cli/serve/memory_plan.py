@@ -54,7 +54,7 @@ def _within(budget_bytes: int, worker: Worker, facts: gguf_file.Facts) -> Worker
     # On a GPU, leave the sizes unset: only then does the worker try smaller ones until they fit.
     if not facts.context or not facts.kv_bytes_per_token or _uses_gpu(worker.settings):
         return worker
-    shape = Shape(facts.context, facts.kv_bytes_per_token, can_share=True, on_gpu=False)
+    shape = Shape(facts.context, facts.kv_bytes_per_token, on_gpu=False)
     try:
         capacity = plan_capacity(worker.settings, shape, budget_bytes)
     except StartupError as error:

@@ -14,6 +14,8 @@ MAX_LISTED_TOKENS = 262_144
 """The most that one job turns from text into a list of tokens, or back."""
 
 JsonObject = dict[str, Any]
+Retention = Literal["none", "memory", "disk"]
+"""How far down the tiers of the prompt cache a request may go. With "none" it also reuses nothing."""
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
 
 
@@ -46,6 +48,13 @@ class Message(Stored):
     """The call that a tool message answers."""
     name: str | None = None
     """The speaker's name or, on a tool message, the tool's."""
+    loads_tools: list[str] = []
+    """The deferred tools that become known here."""
+
+
+class Grammar(Stored):
+    syntax: Literal["lark", "gbnf", "regex"]
+    source: str
 
 
 class Tool(Stored):
@@ -53,6 +62,10 @@ class Tool(Stored):
     description: str = ""
     parameters: JsonObject
     strict: bool = False
+    input_grammar: Grammar | None = None
+    """For a custom tool, whose one parameter is the string `input`: what that text must match."""
+    deferred: bool = False
+    """It is shown, and can be called, only from the message on that loads it."""
 
 
 class Chat(Stored):
@@ -64,6 +77,7 @@ class Chat(Stored):
     """The tools that may be called, if not all. A named choice is one name, required and not parallel."""
     parallel_calls: bool = True
     answer_schema: JsonObject | None = None
+    answer_grammar: Grammar | None = None
     reasoning_effort: ReasoningEffort | None = None
     reasoning_budget: int | None = None
     """The most tokens to think for."""
@@ -84,6 +98,8 @@ class Complete(Stored):
     """What follows the gap to be filled."""
     echo: bool = False
     """Report the prompts' tokens and, if logprobs are asked for, score them."""
+    answer_schema: JsonObject | None = None
+    answer_grammar: Grammar | None = None
 
 
 class Tokenize(Stored):
@@ -144,6 +160,7 @@ class Job(Stored):
     created: int
     task: Task
     sampling: Sampling
+    retention: Retention = "disk"
 
     @property
     def choices(self) -> int:

@@ -8,3 +8,14 @@ class WorkerStats(BaseModel):
     kv_used_tokens: int = 0
     generated_tokens_total: int = 0
     preemptions_total: int = 0
+    prefilled_tokens_total: int = 0
+    """Prompt tokens that were computed."""
+    pool_hit_tokens_total: int = 0
+    ram_hit_tokens_total: int = 0
+    disk_hit_tokens_total: int = 0
+    pool_tokens: int = 0
+    """The cells of running and cached sequences together."""
+    ram_bytes: int = 0
+    ram_limit_bytes: int = 0
+    disk_bytes: int = 0
+    disk_limit_bytes: int = 0

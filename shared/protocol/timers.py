@@ -9,7 +9,7 @@ JOB_TIMEOUT_S = 4 * 3600
 class Timers:
     lease_s: float = 3
     """How long a claim on a job or a batch, and a worker's registration, last without renewal."""
-    heartbeat_s: float = 0.5
+    heartbeat_s: float = 0.25
     """How often a worker renews its leases."""
     distrust_s: float = 6
     """How long a worker declares no lease or pod dead after an outage, in which nobody could renew."""

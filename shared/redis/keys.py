@@ -39,6 +39,7 @@ MODELS = _V1 + "models"  # model names by when they are forgotten
 MODEL = _V1 + "model:"  # + model: hash of what its workers say about it
 WORKERS = _V1 + "workers:"  # + model: worker ids by when they count as dead
 WORKER = _V1 + "worker:"  # + worker id: hash of its load
+PRESENCE = _V1 + "presence:"  # + worker id: channel to which only that worker subscribes
 POD = _V1 + "pod:"  # + pod id: exists while the pod lives
 RATE = _V1 + "rate:"  # + requests:tenant or tokens:tenant: when its allowance is whole again
 

@@ -51,6 +51,7 @@ class Scripts:
 def _constants(timers: Timers) -> str:
     times_s = {
         "LEASE_MS": timers.lease_s,
+        "OVERDUE_MS": 1.6 * timers.heartbeat_s,
         "POD_TTL_MS": timers.pod_ttl_s,
         "JOB_TTL_MS": JOB_TIMEOUT_S + 2 * 3600,
         "FINISHED_LOG_TTL_MS": 600,

@@ -4,11 +4,10 @@ import threading
 
 from shared.protocol.events import Delta, Failure, Usage
 from shared.protocol.job import FORMAT_VERSION, Chat, Job, Message, Sampling
-from worker.engine.engine import Engine
 from worker.serving.prepare import prepare
 
 
-def job_of(content="Hello", *, tenant="t", chat=None, **sampling):
+def job_of(content="Hello", *, tenant="t", chat=None, retention="disk", **sampling):
     task = Chat(**{"kind": "chat", "messages": [Message(role="user", content=content)], **(chat or {})})
     return Job(
         version=FORMAT_VERSION,
@@ -18,6 +17,7 @@ def job_of(content="Hello", *, tenant="t", chat=None, **sampling):
         tenant=tenant,
         created=1_700_000_000,
         task=task,
+        retention=retention,
         sampling=Sampling(**{"seed": 1, **sampling}),
     )
 
@@ -27,7 +27,7 @@ class Bench:
 
     def __init__(self, model):
         self.model = model
-        self.engine = Engine(model.backend)
+        self.engine = model.engine()
 
     def run(self, *jobs, history=()):
         """Submit all jobs before the first step, and return the events of each."""

@@ -1,10 +1,17 @@
-"""What the engine needs from a model."""
+"""What the engine needs from a model.
+
+A model remembers a sequence in two ways. *Cells* hold one token each for the layers with full attention.
+Sequences can share them, and cut them at any length. *Local state* is a sliding window or a recurrent state.
+It belongs to one sequence and one position, and a *checkpoint* is a copy of it. Plain models have none.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from worker.cache.keys import Blob
 
 Logits = NDArray[np.float32]
 
@@ -13,11 +20,13 @@ Logits = NDArray[np.float32]
 class Chunk:
     """Consecutive tokens of one sequence in a batch."""
 
-    lane: int
+    seq_id: int
     position: int
     tokens: list[int]
     outputs: int
-    """How many of its last tokens need logits. A batch has no more of these than there are lanes."""
+    """How many of the last tokens need logits."""
+    guesses: int = 0
+    """How many of the last tokens are a draft. Only one chunk of a batch may have any."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +34,19 @@ class Capacity:
     slots: int
     context: int
     kv_tokens: int
-    lanes: int
-    """How many sequences the KV pool tells apart, running and cached together."""
+    """How many cells the pool has. The windows of all sequences together get no more than that either."""
+    seq_ids: int
+    """How many sequences the pool tells apart, running and cached together."""
     batch_tokens: int
-    can_share: bool
-    """Whether one lane can take over the first part of another. Recurrent and windowed models cannot."""
+    batch_outputs: int
+    window: int = 0
+    recurrent: bool = False
+    can_fork: bool = True
+    """False for a memory that can be neither shared nor cut. A sequence can then only be extended."""
+
+    @property
+    def has_local_state(self) -> bool:
+        return self.recurrent or self.window > 0
 
 
 class Backend(Protocol):
@@ -42,8 +59,32 @@ class Backend(Protocol):
         None means that the KV pool has no room, and that nothing has changed.
         """
 
-    def share(self, source: int, target: int, length: int) -> None:
-        """Make the first tokens of `source` those of the empty lane `target`, without copying them."""
+    def settle_draft(self, chunk: Chunk, length: int) -> int:
+        """Must follow a decode with guesses. Drops what lies past `length`, and returns the new length.
 
-    def truncate(self, lane: int, length: int) -> bool:
-        """Keep a lane's first tokens. False means that the model cannot go on from there."""
+        A recurrent model goes back to the start of the chunk unless all guesses were right.
+        """
+
+    def can_rewind(self, seq_id: int, length: int) -> bool:
+        """Whether the local state at this length is still there, so that no checkpoint is needed."""
+
+    def fork(self, source: int, target: int, length: int) -> bool:
+        """Share the first cells of `source` with the empty `target`. False means that it must be cleared.
+
+        Where `source` cannot be rewound to `length`, the target then needs a checkpoint.
+        """
+
+    def rewind(self, seq_id: int, length: int) -> bool:
+        """As `fork`, but in place."""
+
+    def clear(self, seq_id: int) -> None: ...
+
+    def save_cells(self, seq_id: int, start: int, end: int) -> Blob | None: ...
+
+    def load_cells(self, seq_id: int, start: int, data: Blob) -> bool:
+        """Append cells to a sequence of length `start`, which then needs a checkpoint."""
+
+    def save_checkpoint(self, seq_id: int) -> Blob | None: ...
+
+    def load_checkpoint(self, seq_id: int, data: Blob) -> bool:
+        """For a sequence with just the cells up to the checkpoint. False means that it must be cleared."""

@@ -1,49 +1,77 @@
-"""Generates text. Each step is: pick a batch, decode it, sample from it."""
+"""Generates text. Each step is: admit sequences, pick a batch, run it, and record what came of it."""
 
 import logging
 import time
 
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Failure
+from shared.protocol.job import Priority
 from shared.protocol.stats import WorkerStats
+from worker.cache.store import Store
 from worker.engine.backend import Backend, Chunk, Logits
 from worker.engine.loop import Loop
-from worker.engine.scheduler import LEAST_CHUNK, Scheduler
+from worker.engine.scheduler import LEAST_CHUNK, Batch, Scheduler
 from worker.engine.sequence import Generation, Sequence
 
 logger = logging.getLogger(__name__)
 
+_DISK_POLL_S = 0.001
+_HAND_OVER_S = 0.5
+_CLOSE_S = 10
+
 
 class Engine(Loop[Generation]):
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, store: Store) -> None:
         super().__init__()
         self._backend = backend
-        self._scheduler = Scheduler(backend)
-        self._tokens_per_s = 0.0
+        self._store = store
+        self._scheduler = Scheduler(backend, store)
         self._generated_tokens = 0
-        self._used_tokens = 0
+        self._prefilled_tokens = 0
+        self._pinned_cells = 0
+        self._counted_at = 0.0
 
     @property
     def kv_full(self) -> bool:
-        return self._scheduler.kv_full
+        return self._scheduler.admission.blocked is Priority.INTERACTIVE
 
     def stats(self) -> WorkerStats:
+        kv, ram, disk = self._scheduler.kv, self._store.ram, self._store.disk
         return WorkerStats(
             kv_tokens=self._backend.capacity.kv_tokens,
-            kv_used_tokens=self._used_tokens,
+            kv_used_tokens=self._pinned_cells,
             generated_tokens_total=self._generated_tokens,
-            preemptions_total=self._scheduler.preemptions,
+            preemptions_total=self._scheduler.admission.preemptions,
+            prefilled_tokens_total=self._prefilled_tokens,
+            pool_hit_tokens_total=kv.hit_tokens["pool"],
+            ram_hit_tokens_total=kv.hit_tokens["ram"],
+            disk_hit_tokens_total=kv.hit_tokens["disk"],
+            pool_tokens=kv.pool.used_cells,
+            ram_bytes=ram.size_bytes,
+            ram_limit_bytes=ram.limit_bytes,
+            disk_bytes=disk.directory.size_bytes if disk else 0,
+            disk_limit_bytes=disk.directory.limit_bytes if disk else 0,
         )
 
+    def prepare_hand_over(self) -> None:
+        if self._store.write_through and self._store.disk:
+            self._call(self._scheduler.kv.save_running, _HAND_OVER_S)
+            self._store.disk.flush(_HAND_OVER_S)
+
+    def close(self) -> None:
+        self._scheduler.kv.close(_CLOSE_S)
+
     def _is_idle(self) -> bool:
-        self._used_tokens = self._scheduler.used_tokens  # Noted here, as other threads must not count it.
-        return self._scheduler.idle
+        idle, now = self._scheduler.idle, time.monotonic()
+        if idle or now - self._counted_at > 0.1:  # Counted here, as other threads must not walk the pool.
+            self._pinned_cells, self._counted_at = self._scheduler.kv.pinned_cells, now
+        return idle
 
     def _add(self, generation: Generation) -> None:
         events = list(generation.opening)
         for sequence in generation.sequences:
             if not sequence.finished:
-                self._scheduler.add(sequence)
+                self._scheduler.admission.add(sequence)
             elif not sequence.replayed_to_end:  # Grammar or limit left the model nothing to choose.
                 events.append(sequence.take_delta())
         if generation.finished:
@@ -53,29 +81,53 @@ class Engine(Loop[Generation]):
 
     def _remove(self, generation: Generation) -> None:
         for sequence in generation.sequences:
-            self._scheduler.remove(sequence)
+            self._scheduler.admission.remove(sequence)
+        if generation.retention == "none":
+            self._scheduler.kv.drop(generation.namespace)
 
     def _step(self) -> None:
-        began = time.monotonic()
-        while True:
-            batch = self._scheduler.plan(self._tokens_per_s)
-            if (outputs := self._backend.decode([chunk for _, chunk in batch])) is not None:
-                break
-            self._scheduler.make_room()
-        self._scheduler.record(batch)
-        self._note_pace(sum(len(chunk.tokens) for _, chunk in batch), time.monotonic() - began)
+        scheduler = self._scheduler
+        scheduler.admit()
+        batch = scheduler.pick()
+        if not batch:
+            time.sleep(_DISK_POLL_S)
+            return
+        outputs = self._decode(batch)
+        if outputs is None:
+            scheduler.give_way()
+            return
+        failed = self._sample_all(batch, outputs)
+        scheduler.record(batch)
+        for generation in failed:
+            self._remove(generation)
 
+    def _decode(self, batch: Batch) -> list[Logits] | None:
+        began = time.monotonic()
+        outputs = self._backend.decode([chunk for _, chunk in batch])
+        if outputs is not None:
+            tokens, seconds = sum(len(chunk.tokens) for _, chunk in batch), time.monotonic() - began
+            if tokens >= LEAST_CHUNK and seconds > 0:
+                self._scheduler.kv.tokens_per_s = tokens / seconds
+            for sequence, chunk in batch:
+                self._prefilled_tokens += min(
+                    len(chunk.tokens), max(sequence.prompt_length - chunk.position, 0)
+                )
+        return outputs
+
+    def _sample_all(self, batch: Batch, outputs: list[Logits]) -> set[Generation]:
+        """Returns the jobs that have failed. A fault in one's sampler, grammar or parser ends no other."""
         failed: set[Generation] = set()
-        end = 0
+        start = 0
         for sequence, chunk in batch:
-            rows = outputs[end : (end := end + chunk.outputs)]
+            rows = outputs[start : start + chunk.outputs]
+            start += chunk.outputs
             if rows and sequence.generation not in failed:
                 try:
                     self._advance(sequence, chunk, rows)
-                except Exception as error:  # A fault in one job's sampler, grammar or parser ends no other.
+                except Exception as error:
                     failed.add(sequence.generation)
-                    self._remove(sequence.generation)
                     sequence.generation.emit([failure_of(error)])
+        return failed
 
     def _advance(self, sequence: Sequence, chunk: Chunk, rows: list[Logits]) -> None:
         generation = sequence.generation
@@ -86,29 +138,24 @@ class Engine(Loop[Generation]):
             if sequence.finished:
                 events.append(sequence.take_delta())
         if rows and not sequence.finished:
-            events += self._sample(sequence, chunk.tokens[len(chunk.tokens) - len(rows) + 1 :], rows)
-        if sequence.finished:
-            self._scheduler.remove(sequence)
-            events += [generation.usage()] if generation.finished else []
+            events += self._sample(sequence, chunk.tokens[len(chunk.tokens) - chunk.guesses :], rows)
+        if generation.finished:
+            events.append(generation.usage())
         generation.emit(events)
 
     def _sample(self, sequence: Sequence, draft: list[int], rows: list[Logits]) -> list[Delta]:
         """Row `n` holds the logits after `n` tokens of the draft, so it counts only if those came true."""
         deltas: list[Delta] = []
+        start = len(sequence.tokens)
         made: list[int] = []
         while not sequence.finished and made == draft[: len(made)]:
             sequence.advance(rows[len(made)])
             deltas.append(sequence.take_delta())
-            made += deltas[-1].tokens
-        self._generated_tokens += len(made)
+            made = sequence.tokens[start:]
+        self._generated_tokens += sum(len(delta.tokens) for delta in deltas)
         if draft:
             sequence.drafter.learn(made[: len(draft)] == draft)
-            self._scheduler.drop_wrong_guesses(sequence)
         return deltas
-
-    def _note_pace(self, tokens: int, seconds: float) -> None:
-        if tokens >= LEAST_CHUNK and seconds > 0:
-            self._tokens_per_s = tokens / seconds
 
 
 def failure_of(error: BaseException) -> Failure:

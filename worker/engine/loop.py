@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
+from threading import Event as Signal
 from threading import Thread
 from typing import Generic, Protocol, TypeVar
 
@@ -53,6 +54,12 @@ class Loop(ABC, Generic[W]):
     def stats(self) -> WorkerStats:
         return WorkerStats()
 
+    def prepare_hand_over(self) -> None:
+        """Save what another worker needs to go on with the running jobs. It may block for a moment."""
+
+    def close(self) -> None:
+        """Called once the engine's thread has ended."""
+
     def start(self, on_crash: Callable[[Exception], None]) -> Thread:
         def run() -> None:
             try:
@@ -72,6 +79,13 @@ class Loop(ABC, Generic[W]):
 
     def stop(self) -> None:
         self._commands.put(None)
+
+    def _call(self, command: Callable[[], None], timeout_s: float) -> None:
+        """Run a command on the engine's thread, and wait for it."""
+        done = Signal()
+        self._commands.put(command)
+        self._commands.put(done.set)
+        done.wait(timeout_s)
 
     def _run(self) -> None:
         while True:

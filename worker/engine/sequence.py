@@ -1,12 +1,14 @@
 """A job as the engine sees it: one sequence for each choice, each rebuilt from its tokens alone."""
 
+import secrets
 from collections import abc
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import zip_longest
 
 from shared.protocol.events import Delta, Event, Logprob, Scores, Usage
-from shared.protocol.job import Priority, Sampling
+from shared.protocol.job import Priority, Retention, Sampling
 from worker.engine.backend import Logits
 from worker.engine.draft import Drafter
 from worker.engine.reader import Reader
@@ -26,12 +28,20 @@ class Generation:
     emit: Callable[[list[Event]], None]
     """Called from the engine's thread."""
     priority: Priority = Priority.INTERACTIVE
+    retention: Retention = "disk"
+    boundaries: list[int] = field(default_factory=list)
+    """For a chat, the positions at which a later prompt is likely to part from this one."""
     prediction: list[int] = field(default_factory=list)
     sequences: list["Sequence"] = field(default_factory=list)
     opening: list[Event] = field(default_factory=list)
     """What is said before any token."""
     cached_tokens: dict[int, int] = field(default_factory=dict)
     """For each prompt, as its first choice found the cache."""
+
+    @cached_property
+    def namespace(self) -> str:
+        """With whom it shares cached prompts: its key or, if it keeps nothing, its own choices."""
+        return secrets.token_hex(8) if self.retention == "none" else self.tenant
 
     @property
     def finished(self) -> bool:
@@ -88,6 +98,21 @@ class Sequence:
         self._jump_forward()
 
     @property
+    def room(self) -> int:
+        """How many more tokens it may have."""
+        return self._max_length - len(self.tokens)
+
+    @property
+    def reusable(self) -> int:
+        """How many tokens may come from the cache. The others must be decoded for their logits."""
+        return self.scores_from if self.unscored else len(self.tokens) - 1
+
+    @property
+    def boundaries(self) -> list[int]:
+        """A raw prompt has only its end, from which a retry starts."""
+        return self.generation.boundaries or [self.prompt_length - 1]
+
+    @property
     def scores_from(self) -> int:
         """The position whose logits give the next score. From there on, the cache is of no use."""
         return self.prompt_length - 1 - self.unscored
@@ -113,7 +138,7 @@ class Sequence:
 
     def draft(self) -> list[int]:
         answer_tail = self.tokens[max(self.prompt_length, len(self.tokens) - _DRAFT_CONTEXT) :]
-        return self.drafter.propose(answer_tail)[: self._max_length - len(self.tokens) - 1]
+        return self.drafter.propose(answer_tail)[: self.room - 1]
 
     def take_delta(self) -> Delta:
         delta, self._delta = self._delta, Delta(self._delta.choice)

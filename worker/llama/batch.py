@@ -14,13 +14,13 @@ class Batch:
     def __init__(self, size: int) -> None:
         int32, int32s = ctypes.c_int32, ctypes.POINTER(ctypes.c_int32)
         arrays: list[Any] = [(kind * size)() for kind in (int32, int32, int32, ctypes.c_int8)]
-        self._tokens, self._positions, self._lanes, self._outputs = arrays
-        lane_pointers = [ctypes.cast(ctypes.byref(self._lanes, 4 * index), int32s) for index in range(size)]
+        self._tokens, self._positions, self._seq_ids, self._outputs = arrays
+        id_pointers = [ctypes.cast(ctypes.byref(self._seq_ids, 4 * index), int32s) for index in range(size)]
         self.struct = llama_cpp.llama_batch(
             token=self._tokens,
             pos=self._positions,
             n_seq_id=(int32 * size)(*[1] * size),
-            seq_id=(int32s * size)(*lane_pointers),
+            seq_id=(int32s * size)(*id_pointers),
             logits=self._outputs,
         )
 
@@ -38,7 +38,7 @@ class Batch:
             count = len(chunk.tokens)
             end = start + count
             self._positions[start:end] = range(chunk.position, chunk.position + count)
-            self._lanes[start:end] = [chunk.lane] * count
+            self._seq_ids[start:end] = [chunk.seq_id] * count
             self._outputs[start:end] = [0] * (count - chunk.outputs) + [1] * chunk.outputs
             outputs += range(end - chunk.outputs, end)
             start = end

@@ -16,7 +16,7 @@ from worker.llama.model import Model
 from worker.llama.resources import usable_cores
 from worker.llama.sizing import plan_embedding
 
-_PARTS_LANE = 0
+_PARTS_SEQ_ID = 0
 # More replicas would have fewer threads each, so a query would wait longer for a batch to end.
 _MAX_REPLICAS = 4
 # A longer input keeps all threads busy by itself, and would need its memory once for each replica.
@@ -43,19 +43,21 @@ class Embedder:
 
     def embed(self, inputs: list[list[int]]) -> Pooled:
         if len(inputs) > self.capacity.batch_inputs:
-            raise ValueError("the batch has more inputs than the context has lanes")
-        chunks = [Chunk(lane, 0, tokens, len(tokens)) for lane, tokens in enumerate(inputs, _PARTS_LANE + 1)]
+            raise ValueError("the batch has more inputs than the context has sequences")
+        chunks = [
+            Chunk(seq_id, 0, tokens, len(tokens)) for seq_id, tokens in enumerate(inputs, _PARTS_SEQ_ID + 1)
+        ]
         rows = self._run(chunks)
         if self._memory:
             for chunk in chunks:
-                llama_cpp.llama_memory_seq_rm(self._memory, chunk.lane, -1, -1)
+                llama_cpp.llama_memory_seq_rm(self._memory, chunk.seq_id, -1, -1)
         return rows
 
     def embed_part(self, tokens: list[int], position: int) -> Pooled:
         if position == 0:
-            llama_cpp.llama_memory_seq_rm(self._memory, _PARTS_LANE, -1, -1)
+            llama_cpp.llama_memory_seq_rm(self._memory, _PARTS_SEQ_ID, -1, -1)
         # llama.cpp pools only what one batch holds.
-        row: Pooled = self._run([Chunk(_PARTS_LANE, position, tokens, len(tokens))])[0]
+        row: Pooled = self._run([Chunk(_PARTS_SEQ_ID, position, tokens, len(tokens))])[0]
         if position == 0 or self._model.pooling == "last":
             self._so_far = row
         elif self._model.pooling == "mean":
@@ -74,7 +76,7 @@ class Embedder:
             raise RuntimeError(f"llama.cpp returned {status} for a batch: {self._model.take_error()}")
         rows = np.empty((len(chunks), self.width), np.float32)
         for row, chunk in zip(rows, chunks, strict=True):
-            pooled = llama_cpp.llama_get_embeddings_seq(self._pointer, chunk.lane)
+            pooled = llama_cpp.llama_get_embeddings_seq(self._pointer, chunk.seq_id)
             ctypes.memmove(row.ctypes.data, pooled, row.nbytes)
         return rows
 
@@ -112,9 +114,9 @@ def _largest_batch(capacity: Capacity) -> int:
 def _params(capacity: Capacity, threads: int) -> llama_cpp.llama_context_params:
     params = llama_cpp.llama_context_default_params()
     params.embeddings = True
-    params.n_seq_max = lanes = capacity.batch_inputs + 1
-    # Pooling does not span micro-batches. And mean pooling aborts unless the lanes divide their size.
-    params.n_batch = params.n_ubatch = math.ceil(_largest_batch(capacity) / lanes) * lanes
+    params.n_seq_max = sequences = capacity.batch_inputs + 1
+    # Pooling does not span micro-batches. And mean pooling aborts unless the sequences divide their size.
+    params.n_batch = params.n_ubatch = math.ceil(_largest_batch(capacity) / sequences) * sequences
     params.n_ctx = capacity.context + params.n_batch  # An input that is partway, and a batch beside it.
     params.n_threads = params.n_threads_batch = threads
     params.kv_unified = True

@@ -76,8 +76,16 @@ class Model:
 
     @property
     def shape(self) -> Shape:
-        can_share = not self.has_recurrent_state and not self.window
-        return Shape(self.trained_context, self.kv_bytes_per_token, can_share, self.on_gpu)
+        # DeepSeek V4 compresses its cells, and llama.cpp aborts on a copy of part of a sequence.
+        can_fork = not self._architecture.startswith("deepseek4")
+        return Shape(
+            self.trained_context,
+            self.kv_bytes_per_token,
+            self.on_gpu,
+            self.window,
+            self.has_recurrent_state,
+            can_fork,
+        )
 
     @property
     def trained_context(self) -> int:

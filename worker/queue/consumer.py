@@ -65,6 +65,7 @@ class Consumer(Worker):
         for priority in Priority:
             queue = keys.queue_name(self._runner.model.name, priority)
             subscriber.subscribe(keys.DOORBELL + queue, lambda _: self._doorbell.set())
+        subscriber.subscribe(keys.PRESENCE + self._heartbeat.worker_id, lambda _: None)
         async with running(subscriber.run()), asyncio.TaskGroup() as self._group:
             try:
                 while True:

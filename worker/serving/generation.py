@@ -1,10 +1,12 @@
 """A model that generates text, and how a job becomes sequences for it."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from shared.errors import context_exceeded
 from shared.protocol.events import Delta, Event, Scores, Tokens
 from shared.protocol.job import Chat, Complete, Job, Tokenize
+from worker.cache.store import Store
 from worker.engine.backend import Backend
 from worker.engine.engine import Engine
 from worker.engine.reader import Reader
@@ -12,6 +14,7 @@ from worker.engine.sequence import Generation, Sequence
 from worker.formats.chat import ChatFormat
 from worker.formats.raw import RawReader, check_tokens, raw_prompt
 from worker.formats.vocabulary import Vocabulary
+from worker.serving.boundaries import find_boundaries
 from worker.serving.model import Emit, Prepared, not_supported
 from worker.serving.resume import cannot_resume, fingerprint_of, written_under
 from worker.serving.tokenize import listing_of, tokens_of_text
@@ -24,6 +27,7 @@ class _Inputs:
     """One for each choice."""
     listings: list[Tokens] = field(default_factory=list)
     scores_prompts: bool = False
+    boundaries: list[int] = field(default_factory=list)
     prediction: list[int] = field(default_factory=list)
 
 
@@ -42,6 +46,7 @@ class GenerationModel:
     backend: Backend
     vocabulary: Vocabulary
     chat: ChatFormat
+    store: Store = field(default_factory=Store)
 
     tasks = frozenset({"chat", "complete"})
 
@@ -54,7 +59,7 @@ class GenerationModel:
         return self.backend.capacity.context
 
     def engine(self) -> Engine:
-        return Engine(self.backend)
+        return Engine(self.backend, self.store)
 
     def is_quick(self, job: Job) -> bool:
         return False
@@ -78,6 +83,8 @@ class GenerationModel:
         generation = Generation(
             job.tenant, inputs.prompts, job.sampling, self.context, self.vocabulary.pieces, emit
         )
+        generation.retention = job.retention
+        generation.boundaries = inputs.boundaries
         generation.prediction = inputs.prediction
         listed = {event.prompt for event in history if isinstance(event, Tokens)}
         generation.opening += [listing for listing in inputs.listings if listing.prompt not in listed]
@@ -94,7 +101,9 @@ class GenerationModel:
         self._check_length(prepared.prompt, self.context - 1, "messages")
         readers: list[Reader] = [prepared.reader(choice) for choice in range(job.choices)]
         prediction = self.vocabulary.tokenize(task.prediction[: self.context * 8]) if task.prediction else []
-        return _Inputs([prepared.prompt], readers, prediction=prediction)
+        render = partial(self.chat.prompt, created=job.created)
+        boundaries = find_boundaries(task, prepared.prompt, render, self.vocabulary)
+        return _Inputs([prepared.prompt], readers, boundaries=boundaries, prediction=prediction)
 
     def _completion(self, job: Job, task: Complete) -> _Inputs:
         room = self.context if job.sampling.max_tokens == 0 else self.context - 1

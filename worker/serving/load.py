@@ -10,11 +10,13 @@ from worker.formats.chat import ChatFormat
 from worker.llama.context import Context
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
+from worker.llama.resources import usable_memory
 from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.models import ModelFile
 from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
 from worker.serving.model import ServedModel
+from worker.serving.prompt_cache import folder_of, open_store
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +35,26 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
         else:
             chat = ChatFormat(vocabulary, template or model.chat_template, settings.family)
             with closing(Context(model, settings)) as context:
-                _announce(name, model, context, family=chat.family.name, kv_tokens=context.capacity.kv_tokens)
-                yield GenerationModel(name, file.digest, context, vocabulary, chat)
+                store = open_store(
+                    f"{file.digest} {context.state_format}", settings, _spare_bytes(model, context)
+                )
+                folder = folder_of(settings)
+                cache = {"cache_ram_mb": store.ram.limit_bytes // 10**6, "cache_dir": folder and str(folder)}
+                _announce(
+                    name,
+                    model,
+                    context,
+                    family=chat.family.name,
+                    kv_tokens=context.capacity.kv_tokens,
+                    **cache,
+                )
+                yield GenerationModel(name, file.digest, context, vocabulary, chat, store)
+
+
+def _spare_bytes(model: Model, context: Context) -> int:
+    """Host memory beside the weights and the pool, which a container's limit does not show as taken."""
+    taken = 0 if model.on_gpu else model.weight_bytes + context.capacity.kv_tokens * model.kv_bytes_per_token
+    return usable_memory() - taken
 
 
 def _check_kind(model: Model, name: str) -> None:

@@ -39,7 +39,7 @@ def test_a_right_prediction_takes_few_steps():
 )
 def test_no_prediction_changes_an_answer(chat, logprobs, max_tokens, data):
     sampling = {"logprobs": logprobs, "max_tokens": max_tokens, "frequency_penalty": 0.2, "stop": ["ab"]}
-    plain, _ = run(job_of(chat=chat, **sampling), can_share=False)  # Such a model never drafts.
+    plain, _ = run(job_of(chat=chat, **sampling), memory="opaque")  # Such a model never drafts.
     prediction = list(plain.choices[0].text)
     for position in data.draw(st.lists(st.integers(0, len(prediction)), max_size=4)):
         prediction[position : position + 1] = data.draw(st.text("xy", max_size=2))

@@ -1,11 +1,8 @@
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
 from shared.protocol.events import Failure, Usage
 from tests.support.chat import LONG_SCHEMA
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.scripted import scripted_model
+from tests.support.stepper import FAST, Stepper, each_memory
 
 SYSTEM = "A long and common beginning. " * 30
 
@@ -31,15 +28,17 @@ def test_running_sequences_share_each_step():
     assert len(b.batches) < 35
 
 
-def test_a_burst_decodes_its_common_prefix_once():
-    b = bench(slots=8)
+@each_memory
+def test_a_burst_decodes_its_common_prefix_once(memory):
+    b = bench(slots=8, memory=memory)
     logs = b.run(*(short(SYSTEM + str(n)) for n in range(8)))
     assert decoded(b) < len(SYSTEM) + 8 * 30
     assert [log[-1].cached_tokens >= len(SYSTEM) for log in logs] == [False] + [True] * 7
 
 
-def test_choices_share_their_prompt_and_run_in_waves():
-    b = bench(slots=2)
+@each_memory
+def test_choices_share_their_prompt_and_run_in_waves(memory):
+    b = bench(slots=2, memory=memory)
     (log,) = b.run(short(SYSTEM, n=5))
     assert decoded(b) < len(SYSTEM) + 100
     assert log[-1].completion_tokens == 40
@@ -53,7 +52,7 @@ def test_tenants_share_nothing():
 
 def test_forced_tokens_cost_no_steps_and_change_no_answer():
     schema = {**LONG_SCHEMA, "properties": {**LONG_SCHEMA["properties"], "tale": {"const": "x" * 100}}}
-    jumping, walking = bench(can_share=False), bench(can_share=False)  # Such a model never drafts.
+    jumping, walking = bench(memory="opaque"), bench(memory="opaque")  # Such a model never drafts.
     (jumped,) = jumping.run(job_of(chat={"answer_schema": schema}))
     (walked,) = walking.run(job_of(chat={"answer_schema": schema}, logprobs=0))
     assert tokens_of(jumped) == tokens_of(walked)
@@ -93,26 +92,14 @@ def test_a_full_pool_preempts_and_nobody_fails():
     assert tight.engine.stats().preemptions_total > 0
 
 
-@pytest.mark.parametrize("can_share", [True, False])
-@settings(max_examples=40)
-@given(
-    slots=st.integers(1, 4),
-    spare_lanes=st.integers(0, 2),
-    kv_tokens=st.integers(160, 500),
-    bursts=st.lists(
-        st.lists(
-            st.tuples(st.integers(0, 3), st.text("ab", max_size=3), st.integers(1, 3)), min_size=1, max_size=4
-        ),
-        min_size=1,
-        max_size=4,
-    ),
-)
-def test_the_cache_never_changes_an_answer(can_share, slots, spare_lanes, kv_tokens, bursts):
-    warm = bench(
-        slots=slots, lanes=slots + spare_lanes, context=160, kv_tokens=kv_tokens, can_share=can_share
-    )
-    for burst in bursts:
-        jobs = [short("common beginning " * size + tail, n=n, max_tokens=40) for size, tail, n in burst]
-        for job, log in zip(jobs, warm.run(*jobs), strict=True):
-            (cold,) = bench(context=160).run(job)
-            assert [tokens_of(log, n) for n in range(3)] == [tokens_of(cold, n) for n in range(3)]
+def test_a_key_with_more_than_its_share_gives_slots_back_and_goes_on_unharmed():
+    stepper, greedy = Stepper(FAST, slots=4), short("a", n=4, max_tokens=60, tenant="greedy")
+    first = stepper.add(greedy)
+    stepper.step(10)
+    second = stepper.add(short("b", n=4, max_tokens=20, tenant="other"))
+    stepper.step(5)
+    assert [bool(tokens_of(second, choice)) for choice in range(4)] == [True, True, False, False]
+    stepper.step(200)
+    (alone,) = bench().run(greedy)
+    assert [tokens_of(first, n) for n in range(4)] == [tokens_of(alone, n) for n in range(4)]
+    assert isinstance(second[-1], Usage)

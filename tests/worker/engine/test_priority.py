@@ -1,4 +1,4 @@
-"""Bulk jobs get only what others leave, and their answers are none the worse for it."""
+"""Batch lines get only what others leave, and their answers are none the worse for it."""
 
 import pytest
 
@@ -6,33 +6,7 @@ from shared.protocol.events import Usage
 from shared.protocol.job import Priority
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.scripted import scripted_model
-from worker.engine.engine import Engine
-from worker.serving.prepare import prepare
-
-SLOW, FAST = 10, 100_000
-
-
-class Stepper:
-    """Steps an engine by hand, on a machine that does so many tokens a second."""
-
-    def __init__(self, tokens_per_s, **options):
-        self.model = scripted_model(**options)
-        self.batches = self.model.backend.batches = []
-        self.engine = Engine(self.model.backend)
-        self._tokens_per_s = tokens_per_s
-
-    def add(self, job, *, priority=Priority.INTERACTIVE):
-        log = []
-        generation, _ = prepare(self.model, job, [], log.extend)
-        generation.priority = priority
-        self.engine._add(generation)
-        return log
-
-    def step(self, count=1):
-        for _ in range(count):
-            self.engine._tokens_per_s = self._tokens_per_s
-            if not self.engine._scheduler.idle:
-                self.engine._step()
+from tests.support.stepper import FAST, SLOW, Stepper
 
 
 def job(content, tokens, **sampling):
@@ -44,9 +18,9 @@ def undisturbed(job):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"can_share": False, "lanes": 2}, {"kv_tokens": 300, "context": 300}]
+    "options", [{}, {"memory": "opaque", "seq_ids": 2}, {"kv_tokens": 300, "context": 300}]
 )
-def test_a_request_takes_a_slot_at_once_and_the_bulk_job_goes_on_after_it(options):
+def test_a_request_takes_a_slot_at_once_and_the_batch_line_goes_on_after_it(options):
     stepper, lines, request = (
         Stepper(SLOW, slots=2, **options),
         [job(c, 100) for c in "ab"],
@@ -62,7 +36,7 @@ def test_a_request_takes_a_slot_at_once_and_the_bulk_job_goes_on_after_it(option
     assert list(map(tokens_of, logs)) == list(map(undisturbed, lines))
 
 
-def test_a_bulk_job_that_gave_way_is_not_prefilled_again():
+def test_a_batch_line_that_gave_way_is_not_prefilled_again():
     stepper = Stepper(SLOW, slots=1)
     stepper.add(job("a" * 100, 50), priority=Priority.BATCH)
     stepper.step(10)
@@ -71,23 +45,23 @@ def test_a_bulk_job_that_gave_way_is_not_prefilled_again():
     assert [len(chunk.tokens) for chunk in stepper.batches[-1]] == [1]
 
 
-def test_on_a_fast_machine_bulk_jobs_ride_along_with_a_stream():
+def test_on_a_fast_machine_batch_lines_ride_along_with_a_stream():
     stepper = Stepper(FAST, slots=3)
-    for content, bulk in zip("abc", (True, True, False), strict=True):
-        stepper.add(job(content, 50), priority=Priority(bulk))
+    for content, is_line in zip("abc", (True, True, False), strict=True):
+        stepper.add(job(content, 50), priority=Priority(is_line))
     stepper.step(10)
     assert len(stepper.batches[-1]) == 3
 
 
 @pytest.mark.parametrize(("tokens_per_s", "size"), [(SLOW, 32), (400, 100), (FAST, 256)])
-def test_a_bulk_prompt_is_cut_into_short_steps_even_when_it_is_alone(tokens_per_s, size):
+def test_a_batch_prompt_is_cut_into_short_steps_even_when_it_is_alone(tokens_per_s, size):
     stepper = Stepper(tokens_per_s)
     stepper.add(job("a" * 1000, 1), priority=Priority.BATCH)
     stepper.step()
     assert [len(chunk.tokens) for chunk in stepper.batches[0]] == [size]
 
 
-def test_a_request_does_not_wait_for_a_bulk_job_to_decode_their_common_prefix():
+def test_a_request_does_not_wait_for_a_batch_line_to_decode_their_common_prefix():
     stepper = Stepper(SLOW)
     stepper.add(job("a" * 200 + "b", 5), priority=Priority.BATCH)
     stepper.step()
@@ -96,7 +70,7 @@ def test_a_request_does_not_wait_for_a_bulk_job_to_decode_their_common_prefix():
     assert tokens_of(log)
 
 
-def test_a_request_passes_bulk_jobs_that_wait_for_a_slot():
+def test_a_request_passes_batch_lines_that_wait_for_a_slot():
     stepper = Stepper(SLOW, slots=1)
     stepper.add(job("a", 50, n=3), priority=Priority.BATCH)
     stepper.step(2)
@@ -105,12 +79,12 @@ def test_a_request_passes_bulk_jobs_that_wait_for_a_slot():
     assert tokens_of(log)
 
 
-def test_in_a_full_pool_a_bulk_job_gives_way_to_an_older_and_a_younger_request():
+def test_in_a_full_pool_a_batch_line_gives_way_to_an_older_and_a_younger_request():
     stepper = Stepper(FAST, slots=3, kv_tokens=300, context=300)
     jobs = [job(letter * 20, 80) for letter in "abc"]
     logs = []
-    for each, bulk in zip(jobs, (False, True, False), strict=True):
-        logs.append(stepper.add(each, priority=Priority(bulk)))
+    for each, is_line in zip(jobs, (False, True, False), strict=True):
+        logs.append(stepper.add(each, priority=Priority(is_line)))
         stepper.step()
     stepper.step(80)
     assert [isinstance(log[-1], Usage) for log in logs] == [True, False, True]
@@ -119,8 +93,8 @@ def test_in_a_full_pool_a_bulk_job_gives_way_to_an_older_and_a_younger_request()
     assert list(map(tokens_of, logs)) == list(map(undisturbed, jobs))
 
 
-def test_a_conversation_stays_cached_through_many_bulk_jobs():
-    stepper, conversations = Stepper(FAST, slots=1, lanes=4), [job(letter * 200, 5) for letter in "xyz"]
+def test_a_conversation_stays_cached_through_many_batch_lines():
+    stepper, conversations = Stepper(FAST, slots=1, seq_ids=4), [job(letter * 200, 5) for letter in "xyz"]
     for conversation in conversations:
         stepper.add(conversation)
     stepper.step(50)

@@ -38,7 +38,7 @@ def scores_one_by_one(tokens):
 
 
 @pytest.mark.parametrize(
-    "backend", [{}, {"can_share": False, "slots": 2, "lanes": 2}, {"slots": 1, "lanes": 200}]
+    "backend", [{}, {"memory": "recurrent", "slots": 2, "rows": 0}, {"slots": 1, "rows": 200}]
 )
 def test_a_prompt_is_scored_alike_in_any_batches_and_though_it_is_cached(backend):
     bench, job = Bench(scripted_model(**backend)), completion(TEXT, TEXT[:30], "a", max_tokens=0, logprobs=0)
@@ -52,9 +52,10 @@ def test_a_prompt_is_scored_alike_in_any_batches_and_though_it_is_cached(backend
 
 
 def test_scoring_goes_on_after_preemption():
-    job = completion(*(letter + TEXT for letter in "abcd"), max_tokens=5, logprobs=1)
-    small_pool = Bench(scripted_model(context=80, kv_tokens=100, lanes=20))
-    assert reply_to(job, *small_pool.run(job)) == reply_to(job, *Bench(scripted_model()).run(job))
+    """The first answer grows until the second prompt, which is scored a token a step, has to give way."""
+    job = completion("a", "b" + TEXT, max_tokens=60, ignore_eos=True, logprobs=1)
+    small_pool = Bench(scripted_model(context=80, kv_tokens=100, rows=0))
+    assert reply_to(job, *small_pool.run(job)) == reply_to(job, *Bench(scripted_model(context=80)).run(job))
     assert small_pool.engine.stats().preemptions_total > 0
 
 

@@ -5,7 +5,7 @@ from shared.settings import WorkerSettings
 from worker.llama.sizing import Shape, plan_capacity
 
 GIB = 1 << 30
-WIDE = Shape(trained_context=131072, kv_bytes_per_token=196_608, can_share=True, on_gpu=False)
+WIDE = Shape(trained_context=131072, kv_bytes_per_token=196_608, on_gpu=False)
 
 
 @pytest.mark.parametrize(

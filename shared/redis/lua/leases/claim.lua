@@ -49,7 +49,7 @@ local function claim_from(queue, taken, priority)
       elseif suits_a_peer(wants, now - tonumber(since), least_load < taken / slots) then
         passed_over = 1
       else
-        redis.call('HSET', STATE .. id, 'lease', token)
+        redis.call('HSET', STATE .. id, 'lease', token, 'holder', worker .. ' ' .. token)
         take_from_queue(id, queue, tenant)
         add_expiring(RUNNING .. queue, now + LEASE_MS, id, JOB_TTL_MS)
         if leaves ~= '' then redis.call('SET', AFFINITY .. leaves, worker, 'PX', AFFINITY_TTL_MS) end

@@ -8,6 +8,9 @@ keep_model_known(model, MODEL_TTL_MS)
 redis.call('HSET', MODEL .. model, 'context', context, 'embeds', embeds)
 redis.call('HSET', WORKER .. worker, 'digest', digest, 'slots', slots, 'busy', busy, 'bulk', bulk,
   'open', open, 'stats', stats)
+-- A worker of the first release has no such channel, and writes no `present_at`.
+local is_present = redis.call('PUBLISH', PRESENCE .. worker, '') > 0
+redis.call('HSET', WORKER .. worker, 'present_at', is_present and whole(now) or '')
 redis.call('PEXPIRE', WORKER .. worker, LEASE_MS)
 add_expiring(WORKERS .. model, now + LEASE_MS, worker, LEASE_MS)
 redis.call('ZREMRANGEBYSCORE', WORKERS .. model, '-inf', whole(now))
@@ -24,7 +27,32 @@ for i = 12, #ARGV, 2 do
   table.insert(kept, is_kept and 1 or 0)
 end
 
+-- A killed process closes its sockets, so Redis knows at once that its subscription is gone. With its heartbeat
+-- overdue as well, its leases end early. The fencing token makes that safe even if it is alive after all.
+local function has_vanished(peer)
+  local present_at = tonumber(redis.call('HGET', WORKER .. peer, 'present_at'))
+  return present_at and now - present_at > OVERDUE_MS and redis.call('PUBLISH', PRESENCE .. peer, '') == 0
+end
+
+local function end_leases_of(peer)
+  for _, running in ipairs({RUNNING .. model, RUNNING .. model .. BULK}) do
+    for _, id in ipairs(redis.call('ZRANGE', running, 0, -1)) do
+      local token, holder = unpack(redis.call('HMGET', STATE .. id, 'lease', 'holder'))
+      if token and holder == peer .. ' ' .. token then
+        redis.call('HSET', STATE .. id, 'presumed:' .. token, '')
+        put_in_queue(id)
+      end
+    end
+  end
+  redis.call('ZREM', WORKERS .. model, peer)
+  redis.call('DEL', WORKER .. peer)
+end
+
 if trusts_clock then
+  -- A registration ends one lease after its last heartbeat, so its score tells who is overdue.
+  for _, peer in ipairs(redis.call('ZRANGEBYSCORE', WORKERS .. model, '-inf', whole(now + LEASE_MS - OVERDUE_MS))) do
+    if has_vanished(peer) then end_leases_of(peer) end
+  end
   for _, running in ipairs({RUNNING .. model, RUNNING .. model .. BULK}) do
     for _, id in ipairs(redis.call('ZRANGEBYSCORE', running, '-inf', whole(now))) do
       redis.call('ZREM', running, id)

@@ -1,0 +1,1 @@
+"""Which tokens are in the KV pool, how a sequence reuses them, and how they leave it and come back."""
