@@ -84,7 +84,10 @@ def test_version_1_events():
 @pytest.mark.parametrize(
     ("task", "defaults"),
     [
-        (b'{"kind":"complete","prompts":["a",[1]]}', {"suffix": None, "echo": False}),
+        (
+            b'{"kind":"complete","prompts":["a",[1]]}',
+            {"suffix": None, "echo": False, "answer_schema": None, "answer_grammar": None},
+        ),
         (b'{"kind":"tokenize","source":"a"}', {"adds_bos": False, "reads_markers": True, "reports": "count"}),
         (b'{"kind":"detokenize","tokens":[1]}', {}),
     ],
