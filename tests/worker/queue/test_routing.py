@@ -2,22 +2,31 @@ import asyncio
 import time
 from collections import Counter
 
+import pytest
+
 from tests.support.chat import ask, exactly, midway, streamed
 
 
-async def test_a_burst_is_spread_over_idle_workers(stack, monkeypatch):
-    for _ in range(2):
-        await stack.worker(slots=8, step_s=0.02)
+@pytest.mark.parametrize("head_start", [0, 6])
+async def test_a_burst_evens_out_the_load_of_workers(stack, monkeypatch, head_start):
+    """Idle workers take turns by chance too. Only routing lets one catch up with the other's head start."""
+
+    async def burst(numbers):
+        return await asyncio.gather(*(midway(client, exactly(4000, str(n)), chunks=2) for n in numbers))
+
     client = await stack.api()
+    await stack.worker(slots=12, step_s=0.02)
+    streams = await burst(range(head_start))
+    await stack.worker(slots=12, step_s=0.02)
     # A job waits only 25 ms for the less loaded worker. With Redis's clock stopped, no slow machine matters.
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now)
-    streams = await asyncio.gather(*(midway(client, exactly(4000, str(n)), chunks=2) for n in range(8)))
+    streams += await burst(range(head_start, 12))
     for task, _ in streams:
         task.cancel()
     shares = Counter(outcome.workers[0] for _, outcome in streams)
     # A heartbeat that crosses a claim can report one job too few.
-    assert sorted(shares.values()) in ([4, 4], [3, 5])
+    assert sorted(shares.values()) in ([6, 6], [5, 7])
 
 
 async def test_a_conversation_returns_to_the_worker_that_has_it(stack):
