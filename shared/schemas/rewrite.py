@@ -72,7 +72,9 @@ class _Rewriter:
         # llguidance must prove that a oneOf's branches are apart as the user wrote them, not once closed.
         alone_here = alone and describers <= 1 and "oneOf" not in node
         self.descend(node, path, depth + 1, alone=alone_here)
-        if alone_here:
+        # Agents declare a map of free keys as a nested object with empty `properties`.
+        is_free_map = not self.strict and path != "#" and node.get("properties") == {}
+        if alone_here and not (is_free_map and "patternProperties" not in node):
             _close(node)
         return node
 

@@ -180,6 +180,21 @@ def test_keys_are_invented_only_where_the_schema_invites_them():
     assert answer(schema | {"required": ["b"]}, '{"a": true, "b": 1}')
 
 
+def test_a_loose_tools_nested_object_that_lists_no_property_takes_any_keys():
+    empty = {"type": "object", "properties": {}}
+
+    def arguments(parameters, text, *, strict=False):
+        job = make_job(tools=[Tool(name="f", parameters=parameters, strict=strict)], tool_choice="required")
+        call = f'<tool_call>\n{{"name": "f", "arguments": {text}}}\n</tool_call>'
+        return Run(own_format("generic"), job).write(call).end().calls[0][1]
+
+    assert arguments({"properties": {"env": empty}}, '{"env": {"A": 1}}') == {"env": {"A": 1}}
+    with pytest.raises(Barred):
+        arguments({"properties": {"env": empty}}, '{"env": {"A": 1}}', strict=True)
+    with pytest.raises(Barred):
+        arguments(empty, '{"A": 1}')
+
+
 REFUSED = [
     ("'not'", {"not": {"type": "string"}}),
     ("'if'", {"if": FLAG, "then": {"const": True}}),
