@@ -23,7 +23,7 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
 
 async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
     chat = to_chat(request)
-    job = origin.job(request.model, chat, to_sampling(request))
+    job = origin.job(request.model, chat, to_sampling(request), request.retention)
     tool_param = "functions[{}].parameters" if request.functions else "tools[{}].function.parameters"
     await check_schemas(chat, answer_param="response_format", tool_param=tool_param)
     renderer = ChatRenderer(

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from api.dialects.common.fields import MAX_TOOLS
 from api.http.context import context_of
 from api.http.errors import refuse
-from shared.protocol.job import FORMAT_VERSION, Chat, Job, Sampling, Task
+from shared.protocol.job import FORMAT_VERSION, Chat, Job, Retention, Sampling, Task
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Origin:
     job_id: str = field(default_factory=lambda: secrets.token_hex(16))
     created: int = field(default_factory=lambda: int(time.time()))
 
-    def job(self, model: str, task: Task, sampling: Sampling) -> Job:
+    def job(self, model: str, task: Task, sampling: Sampling, retention: Retention = "disk") -> Job:
         if isinstance(task, Chat) and any(len(message.calls) > MAX_TOOLS for message in task.messages):
             raise refuse("messages", f"one turn must not hold more than {MAX_TOOLS} calls")
         return Job(
@@ -35,6 +35,7 @@ class Origin:
             created=self.created,
             task=task,
             sampling=sampling,
+            retention=retention,
         )
 
 

@@ -1,14 +1,14 @@
 """The sampling fields of a request."""
 
 import secrets
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from api.dialects.common.fields import MAX_CHOICES, Integer, Stops, TokenCount
 from api.dialects.common.unsupported import OpenFields
 from api.http.errors import refuse
-from shared.protocol.job import Sampling
+from shared.protocol.job import Retention, Sampling
 
 
 def _token_ids(bias: dict[str, float]) -> dict[str, float]:
@@ -40,6 +40,14 @@ class SamplingFields(OpenFields):
     n: Integer = Field(1, ge=1, le=MAX_CHOICES)
     min_tokens: TokenCount = 1
     ignore_eos: bool = False
+    prompt_cache_retention: Literal["in_memory", "in-memory", "24h"] = "24h"
+    cache_prompt: bool = Field(True, description="If false, the prompt cache is neither read nor written.")
+
+    @property
+    def retention(self) -> Retention:
+        if not self.cache_prompt:
+            return "none"
+        return "disk" if self.prompt_cache_retention == "24h" else "memory"
 
     def sampling(self, max_tokens: int | None, logprobs: int | None) -> Sampling:
         if max_tokens is not None and self.min_tokens > max_tokens:

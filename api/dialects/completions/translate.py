@@ -24,6 +24,8 @@ async def translate(request: CompletionRequest, origin: Origin) -> PreparedReque
     if request.echo and sum(map(len, request.prompt)) * request.n > _MAX_ECHOED:
         raise refuse("echo", f"the prompts' length times n must not be above {_MAX_ECHOED}")
     task = Complete(kind="complete", prompts=request.prompt, suffix=request.suffix or None, echo=request.echo)
-    job = origin.job(request.model, task, request.sampling(request.max_tokens, request.logprobs))
+    job = origin.job(
+        request.model, task, request.sampling(request.max_tokens, request.logprobs), request.retention
+    )
     renderer = CompletionsRenderer(job, task, include_usage=request.stream_options.include_usage)
     return PreparedRequest(job, renderer, request.prompt_cache_key)

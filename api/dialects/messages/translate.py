@@ -3,6 +3,7 @@
 import json
 from itertools import groupby
 
+from api.dialects.common.content import without_billing_line
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.tools import Function, check_schemas, to_tools, tool_policy
@@ -17,7 +18,9 @@ _OPENAI_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "f
 
 
 async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest:
-    job = origin.job(request.model, await to_chat(request), request.sampling(request.max_tokens, None))
+    job = origin.job(
+        request.model, await to_chat(request), request.sampling(request.max_tokens, None), request.retention
+    )
     return PreparedRequest(job, MessagesRenderer(job, shows_thinking=request.thinking.display != "omitted"))
 
 
@@ -60,7 +63,8 @@ def _effort(request: CountRequest) -> ReasoningEffort | None:
 
 
 def _messages(request: CountRequest) -> list[Message]:
-    messages = [Message(role="system", content=_text(request.system))] if request.system else []
+    system = "\n".join(filter(None, (without_billing_line(block.text) for block in request.system)))
+    messages = [Message(role="system", content=system)] if system else []
     for role, turns in groupby(request.messages, key=lambda turn: turn.role):
         blocks = [block for turn in turns for block in turn.content]
         results = [_result(block) for block in blocks if block.type == "tool_result"]

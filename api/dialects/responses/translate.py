@@ -52,7 +52,7 @@ async def draft_response(request: ResponsesRequest, origin: Origin, store: Respo
     items = with_ids(await gather_input(request, store), origin.job_id)
     wants_logprobs = request.top_logprobs or "message.output_text.logprobs" in request.include
     sampling = request.sampling(request.max_output_tokens, request.top_logprobs if wants_logprobs else None)
-    job = origin.job(request.model, await to_chat(request, items), sampling)
+    job = origin.job(request.model, await to_chat(request, items), sampling, request.retention)
     return Draft(job, _response(request, job), items)
 
 
