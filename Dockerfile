@@ -80,7 +80,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends libgomp1 python3-venv \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home llamarelay \
-    && install --directory --owner 10001 --group 10001 /models
+    && install --directory --owner 10001 --group 10001 /models /prompts
 ENV PATH=/opt/llamarelay/bin:$PATH HF_HOME=/models LLAMARELAY_HEALTH_FILE=/tmp/healthy
 # The driver compiles kernels for some GPUs when they are first used. This keeps them for the next start.
 ENV CUDA_CACHE_PATH=/models/cuda-cache
@@ -103,7 +103,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends libgomp1 libstdc++6 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home llamarelay \
-    && install --directory --owner 10001 --group 10001 /models
+    && install --directory --owner 10001 --group 10001 /models /prompts
 ENV PATH=/opt/llamarelay/bin:$PATH HF_HOME=/models LLAMARELAY_HEALTH_FILE=/tmp/healthy
 ARG TRACING=
 RUN --mount=from=locks,source=/locks,target=/locks --mount=from=llama-cpu,source=/wheels,target=/wheels \

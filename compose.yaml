@@ -73,10 +73,12 @@ services:
       LLAMARELAY_MODEL: ${LLAMARELAY_MODEL:-HuggingFaceTB/SmolLM2-1.7B-Instruct}
       LLAMARELAY_NAME: *name
       LLAMARELAY_THREADS: ${LLAMARELAY_THREADS:-} # With several workers, divide the host's cores among them.
+      LLAMARELAY_CACHE_DIR: /prompts
       LLAMARELAY_API_KEY: "" # Only pods need it.
       HF_TOKEN: ${HF_TOKEN:-}
     volumes:
       - models:/models
+      - prompts:/prompts # One prompt cache for all workers. It holds what users have sent.
     networks: [back]
 
   embedder:
@@ -113,4 +115,5 @@ networks:
 
 volumes:
   models:
+  prompts:
   redis:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -17,6 +17,7 @@ class Reply:
     text: str = ""
     times_s: list[float] = field(default_factory=list)  # Of each piece of output, since the request.
     prompt_tokens: int = 0
+    cached_tokens: int = 0
     tokens: int = 0
     short: bool = False  # It ended before a length that was fixed: the server lacks `ignore_eos`.
     error: str | None = None
@@ -33,27 +34,36 @@ class Invalid(Exception):
 
 
 async def drive(
-    session: aiohttp.ClientSession, url: str, model: str, bodies: list[Body], clients: int
+    session: aiohttp.ClientSession,
+    url: str,
+    model: str,
+    bodies: list[Body],
+    clients: int,
+    *,
+    converses: bool = False,
 ) -> tuple[float, list[Reply]]:
     stream = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
     sent = [body | stream for body in bodies]
-    seconds, recordings = await record_all(session, f"{url}/chat/completions", sent, clients)
+    seconds, recordings = await record_all(
+        session, f"{url}/chat/completions", sent, clients, converses=converses
+    )
     return seconds, judged(_read, bodies, recordings)
 
 
 async def record_all(
-    session: aiohttp.ClientSession, url: str, bodies: list[Body], clients: int
+    session: aiohttp.ClientSession, url: str, bodies: list[Body], clients: int, *, converses: bool = False
 ) -> tuple[float, list[Recording]]:
     """Each client sends its next request when its last has ended. Gives the seconds that all took."""
-    waiting = iter([(index, json.dumps(body).encode()) for index, body in enumerate(bodies)])
+    payloads = [(index, json.dumps(body).encode()) for index, body in enumerate(bodies)]
+    queues = [payloads[n::clients] for n in range(clients)] if converses else [iter(payloads)] * clients
     recordings: dict[int, Recording] = {}
 
-    async def client() -> None:
+    async def client(waiting: Iterable[tuple[int, bytes]]) -> None:
         for index, payload in waiting:
             recordings[index] = await _record(session, url, payload)
 
     start = time.perf_counter()
-    await asyncio.gather(*(client() for _ in range(clients)))
+    await asyncio.gather(*map(client, queues))
     seconds = time.perf_counter() - start
     return seconds, [recordings[index] for index in range(len(bodies))]
 
@@ -109,6 +119,7 @@ def _fold(events: list[tuple[float, bytes]]) -> tuple[Reply, str | None]:
             raise Invalid(f"an error in the stream: {chunk['error']}")
         if usage := chunk.get("usage"):
             reply.prompt_tokens, reply.tokens = usage["prompt_tokens"], usage["completion_tokens"]
+            reply.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
             reply.text += delta.get("content") or ""

@@ -6,6 +6,7 @@
         --server remote https://example.com/v1
 
 A command is started afresh for each measurement, so only the measured server runs, and its memory is read.
+It gets an empty XDG_CACHE_HOME, so that no round is warmed by an earlier one's prompt cache on disk.
 A URL is used as it is, with BENCHMARK_API_KEY if that is set; it keeps its cache, so change --seed between
 runs. The exit status is 1 if any reply was invalid.
 """
@@ -29,6 +30,7 @@ from benchmarks.servers import BenchmarkError, Server, running
 from benchmarks.workloads import SAMPLING, WORKLOADS, Workload
 
 _FORMAT = 1  # Of the JSON file.
+_DEFAULT = "solo,crowd,agents,extract"
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -62,10 +64,12 @@ def _options(argv: list[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--server", nargs=2, action="append", required=True, metavar=("NAME", "COMMAND_OR_URL"))
-    chat, embedding = (
-        ",".join(n for n, w in WORKLOADS.items() if w.embeds == kind) for kind in (False, True)
+    add(
+        "--workloads",
+        type=_workloads,
+        default=_DEFAULT,
+        help=f"some of {','.join(WORKLOADS)}; default: {_DEFAULT}",
     )
-    add("--workloads", type=_workloads, default=chat, help=f"some of {chat} (default), or of {embedding}")
     add(
         "--only", nargs=2, action="append", default=[], metavar=("NAME", "WORKLOADS"), help="limit one server"
     )
@@ -109,7 +113,9 @@ def _schedule(options: argparse.Namespace) -> Iterator[tuple[int, Workload, Serv
 async def _measure(
     server: Server, workload: Workload, number: int, options: argparse.Namespace, known: embeddings.Known
 ) -> Run:
-    drive = partial(embeddings.drive, known=known) if workload.embeds else client.drive
+    drive = partial(client.drive, converses=workload.converses)
+    if workload.embeds:
+        drive = partial(embeddings.drive, known=known)
     key = os.environ.get("BENCHMARK_API_KEY")
     session = aiohttp.ClientSession(
         headers={"Authorization": f"Bearer {key}"} if key else None,
@@ -123,6 +129,8 @@ async def _measure(
             if all(reply.error for reply in replies):
                 raise BenchmarkError(f"{server.name} failed its warm-up: {replies[0].error}{live.tail()}")
             bodies = workload.bodies(f"{options.seed} {number}", options.size)
+            await drive(session, live.url, model, bodies[: workload.unmeasured], workload.clients)
+            bodies = bodies[workload.unmeasured :]
             watcher = asyncio.create_task(live.watch_memory())
             seconds, replies = await drive(session, live.url, model, bodies, workload.clients)
             watcher.cancel()

@@ -63,6 +63,7 @@ def figures(seconds: float, replies: list[Reply], peak_bytes: int, *, embeds: bo
             "inter_token_ms": 1000 * median(per_token),
             "longest_pause_ms": 1000 * max(pauses, default=0),
             "prompt_tokens": mean(r.prompt_tokens for r in valid),
+            "computed_tokens": sum(r.prompt_tokens - r.cached_tokens for r in valid),
             "reply_tokens": mean(r.tokens for r in valid),
         }
     if peak_bytes:

@@ -1,6 +1,7 @@
 """Start a server for one measurement, watch its memory, and leave nothing of it running."""
 
 import asyncio
+import os
 import shlex
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from typing import IO
 
 import aiohttp
 import psutil
+from huggingface_hub import constants
 
 _START_TIMEOUT_S = 300
 _STOP_TIMEOUT_S = 10
@@ -89,10 +91,11 @@ def running(server: Server) -> Iterator[Running]:
         yield Running(url if url.count("/") > 2 else f"{url}/v1")
         return
     port = _free_port()
-    with tempfile.TemporaryFile("a+b") as log:
+    with tempfile.TemporaryFile("a+b") as log, tempfile.TemporaryDirectory() as cache:
+        env = {**os.environ, "XDG_CACHE_HOME": cache, "HF_HOME": constants.HF_HOME}
         try:
             command = shlex.split(server.target.replace("{port}", str(port)))
-            process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
         except (OSError, ValueError) as error:
             raise BenchmarkError(f"Cannot start {server.name}: {error}") from error
         started = Running(f"http://127.0.0.1:{port}/v1", process, log)

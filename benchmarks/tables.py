@@ -10,6 +10,7 @@ _COLUMNS = {
     "inter_token_ms": ("Between tokens, ms", ".1f"),
     "longest_pause_ms": ("Longest pause, ms", ".0f"),
     "reply_ms": ("Reply, ms", ".1f"),
+    "computed_tokens": ("Prompt tokens computed", ".0f"),
     "peak_memory_mb": ("Peak memory, MB", ".0f"),
 }
 

@@ -33,7 +33,7 @@ _FORMS = ("Write a long story", "Tell a detailed tale", "Compose a long essay", 
 _TROUBLES = ("arrived broken", "never arrived", "was billed twice", "is the wrong color", "stopped working")
 _ACTIONS = ("offer a refund", "send a spare", "call the depot", "ask for a photo", "open a ticket")
 _WISHES = ("I want my money back.", "Please send another.", "No hurry, thank you.", "This is urgent!")
-_RULES = 45  # About 1,100 tokens for SmolLM2.
+_RULES, _SYSTEM_RULES, _DOCUMENT_RULES = 45, 62, 37  # About 1,100, 1,500 and 900 tokens for SmolLM2.
 _PASSAGES = 32
 
 
@@ -44,11 +44,16 @@ class Workload:
     requests: int
     make: Callable[[random.Random, int, float], list[Body]]
     embeds: bool = False
+    converses: bool = False
+    """Each client has requests of its own, which are the turns of one conversation."""
+    unmeasured: int = 0
+    """So many requests come first, and only fill the cache."""
 
     def bodies(self, seed: str, size: float) -> list[Body]:
         """`size` scales the number of requests, down to one a client, and every length that is fixed."""
         rng = random.Random(f"{self.name} {seed}")
-        bodies = self.make(rng, max(self.clients, round(self.requests * size)), size)
+        count = self.requests if self.converses else max(self.clients, round(self.requests * size))
+        bodies = self.make(rng, count, size)
         return bodies if self.embeds else [SAMPLING | b | {"seed": rng.randrange(2**31)} for b in bodies]
 
     def warm_up(self) -> list[Body]:
@@ -77,14 +82,30 @@ def _stories(tokens: int) -> Callable[[random.Random, int, float], list[Body]]:
 
 
 def _agents(rng: random.Random, count: int, size: float) -> list[Body]:
-    rules = "\n".join(_rule(rng) for _ in range(max(1, round(_RULES * size))))
-    # The number comes first, so that no earlier round has left a prefix of this prompt in a cache.
-    system = {
-        "role": "system",
-        "content": f"{rng.randrange(10**8)} is your shop's number. Its rules:\n{rules}",
-    }
+    system = _document(rng, _RULES * size)
     questions = _distinct(count, lambda: f"{_complaint(rng)} Explain each step that you will take.")
     return [{"messages": [system, _user(question)], **_exactly(24, size)} for question in questions]
+
+
+def _conversations(clients: int) -> Callable[[random.Random, int, float], list[Body]]:
+    """Every turn sends the earlier answers back changed, as a template that drops reasoning does."""
+
+    def make(rng: random.Random, count: int, size: float) -> list[Body]:
+        histories = [[_document(rng, _SYSTEM_RULES * size)]] * clients
+        bodies = []
+        for index in range(count):
+            messages = [*histories[index % clients], _user(words(rng, 80 * size))]
+            bodies.append({"messages": messages, **_exactly(16, size)})
+            histories[index % clients] = [*messages, {"role": "assistant", "content": words(rng, 12 * size)}]
+        return bodies
+
+    return make
+
+
+def _returning(rng: random.Random, count: int, size: float) -> list[Body]:
+    """All readers ask a first question, and then each asks another about the same document."""
+    documents = [_document(rng, _DOCUMENT_RULES * size) for _ in range(count // 2)]
+    return [{"messages": [each, _user(words(rng, 30 * size))], **_exactly(8, size)} for each in documents * 2]
 
 
 def _extract(rng: random.Random, count: int, size: float) -> list[Body]:
@@ -116,6 +137,16 @@ def _rule(rng: random.Random) -> str:
         f"If the {rng.choice(_THINGS)} of a {rng.choice(_PEOPLE)} from the {rng.choice(_PLACES)} "
         f"{rng.choice(_TROUBLES)}, first {rng.choice(_ACTIONS)} and then {rng.choice(_ACTIONS)}."
     )
+
+
+def _document(rng: random.Random, rules: float) -> Body:
+    """The number comes first, so that no earlier round has left a prefix of it in a cache."""
+    text = "\n".join(_rule(rng) for _ in range(max(1, round(rules))))
+    return {"role": "system", "content": f"{rng.randrange(10**8)} is your shop's number. Its rules:\n{text}"}
+
+
+def words(rng: random.Random, count: float) -> str:
+    return " ".join(rng.choices(_PEOPLE + _PLACES + _THINGS, k=max(1, round(count))))
 
 
 def _complaint(rng: random.Random) -> str:
@@ -150,6 +181,9 @@ WORKLOADS = {
         Workload("crowd", clients=16, requests=32, make=_stories(64)),
         Workload("agents", clients=16, requests=16, make=_agents),
         Workload("extract", clients=8, requests=16, make=_extract),
+        Workload("agent", clients=1, requests=6, make=_conversations(1), converses=True),
+        Workload("team", clients=6, requests=18, make=_conversations(6), converses=True),
+        Workload("returning", clients=1, requests=16, make=_returning, converses=True, unmeasured=8),
         Workload("query", clients=1, requests=200, make=_queries, embeds=True),
         Workload("search", clients=16, requests=400, make=_queries, embeds=True),
         Workload("ingest", clients=2, requests=4, make=_passages, embeds=True),

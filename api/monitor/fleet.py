@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from shared.protocol.stats import WorkerStats
 from shared.redis.fleet import ModelStatus, WorkerStatus
 
 _PREFIX = "llamarelay_fleet_"
@@ -28,6 +29,33 @@ _OF_WORKER: list[tuple[str, str, Callable[[WorkerStatus], int]]] = [
         lambda worker: worker.stats.generated_tokens_total,
     ),
     ("preemptions_total", "Sequences paused for lack of KV.", lambda worker: worker.stats.preemptions_total),
+    ("prefilled_tokens_total", "Prompt tokens computed.", lambda worker: worker.stats.prefilled_tokens_total),
+    (
+        "cache_pool_tokens",
+        "Tokens in its KV pool, running and cached.",
+        lambda worker: worker.stats.pool_tokens,
+    ),
+]
+_OF_TIER: list[tuple[str, str, Callable[[WorkerStats], dict[str, int]]]] = [
+    (
+        "cache_hit_tokens_total",
+        "Tokens that came from each tier of the prompt cache.",
+        lambda stats: {
+            "pool": stats.pool_hit_tokens_total,
+            "ram": stats.ram_hit_tokens_total,
+            "disk": stats.disk_hit_tokens_total,
+        },
+    ),
+    (
+        "cache_bytes",
+        "The size of each tier.",
+        lambda stats: {"ram": stats.ram_bytes, "disk": stats.disk_bytes},
+    ),
+    (
+        "cache_limit_bytes",
+        "Each tier's limit.",
+        lambda stats: {"ram": stats.ram_limit_bytes, "disk": stats.disk_limit_bytes},
+    ),
 ]
 
 
@@ -46,10 +74,20 @@ class FleetMetrics:
             for model in models:
                 gauge.add_metric([model.name], of_model(model))
             yield gauge
+        workers = [(model.name, worker) for model in models for worker in model.workers]
         for name, meaning, of_worker in _OF_WORKER:
-            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = kind(_PREFIX + name, meaning, labels=["model", "worker"])
-            for model in models:
-                for worker in model.workers:
-                    family.add_metric([model.name, worker.id], of_worker(worker))
+            family = _family(name, meaning, ["model", "worker"])
+            for model_name, worker in workers:
+                family.add_metric([model_name, worker.id], of_worker(worker))
             yield family
+        for name, meaning, by_tier in _OF_TIER:
+            family = _family(name, meaning, ["model", "worker", "tier"])
+            for model_name, worker in workers:
+                for tier, value in by_tier(worker.stats).items():
+                    family.add_metric([model_name, worker.id, tier], value)
+            yield family
+
+
+def _family(name: str, meaning: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    return kind(_PREFIX + name, meaning, labels=labels)

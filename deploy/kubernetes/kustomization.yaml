@@ -12,6 +12,7 @@ components:
 # - gpu            # One NVIDIA GPU for each worker.
 # - keda           # Workers follow the load, down to none.
 # - shared-models  # One download for all workers.
+# - shared-prompt-cache # One prompt cache for all workers.
 
 # Build the Dockerfile's targets, push them to your registry, and name them here.
 images:

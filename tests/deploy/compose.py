@@ -95,6 +95,9 @@ class Compose:
             "redis://redis:6379", self.redis.url
         )
         env.pop("HF_HOME", None)  # This machine's cache stands in for the volume.
+        if folder := env.get("LLAMARELAY_CACHE_DIR"):
+            (mount,) = (each for each in service["volumes"] if each["target"] == folder)
+            env["LLAMARELAY_CACHE_DIR"] = str(self.cluster.folder / mount["source"])
         (entrypoint,) = image.commands["ENTRYPOINT"]
         process = self.cluster.spawn(
             [Path(sys.executable).with_name(entrypoint), *service["command"]], env=env

@@ -13,7 +13,7 @@ from tests.support.chat import ask, exactly, midway, whole
 from tests.support.processes import ROOT
 from tests.support.programs import output_of
 
-COMPONENTS = ["gpu", "keda", "shared-models"]
+COMPONENTS = ["gpu", "keda", "shared-models", "shared-prompt-cache"]
 OLDEST_KUBERNETES = "1.30"
 
 
@@ -89,6 +89,22 @@ def test_components_give_the_worker_a_gpu_and_a_shared_volume(full):
     assert container["image"].startswith("registry.example.com/llamarelay-worker-cuda:")
     assert container["resources"]["limits"]["nvidia.com/gpu"] == 1
     assert {"name": "models", "persistentVolumeClaim": {"claimName": "llamarelay-models"}} in pod["volumes"]
+
+
+def test_a_component_gives_the_workers_one_prompt_cache_that_fits_its_volume(full):
+    pod = pod_of(full, "worker")["spec"]
+    (container,) = pod["containers"]
+    env = {entry["name"]: entry.get("value") for entry in container["env"]}
+    (mount,) = (
+        each for each in container["volumeMounts"] if each["mountPath"] == env["LLAMARELAY_CACHE_DIR"]
+    )
+    (volume,) = (each for each in pod["volumes"] if each["name"] == mount["name"])
+    claim = full["PersistentVolumeClaim", volume["persistentVolumeClaim"]["claimName"]]["spec"]
+    assert claim["accessModes"] == ["ReadWriteMany"]
+    assert int(env["LLAMARELAY_CACHE_DISK_MB"]) < 1000 * int(
+        claim["resources"]["requests"]["storage"].removesuffix("Gi")
+    )
+    assert list(env).index("REDIS_PASSWORD") < list(env).index("LLAMARELAY_REDIS_URL")
 
 
 async def test_keda_reads_the_jobs_of_the_configured_model(tmp_path, stack):

@@ -42,9 +42,11 @@ class Stack:
 
     async def worker(self, *, embeds=False, **options):
         """Returns the new worker's Shutdown. The options are `scripted_model`'s or `scripted_embedder`'s."""
+        return await self.worker_for(scripted_embedder(**options) if embeds else scripted_model(**options))
+
+    async def worker_for(self, model):
         known = await self.workers()
         shutdown = Shutdown()
-        model = scripted_embedder(**options) if embeds else scripted_model(**options)
         self._start(run_worker(self._connect(), model, shutdown, self.timers), shutdown)
 
         async def has_registered():
