@@ -92,6 +92,7 @@ services:
       # In .env, these are meant for the chat model.
       LLAMARELAY_CONTEXT: ""
       LLAMARELAY_KV_TOKENS: ""
+      LLAMARELAY_CACHE_DIR: ""
       LLAMARELAY_CHAT_TEMPLATE: ""
       LLAMARELAY_FAMILY: ""
 
