@@ -34,6 +34,10 @@ async def status(settings: RedisSettings, *, as_json: bool) -> None:
         if rows := [_worker_row(model, worker) for model in models for worker in model.workers]:
             console.print()
             console.print(_table("WORKER MODEL STATE", "SLOTS KV TOKENS PREEMPTIONS", rows))
+        chats = [worker for model in models for worker in model.workers if worker.stats.kv_tokens]
+        if rows := list(map(_cache_row, chats)):
+            console.print()
+            console.print(_table("CACHE", "PREFILLED POOL-HITS RAM-HITS DISK-HITS POOL RAM-MB DISK-MB", rows))
         batches: list[list[object]] = [
             [model.name, model.batch_running, model.batch_waiting] for model in models
         ]
@@ -52,6 +56,22 @@ def _worker_row(model: ModelStatus, worker: WorkerStatus) -> list[object]:
     state = "draining" if worker.draining else "busy" if worker.busy else "idle"
     use = [f"{worker.busy}/{worker.slots}", f"{stats.kv_used_tokens}/{stats.kv_tokens}"]
     return [worker.id, model.name, state, *use, stats.generated_tokens_total, stats.preemptions_total]
+
+
+def _cache_row(worker: WorkerStatus) -> list[object]:
+    """Prompt tokens by where they came from, and then how full each tier is."""
+    stats = worker.stats
+    hits = [stats.pool_hit_tokens_total, stats.ram_hit_tokens_total, stats.disk_hit_tokens_total]
+    sizes = [
+        f"{stats.pool_tokens}/{stats.kv_tokens}",
+        _megabytes(stats.ram_bytes, stats.ram_limit_bytes),
+        _megabytes(stats.disk_bytes, stats.disk_limit_bytes),
+    ]
+    return [worker.id, stats.prefilled_tokens_total, *hits, *sizes]
+
+
+def _megabytes(used_bytes: int, limit_bytes: int) -> str:
+    return f"{used_bytes / 1e6:.0f}/{limit_bytes / 1e6:.0f}" if limit_bytes else "off"
 
 
 def _table(names: str, figures: str, rows: list[list[object]]) -> Table:

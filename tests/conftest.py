@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants as hub
 from hypothesis import is_hypothesis_test, settings
 
 from shared.errors import StartupError
@@ -37,6 +38,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.model)
         if fixtures & {"cluster", "reference", "page"} or is_hypothesis_test(item.obj):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _spare_the_users_folders(tmp_path_factory):
+    """No test may write to the user's own state or cache. The hub's cache stays where it is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", hub.HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -77,7 +88,8 @@ async def stack():
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     with QuickCluster(tmp_path) as cluster:
         yield cluster
         for process in cluster.processes:

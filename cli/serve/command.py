@@ -16,7 +16,7 @@ from api.service import bind, run_api
 from cli.api import url_of
 from cli.fetch import fetch_aside
 from cli.options import as_environment, variable
-from cli.serve import memory_plan
+from cli.serve import cache_plan, memory_plan
 from cli.serve.children import child, find_redis_server, private_redis
 from cli.serve.health import joint_health
 from shared.errors import StartupError
@@ -39,7 +39,8 @@ async def serve(models: list[str], settings: ServeSettings) -> None:
             settings = settings.model_copy(
                 update={"redis_url": redis_url, "declare_model": [*settings.declare_model, *names]}
             )
-            workers = memory_plan.plan(files, settings)
+            settings = cache_plan.with_disk_tier(settings)
+            workers = cache_plan.share_ram(memory_plan.plan(files, settings))
             shutdown = Shutdown.on_signals(settings.grace)
             async with running(_run_workers(redis, workers, url_of(listener), settings)):
                 await run_api(redis, settings, listener, shutdown)
@@ -80,7 +81,7 @@ async def _run_workers(
             logger.info(
                 "no redis-server on the PATH: queueing in this process, so a crash of the model ends it"
             )
-        print(_greeting(served, url, has_keys=bool(settings.api_key)), flush=True)
+        print(_greeting(served, url, settings), flush=True)
         await asyncio.Future()
 
 
@@ -120,10 +121,12 @@ async def _served(redis: ArqRedis, name: str) -> ModelStatus:
         await asyncio.sleep(0.05)
 
 
-def _greeting(models: list[ModelStatus], url: str, *, has_keys: bool) -> str:
+def _greeting(models: list[ModelStatus], url: str, settings: ServeSettings) -> str:
     names = ", ".join(model.name for model in models)
     lines = [f"\nServing {names} at {url}/v1, with a live page at {url}\n"]
-    key = ' -H "Authorization: Bearer $KEY"' if has_keys else ""
+    if not all(model.embeds for model in models) and (cache := cache_plan.describe_disk_tier(settings)):
+        lines.append(cache + "\n")
+    key = ' -H "Authorization: Bearer $KEY"' if settings.api_key else ""
     for model in models:
         route = "embeddings" if model.embeds else "chat/completions"
         hello = {"input": "Hello!"} if model.embeds else {"messages": [{"role": "user", "content": "Hello!"}]}

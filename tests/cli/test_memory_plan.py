@@ -8,9 +8,9 @@ import subprocess
 import pytest
 from gguf import GGUFWriter, PoolingType
 
-from cli.serve import health, memory_plan
+from cli.serve import cache_plan, health, memory_plan
 from shared.errors import StartupError
-from shared.settings import WorkerSettings
+from shared.settings import ServeSettings, WorkerSettings
 from tests.support.chat import until
 from tests.support.processes import ROOT
 from worker.models import ModelFile
@@ -23,6 +23,7 @@ KV_BYTES = 24 * 8 * (128 + 128) * 2
 def plan(tmp_path, monkeypatch):
     """Plans for models of 1 GB, in 16 GB. Each is a header, and a hole for its weights."""
     monkeypatch.setattr(memory_plan, "usable_memory", lambda: 16 * GB)
+    monkeypatch.setattr(cache_plan, "usable_memory", lambda: 16 * GB)
 
     def file(name):
         writer = GGUFWriter(path := tmp_path / f"{name}.gguf", "any")
@@ -43,7 +44,7 @@ def plan(tmp_path, monkeypatch):
         workers = memory_plan.plan(
             {name: file(name) for name in names}, WorkerSettings(gpu_layers=0, **options)
         )
-        return [worker.settings for worker in workers]
+        return [worker.settings for worker in cache_plan.share_ram(workers)]
 
     return plan
 
@@ -116,3 +117,23 @@ def test_make_run_splits_at_spaces_but_not_within_a_path(tmp_path, models):
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     printed = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
     assert printed.splitlines() == ["serve", *models]
+
+
+def test_chat_models_divide_the_default_ram_of_the_prompt_cache(plan):
+    first, embedder, second = plan(["a", "embed", "b"])
+    spare = 13 * GB - (first.kv_tokens + second.kv_tokens) * KV_BYTES
+    assert first.cache_ram_mb == second.cache_ram_mb == pytest.approx(spare / 4 / 2 / 1e6, abs=1)
+    assert embedder.cache_ram_mb is None
+    assert [each.cache_ram_mb for each in plan(["a", "b"], cache_ram_mb=7)] == [7, 7]
+
+
+def test_the_disk_tier_is_a_default_that_any_option_and_any_trouble_overrides(tmp_path, monkeypatch):
+    assert cache_plan.with_disk_tier(ServeSettings()).cache_disk_mb > 0
+    for given in (ServeSettings(cache_disk_mb=0), ServeSettings(cache_dir=tmp_path)):
+        assert cache_plan.with_disk_tier(given) == given
+
+    def refuse(path):
+        raise PermissionError
+
+    monkeypatch.setattr(shutil, "disk_usage", refuse)
+    assert cache_plan.describe_disk_tier(cache_plan.with_disk_tier(ServeSettings())) is None

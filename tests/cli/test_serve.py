@@ -80,3 +80,11 @@ def test_serve_ends_when_its_private_redis_does(cluster, tiny):
     next(child for child in children if "redis" in child.name()).kill()
     assert server.popen.wait(30) == 1
     assert "redis-server has ended" in server.log.splitlines()[-1]
+
+
+def test_a_plain_serve_caches_prompts_in_a_folder_of_its_own_and_says_so(cluster, tiny):
+    env = {"LLAMARELAY_CACHE_DISK_MB": "", "XDG_CACHE_HOME": str(cluster.folder / "cache")}
+    server = cluster.serve(tiny, env=env)
+    (line,) = [line for line in server.log.splitlines() if "--cache-disk-mb 0" in line]
+    assert f"{cluster.folder}/cache/llamarelay/prompts, up to " in line
+    assert f'cache_dir="{cluster.folder}/cache/llamarelay/prompts"' in server.log

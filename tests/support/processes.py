@@ -132,7 +132,10 @@ class Cluster:
         return process.wait_for("taking jobs")
 
     def serve(self, model, *, program=None, env=None, cwd=ROOT, **options):
+        """It caches no prompts on disk, unless a test asks. An empty variable asks for the default."""
         port = free_port()
+        cache = {} if "cache_dir" in options else {"LLAMARELAY_CACHE_DISK_MB": "0"}
+        env = {**cache, "XDG_STATE_HOME": str(self.folder / "state"), **(env or {})}
         words = ["serve", str(model), *as_flags({"port": port, **options})]
         if program:
             process = self.spawn([*program, *words], env=env, cwd=cwd)

@@ -1,0 +1,45 @@
+"""The prompt cache's defaults under `serve`, whose workers share one machine."""
+
+import contextlib
+
+from cli.serve.memory_plan import Worker
+from shared.settings import ServeSettings
+from worker.cache.directory import default_limit_bytes
+from worker.llama.resources import usable_memory
+from worker.models import gguf_file
+from worker.serving.prompt_cache import default_ram_bytes, folder_of, own_folder
+
+_MB = 10**6
+
+
+def with_disk_tier(settings: ServeSettings) -> ServeSettings:
+    """A lone `worker` writes to disk only when told to. One person's `serve` should just remember."""
+    if settings.cache_dir is None and settings.cache_disk_mb is None:
+        with contextlib.suppress(OSError, RuntimeError):  # No folder to measure, or no home: no disk tier.
+            return settings.model_copy(update={"cache_disk_mb": default_limit_bytes(own_folder()) // _MB})
+    return settings
+
+
+def share_ram(workers: list[Worker]) -> list[Worker]:
+    """Divide one default among the chat models. Each would otherwise count the same free memory."""
+    if len(workers) == 1 or workers[0].settings.cache_ram_mb is not None:
+        return workers
+    facts = {worker.name: gguf_file.facts(worker.file.path) for worker in workers}
+    chats = [worker for worker in workers if not facts[worker.name].embeds]
+    if len(chats) < 2:
+        return workers
+    weights = sum(each.weight_bytes for each in facts.values())
+    pools = sum((chat.settings.kv_tokens or 0) * (facts[chat.name].kv_bytes_per_token or 0) for chat in chats)
+    share_mb = default_ram_bytes(usable_memory() - weights - pools) // len(chats) // _MB
+    return [worker.with_(cache_ram_mb=share_mb) if worker in chats else worker for worker in workers]
+
+
+def describe_disk_tier(settings: ServeSettings) -> str | None:
+    folder, limit_mb = folder_of(settings), settings.cache_disk_mb
+    if folder is None:
+        return None
+    if limit_mb is None:
+        limit = "a quarter of the free space"
+    else:
+        limit = f"{limit_mb / 1000:.1f} GB" if limit_mb >= 1000 else f"{limit_mb:g} MB"
+    return f"Prompts are cached in {folder}, up to {limit}. --cache-disk-mb 0 turns that off."
