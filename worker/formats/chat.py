@@ -12,6 +12,7 @@ from worker.formats.output.masks import CompiledGrammar
 from worker.formats.output.reader import ChatReader
 from worker.formats.output.token_table import TokenTable
 from worker.formats.prompt.build import build_prompt
+from worker.formats.prompt.deferred import known_tools
 from worker.formats.prompt.template import Template
 from worker.formats.reply_format import Phase, ReplyFormat
 from worker.formats.vocabulary import Vocabulary
@@ -74,7 +75,7 @@ class ChatFormat:
 
 def _callable_tools(chat: Chat) -> list[Tool]:
     allowed = chat.allowed_tools
-    tools = [tool for tool in chat.tools if allowed is None or tool.name in allowed]
+    tools = [tool for tool in known_tools(chat) if allowed is None or tool.name in allowed]
     if chat.tool_choice == "required" and not tools:
         raise RelayError(400, "tool_choice requires a call, but no tool can be called.", param="tool_choice")
     return [] if chat.tool_choice == "none" else tools

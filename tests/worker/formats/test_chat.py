@@ -3,7 +3,7 @@ import pytest
 from shared.errors import RelayError, StartupError
 from shared.protocol.job import Message, Tool, ToolCall
 from tests.support.vocabulary import CHATML, byte_vocabulary
-from tests.worker.formats.driving import NAMES, Run, make_job, own_format, tool
+from tests.worker.formats.driving import NAMES, Barred, Run, make_job, own_format, tool
 from worker.formats.chat import ChatFormat
 
 TOOLS = [tool("note", {"text": {"type": "string"}})]
@@ -77,6 +77,18 @@ def test_a_late_system_message_stays_in_place_where_the_template_allows():
     first = [ASK, Message(role="assistant", content="Hello")]
     later = [*first, Message(role="system", content="Be brief."), ASK]
     assert prompt(later).startswith(prompt([ASK]) + "Hello<|im_end|>\n<|im_start|>system\nBe brief.")
+
+
+def test_a_deferred_tool_is_shown_and_callable_only_once_it_is_loaded():
+    tools = [*TOOLS, tool("gong").model_copy(update={"deferred": True})]
+    loaded = [ASK, *[Message(role="user", content="More", loads_tools=["gong", "unknown"])] * 2]
+    assert prompt(tools=tools) == prompt(tools=TOOLS)
+    assert prompt(loaded, tools=tools).partition("More")[2].count("gong.") == 1
+    assert "<tool_call>" in prompt(loaded, tools=tools[1:])
+    call = '<tool_call>\n{"name": "gong", "arguments": {}}\n</tool_call>'
+    assert Run(own_format("generic"), make_job(loaded, tools=tools)).write(call).end().calls == [("gong", {})]
+    with pytest.raises(Barred):
+        Run(own_format("generic"), make_job(tools=tools)).write(call)
 
 
 def test_a_continued_message_is_left_open():

@@ -269,3 +269,26 @@ def test_effort_and_date_reach_the_template(reference):
 def test_a_schema_does_not_displace_the_default_system_prompt(reference, name, default):
     prompt = prompt_of(reference, name, "K_ask", answer_schema={"enum": ["K_value"]})
     assert prompt.index(default) < prompt.index("K_value") < prompt.index("K_ask")
+
+
+@pytest.mark.parametrize("name", [name for name in TEMPLATES if name != "mistral-nemo"])
+def test_appended_messages_leave_the_earlier_prompt_as_it_was(reference, name):
+    """Mistral Nemo's template itself moves the tools to the last user's turn."""
+    tools = [*TOOLS, tool("K_gong").model_copy(update={"deferred": True})]
+    start = [said("system", "Be brief."), said("user", "Hi"), said("assistant", "Hello", name="ada")]
+    start.append(said("user", "Weather?"))
+    loop = [said("assistant", reasoning="Hm.", calls=[call("a", city="Oslo")])]
+    loop.append(said("tool", "K_last", call_id="a"))
+    asked = [*start, said("user", "K_last")]
+    for earlier, added in [
+        (asked, [said("system", "K_new")]),
+        (asked, [said("assistant", "Yes"), said("system", "K_new"), said("user", "More")]),
+        (asked, [said("assistant", "K_new", name="bob"), said("user", "More")]),
+        (asked, [loop[0], said("tool", "K_new", call_id="a", loads_tools=["K_gong"])]),
+        ([*start, *loop], [said("system", "K_new")]),
+    ]:
+        before = prompt_of(reference, name, earlier, tools=tools).partition("K_last")[0]
+        after = prompt_of(reference, name, [*earlier, *added], tools=tools)
+        assert after.startswith(before + "K_last")
+        assert after.count("K_new") == 1
+        assert after.count("Does K_gong") == len(added[-1].loads_tools)

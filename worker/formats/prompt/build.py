@@ -1,12 +1,14 @@
 """A chat's prompt, and the phase in which the model's reply starts."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from shared.errors import RelayError
 from shared.protocol.job import Chat, JsonObject, Message, Tool
 from worker.formats.families import Family
 from worker.formats.prompt import instructions
+from worker.formats.prompt.deferred import with_loaded_tools
 from worker.formats.prompt.history import Escape, escape_json, shape_history, shows_tools
 from worker.formats.prompt.template import Template
 from worker.formats.reply_format import Phase
@@ -38,7 +40,11 @@ def build_prompt(
     if chat.continue_final:
         messages, final = messages[:-1], messages[-1]
     options = _options(chat, vocabulary.escape)
-    tools, notes = _tools_and_notes(chat, family, template, vocabulary.escape)
+    # A model that sees tools and is barred from calling them writes the call out in prose.
+    offered = [] if chat.tool_choice == "none" else chat.tools
+    at_top = [tool for tool in offered if not tool.deferred]
+    tools, notes = _tools_and_notes(chat, at_top, family, template, vocabulary.escape)
+    messages = with_loaded_tools(messages, offered, partial(_describe_loaded, family, is_first=not at_top))
     text = template.render(
         shape_history(messages, notes, family, template, vocabulary.escape), tools, options, created
     )
@@ -67,11 +73,9 @@ def _options(chat: Chat, escape: Escape) -> JsonObject:
 
 
 def _tools_and_notes(
-    chat: Chat, family: Family, template: Template, escape: Escape
+    chat: Chat, shown: list[Tool], family: Family, template: Template, escape: Escape
 ) -> tuple[list[JsonObject], list[str]]:
     """The template's `tools`, and what the system message must add."""
-    # A model that sees tools and is barred from calling them writes the call out in prose.
-    shown = [] if chat.tool_choice == "none" else chat.tools
     native = shows_tools(family, template)
     tools = [escape_json(_declare(tool, sketched=native and family.sketches_tools), escape) for tool in shown]
     notes = [instructions.describe_tools(family, tools)] if tools and not native else []
@@ -80,8 +84,18 @@ def _tools_and_notes(
     return tools if native else [], notes
 
 
+def _describe_loaded(family: Family, tools: list[Tool], *, is_first: bool) -> str:
+    """`is_first` says that the top of the prompt has no tools, and so does not say how to call one."""
+    declared = [_declare(tool, sketched=False) for tool in tools]
+    if is_first:
+        return instructions.describe_tools(family, declared)
+    return instructions.describe_more_tools(declared)
+
+
 def _declare(tool: Tool, *, sketched: bool) -> JsonObject:
     description, parameters = tool.description, tool.parameters
+    if tool.input_grammar:
+        description = f"{description}\n{instructions.describe_input(tool.input_grammar)}".lstrip()
     if sketched and not _is_simple(parameters):
         description += (
             f" Its arguments fit this JSON schema: {instructions.dump(instructions.brief(parameters))}"

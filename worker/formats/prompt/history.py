@@ -1,10 +1,13 @@
-"""Reshapes a conversation until the template shows all of it. Every string is escaped on the way in."""
+"""Reshapes a conversation until the template shows all of it. Every string is escaped on the way in.
+
+No step lets a message change how earlier ones are shown, since that would cut the cached prefix.
+"""
 
 import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from shared.errors import RelayError
@@ -50,7 +53,9 @@ def shape_history(
 ) -> list[JsonObject]:
     """The template's `messages`. Our `notes` go to the end of the system message."""
     turns = _read_turns(messages, family, escape)
-    system, turns = _take_system(turns, late_too=not template.shows_late_system)
+    system, turns = _take_system(turns)
+    if not template.shows_late_system:
+        turns = _without_system(turns)
     if notes:
         system = _join(template.default_system if system is None else system, *notes)
     if not shows_tools(family, template):
@@ -85,12 +90,14 @@ def _join(*texts: str) -> str:
 
 def _read_turns(messages: list[Message], family: Family, escape: Escape) -> list[_ChatTurn]:
     """Attach each tool result to the turn of its call. A result with no open call becomes a user's text."""
-    # Name assistants only if there are several: the model would copy the prefix into its own replies.
-    assistants = {message.name for message in messages if message.role == "assistant" and message.name}
+    # Name assistants only once there are several: the model would copy the prefix into its own replies.
+    assistants: set[str] = set()
     turns: list[_ChatTurn] = []
     unanswered: list[_Call] = []
     for message in messages:
         content = escape(message.content)
+        if message.role == "assistant" and message.name:
+            assistants.add(message.name)
         if message.role != "tool":
             if message.name and content and (message.role != "assistant" or len(assistants) > 1):
                 content = f"{escape(message.name)}: {content}"
@@ -129,15 +136,29 @@ def _read_call(call: ToolCall, escape: Escape) -> _Call:
     return _Call(escape(call.id), escape(call.name), arguments)
 
 
-def _take_system(turns: list[_ChatTurn], *, late_too: bool) -> tuple[str | None, list[_ChatTurn]]:
-    texts: list[str] = []
-    rest: list[_ChatTurn] = []
+def _take_system(turns: list[_ChatTurn]) -> tuple[str | None, list[_ChatTurn]]:
+    texts = [turn.content for turn in takewhile(lambda turn: turn.role == "system", turns)]
+    return _join(*texts) if texts else None, turns[len(texts) :]
+
+
+def _without_system(turns: list[_ChatTurn]) -> list[_ChatTurn]:
+    """Late system messages as users' text, each in its place.
+
+    A user's turn makes templates drop the reasoning before it. So in a tool loop that has reasoning,
+    the text goes after the last result instead.
+    """
+    kept: list[_ChatTurn] = []
+    has_reasoned = False
     for turn in turns:
-        if turn.role == "system" and (late_too or not rest):
-            texts.append(turn.content)
+        if turn.role != "system":
+            kept.append(turn)
+        elif has_reasoned and kept[-1].results:
+            call, result = kept[-1].results[-1]
+            kept[-1].results[-1] = call, _join(result, turn.content)
         else:
-            rest.append(turn)
-    return _join(*texts) if texts else None, rest
+            kept.append(replace(turn, role="user"))
+        has_reasoned = kept[-1].role != "user" and (has_reasoned or bool(turn.reasoning))
+    return kept
 
 
 def _as_text(turn: _ChatTurn, family: Family) -> list[_ChatTurn]:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from shared.protocol.job import JsonObject
+from shared.protocol.job import Grammar, JsonObject
 from worker.formats.families import NAME, Calls, Family, Quotes, Tags
 
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
@@ -32,6 +32,16 @@ def describe_tools(family: Family, tools: list[JsonObject]) -> str:
         f"To call one, write exactly this form and end your turn:\n{example}\n"
         "Its result will come back to you. When you need no tool, answer in plain text."
     )
+
+
+def describe_more_tools(tools: list[JsonObject]) -> str:
+    listing = "\n".join(dump(tool["function"]) for tool in tools)
+    return f"From now on you can also call these tools, in the same way as the others:\n{listing}"
+
+
+def describe_input(grammar: Grammar) -> str:
+    kind = {"lark": "Lark grammar", "gbnf": "GBNF grammar", "regex": "regular expression"}[grammar.syntax]
+    return f"The text of `input` must match this {kind}:\n{grammar.source}"
 
 
 def describe_answer(schema: JsonObject, *, beside_tools: bool) -> str:

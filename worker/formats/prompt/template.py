@@ -1,6 +1,7 @@
 """Runs a model's chat template as transformers would, and finds out what it is able to show."""
 
 import json
+import re
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
@@ -81,14 +82,26 @@ class Template:
         self.shows_system = bool(found)
         fits = found and bare.startswith(before) and bare.endswith(after)
         self.default_system = bare[len(before) : len(bare) - len(after)] if fits else ""
-        late = self._try([system, user, reply, {"role": "system", "content": "@late"}, user])
-        self.shows_late_system = "@system" in late and late.find("@late") > late.find("@reply")
+        late = {"role": "system", "content": "@late"}
+        self.shows_late_system = all(
+            self._shows_in_order(messages, bare)
+            for messages in ([system, user, reply, late, user], [user, reply, late, user], [user, late])
+        )
         parameters = {"type": "object", "properties": {}}
         tool = {
             "type": "function",
             "function": {"name": "@tool", "description": "", "parameters": parameters},
         }
         self.shows_tools = "@tool" in self._try([user], tool)
+
+    def _shows_in_order(self, messages: list[JsonObject], bare: str) -> bool:
+        """Whether the prompt has each message in its place, and then asks for a reply as `bare` does."""
+        contents = [message["content"] for message in messages]
+        text = self._try(messages)
+        generation_prompt = bare.rpartition("@user")[2].split()[-1:]
+        ending = text.rpartition(contents[-1])[2].rstrip()
+        in_order = re.findall("|".join(contents), text) == contents
+        return in_order and all(ending.endswith(word[-8:]) for word in generation_prompt)
 
     def _try(self, messages: list[JsonObject], *tools: JsonObject) -> str:
         try:
