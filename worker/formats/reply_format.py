@@ -1,7 +1,7 @@
 """What a reply may be made of. Grammar and parser both follow the one ReplyFormat."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
@@ -19,7 +19,7 @@ class Phase(Enum):
     PREAMBLE = auto()
     """Text that a call must follow."""
     ANSWER = auto()
-    """Text under a schema."""
+    """Text under a schema or a grammar."""
     CALLS = auto()
 
 
@@ -40,6 +40,18 @@ class ReplyFormat:
     start: Phase = Phase.GAP
     may_think: bool = False
     spaced: bool = True
+    any_order: frozenset[str] = frozenset()
+    """The tools whose arguments may come in any order."""
+    input_grammars: dict[str, str] = field(default_factory=dict)
+    """For each custom tool that has a grammar, that grammar in Lark."""
+    answer_grammar: str | None = None
+    """A grammar in Lark, in place of the schema in `answer`."""
+    answer_keeps_space: bool = False
+    """The answer's grammar can begin with whitespace, so none before the answer is framing."""
+
+    @property
+    def has_answer(self) -> bool:
+        return self.answer is not None or self.answer_grammar is not None
 
     @cached_property
     def lead(self) -> str:
@@ -52,7 +64,7 @@ class ReplyFormat:
     @cached_property
     def constrains_gaps(self) -> bool:
         """Whether a grammar applies in gaps, because the reply may not simply start with free text."""
-        return self.required or self.answer is not None or self.family.channels is not None
+        return self.required or self.has_answer or self.family.channels is not None
 
     def head(self, name_pattern: str) -> str:
         calls = self.family.calls

@@ -3,10 +3,12 @@
 Delimiters are plain bytes here, so it makes no difference whether one comes as a token or spelled out.
 """
 
-from shared.protocol.job import JsonObject
+import json
+
+from shared.errors import RelayError
 from worker.formats.families import SPACE, Quotes, Tags
 from worker.formats.grammar.lark import Lark
-from worker.formats.grammar.quoted import QuotedGrammar
+from worker.formats.grammar.nested import JsonGrammar, QuotedGrammar
 from worker.formats.grammar.tags import tags_rule
 from worker.formats.reply_format import Phase, ReplyFormat, literal
 
@@ -22,13 +24,26 @@ def grammars(reply_format: ReplyFormat) -> dict[Phase, str]:
     if channels:
         headers |= {Phase.TEXT: channels.answer_pattern, Phase.PREAMBLE: literal(channels.preamble)}
     sources = {phase: f"start: /{reply_format.lead}{header}{_OVERHANG}/" for phase, header in headers.items()}
-    if reply_format.answer is not None:
-        lark = Lark()
-        header = reply_format.lead + (channels.answer_pattern if channels else "")
-        sources[Phase.ANSWER] = lark.source(f"{lark.pattern(header)} {lark.json(reply_format.answer)}")
+    if reply_format.has_answer:
+        sources[Phase.ANSWER] = _answer(reply_format)
     if reply_format.tools:
         sources[Phase.CALLS] = _calls(reply_format)
     return sources
+
+
+def _answer(reply_format: ReplyFormat) -> str:
+    lark, channels = Lark(), reply_format.family.channels
+    if reply_format.start is Phase.ANSWER:
+        header = ""
+    elif channels:
+        header = reply_format.lead + channels.answer_pattern
+    else:
+        header = "" if reply_format.answer_keeps_space else reply_format.lead
+    if reply_format.answer is not None:
+        return lark.source(f"{lark.pattern(header)} {lark.json(reply_format.answer)}")
+    framed = {"lark_grammar": lark.source(f"{lark.pattern(header)} @answer")}
+    own = {"name": "answer", "lark_grammar": reply_format.answer_grammar}
+    return json.dumps({"grammars": [framed, own] if header else [own]})
 
 
 def _calls(reply_format: ReplyFormat) -> str:
@@ -38,8 +53,8 @@ def _calls(reply_format: ReplyFormat) -> str:
     call = lark.rule(
         *(
             f"{lark.pattern(reply_format.head(literal(name)) + gap)} "
-            f"{_arguments(lark, reply_format, schema)} {tail}"
-            for name, schema in reply_format.tools.items()
+            f"{_arguments(lark, reply_format, name)} {tail}"
+            for name in reply_format.tools
         )
     )
     calls = call
@@ -51,11 +66,17 @@ def _calls(reply_format: ReplyFormat) -> str:
     return lark.source(f"{lark.pattern(reply_format.lead)} {opening} {calls} {lark.text(syntax.close)}")
 
 
-def _arguments(lark: Lark, reply_format: ReplyFormat, schema: JsonObject) -> str:
-    syntax = reply_format.family.calls
+def _arguments(lark: Lark, reply_format: ReplyFormat, name: str) -> str:
+    syntax, schema = reply_format.family.calls, reply_format.tools[name]
+    definitions, any_order = schema.get("$defs", {}), name in reply_format.any_order
     match syntax.arguments:
         case Tags() as tags:
-            return tags_rule(lark, tags, schema)
+            rule = tags_rule(lark, tags, schema, any_order=any_order)
         case Quotes(quote):
-            return QuotedGrammar(lark, quote, schema.get("$defs", {})).value(schema)
-    return lark.json(schema, any_spacing=syntax.any_spacing)
+            rule = QuotedGrammar(lark, definitions, quote, any_order=any_order).value(schema)
+        case _:
+            values = JsonGrammar(lark, definitions, any_order=any_order, any_spacing=syntax.any_spacing)
+            rule = values.value(schema)
+    if rule is None:
+        raise RelayError(400, f"No arguments can satisfy the parameters of {name}.", param="tools")
+    return rule

@@ -59,7 +59,7 @@ def raw_string(string: JsonObject, close: str) -> str:
     return f"(/{ANY}{length}{literal(close)}/ & ~/{ANY}*{literal(close)}{ANY}+/)"
 
 
-def other_key(barred: str, taken: JsonObject) -> str:
+def other_key(barred: str, taken: list[str]) -> str:
     """A terminal's body: a key that is not among `taken`."""
     key = f"/[^{literal(barred)}\\x00-\\x20][^{literal(barred)}\\x00-\\x1f]{{0,63}}/"
     return f"({key} & ~/{'|'.join(map(literal, taken))}/)" if taken else key

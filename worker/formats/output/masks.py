@@ -1,25 +1,37 @@
 """Which tokens may come next. llguidance masks constrained output, and free text has cached masks."""
 
+from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
 from llguidance import LLMatcher
 
 from shared.errors import RelayError
 from shared.schemas.compiler import explain, limits
 from worker.formats.grammar.build import grammars
+from worker.formats.grammar.custom import refusal
 from worker.formats.output.parser import Kind, Parser
-from worker.formats.output.token_table import Mask, TokenTable
+from worker.formats.output.token_table import Mask, TokenTable, check_matcher, mask_of
 from worker.formats.output.unique import has_unique_items
 from worker.formats.reply_format import Phase, ReplyFormat
+
+_WHITESPACE = b" \t\n\r\f\v"
 
 
 class CompiledGrammar:
     """The matchers of a ReplyFormat. Requests of one shape share it, so it holds no sequence's state."""
 
     def __init__(self, reply_format: ReplyFormat, token_table: TokenTable) -> None:
-        self.reply_format = reply_format
         self.token_table = token_table
+        if reply_format.answer_grammar is not None:
+            answer = self._compile_custom(reply_format.answer_grammar, "grammar")
+            keeps_space = any(answer.validate_tokens([token]) for token in token_table.spell_out(_WHITESPACE))
+            reply_format = replace(reply_format, answer_keeps_space=keeps_space)
+        self.reply_format = reply_format
+        self.inputs = {
+            name: self._compile_custom(source, "tools")
+            for name, source in reply_format.input_grammars.items()
+        }
+        """The matcher of each custom tool's input."""
         self._matchers = {
             phase: self._compile(phase, source) for phase, source in grammars(reply_format).items()
         }
@@ -28,11 +40,24 @@ class CompiledGrammar:
         )
         self.free_mask = lru_cache(maxsize=64)(self._free_mask)
 
+    def _compile_custom(self, source: str, param: str) -> LLMatcher:
+        # With forcing, a mask holds only the usual tokens of fixed text, which a JSON string may not allow.
+        lark = LLMatcher.grammar_from_lark(source + '\n%llguidance {"no_forcing": true}')
+        matcher = LLMatcher(self.token_table.tokenizer, lark, log_level=0, limits=limits())
+        if matcher.is_error():
+            raise refusal(param, explain(matcher.get_error()))
+        trial = matcher.deep_copy()
+        if not any(trial.compute_bitmask()) or trial.is_error():
+            raise refusal(param, "no text matches it, or it is too complex to follow")
+        return matcher
+
     def _compile(self, phase: Phase, source: str) -> LLMatcher:
         # Each schema already passed the limits as JSON. Scale them so that no other syntax runs out of fuel.
         scale = 2 * len(self.reply_format.tools) + 32
         matcher = LLMatcher(self.token_table.tokenizer, source, log_level=0, limits=limits(scale))
         if matcher.is_error():
+            if phase is Phase.ANSWER and self.reply_format.answer is None:
+                raise refusal("grammar", explain(matcher.get_error()))
             param = "tools" if phase is Phase.CALLS else "response_format"
             message = f"The schema in {param} cannot be enforced: {explain(matcher.get_error())}."
             raise RelayError(400, message, param=param)
@@ -98,7 +123,7 @@ class Matchers:
         for phase, matcher in list(self.alive.items()):
             if not matcher.consume_token(token):
                 if len(self.alive) == 1:
-                    _check(matcher)
+                    check_matcher(matcher)
                 del self.alive[phase]
 
     def keep(self, phases: tuple[Phase, ...]) -> None:
@@ -111,13 +136,7 @@ class Matchers:
 
     def mask(self, closer: bytes) -> Mask:
         """`closer` ends the parser's current string, and is empty outside strings."""
-        bits = None
-        for matcher in self.alive.values():
-            own = np.frombuffer(matcher.compute_bitmask(), dtype=np.uint8)
-            _check(matcher)
-            bits = own if bits is None else bits | own
-        size = len(self._token_table.pieces)
-        mask = np.unpackbits(np.asarray(bits), count=size, bitorder="little").view(np.bool_)
+        mask = mask_of(self.alive.values(), len(self._token_table.pieces))
         if not closer:
             return mask
         for token in self._token_table.delimiter_tokens:
@@ -131,7 +150,7 @@ class Matchers:
             return []
         (matcher,) = self.alive.values()
         tokens = matcher.compute_ff_tokens()
-        _check(matcher)
+        check_matcher(matcher)
         if not tokens:
             return [self._token_table.end_token] if matcher.is_stopped() and matcher.is_accepting() else []
         # Whether a delimiter is inside a string is known only when the parser has come up to it.
@@ -149,9 +168,3 @@ class Matchers:
         """
         piece = self._token_table.pieces[delimiter]
         return delimiter if piece in closer else self._token_table.byte_tokens[piece[0]]
-
-
-def _check(matcher: LLMatcher) -> None:
-    """A matcher that has failed raises nothing, and looks as if it had finished."""
-    if matcher.is_error():
-        raise RelayError(500, f"The grammar could not be followed ({matcher.stop_reason()}).")

@@ -55,6 +55,8 @@ class Parser:
             channels = reply_format.family.channels
             self.held = channels.start.encode() if channels else b""  # The prompt ends with this header.
             self._enter_gap()
+        elif self.phase is Phase.ANSWER:
+            self._constrain((Phase.ANSWER,))
 
     def resume(self, phase: Phase, *, may_think: bool, may_call: bool) -> None:
         """Put a scratch parser into free text, to find out what a candidate token would do there."""
@@ -116,7 +118,7 @@ class Parser:
             phases.append(Phase.CALLS)
         if self._must_call:
             return tuple(phases)
-        if self._reply_format.answer is not None:
+        if self._reply_format.has_answer:
             return (*phases, Phase.ANSWER)
         if self.may_call and self._reply_format.family.channels:
             phases.append(Phase.PREAMBLE)
@@ -150,7 +152,7 @@ class Parser:
                     return True
                 undecided.append(phase)
         if not undecided:
-            self._begin_text(Phase.TEXT if self._reply_format.answer is None else Phase.ANSWER)
+            self._begin_text(Phase.ANSWER if self._reply_format.has_answer else Phase.TEXT)
         elif not self.active_grammars and self._reply_format.text_delimiters.match(start):
             # A header that has begun with a delimiter cannot turn back into text.
             self.held = start
@@ -175,7 +177,8 @@ class Parser:
         if phase is Phase.ANSWER:
             self.phase = phase
             self.active_grammars = (phase,)
-            self.held = self.held.lstrip()
+            if not self._reply_format.answer_keeps_space:
+                self.held = self.held.lstrip()
         else:
             self._unconstrain(phase)
             self._at_start = True
@@ -249,7 +252,9 @@ class Parser:
         self.held = self.held[head.end() :]
         self._called = True
         if isinstance(syntax.arguments, Tags):
-            self.scanner = tags_scanner(syntax.arguments, self._reply_format.tools[head["name"].decode()])
+            name = head["name"].decode()
+            any_order = name in self._reply_format.any_order
+            self.scanner = tags_scanner(syntax.arguments, self._reply_format.tools[name], any_order=any_order)
         else:
             self.scanner = JsonScanner(syntax.arguments.quote if isinstance(syntax.arguments, Quotes) else "")
         return True

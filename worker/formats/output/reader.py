@@ -1,4 +1,4 @@
-"""One choice of a chat: masks its next token, and turns its tokens into deltas."""
+"""One choice of a chat or a constrained completion: masks its next token, and turns tokens into deltas."""
 
 import codecs
 import hashlib
@@ -8,14 +8,16 @@ import numpy as np
 
 from shared.errors import RelayError
 from shared.protocol.events import CallDelta, Delta, Logprob
-from shared.protocol.job import Job, JsonObject
+from shared.protocol.job import Chat, Job, JsonObject
 from worker.formats.grammar.validation import validate
+from worker.formats.output.custom_input import CustomInput, Frame
 from worker.formats.output.detokenizer import Detokenizer
 from worker.formats.output.masks import CompiledGrammar, Matchers
 from worker.formats.output.parser import Kind, Parser, Segment
 from worker.formats.output.scanners import before_delimiter
 from worker.formats.output.token_table import Mask
 from worker.formats.output.unique import UniqueItems
+from worker.formats.output.unique_keys import UniqueKeys
 from worker.formats.reply_format import Phase
 
 _MAX_OPENING_WHITESPACE = 24
@@ -29,10 +31,13 @@ class _Value:
     what: str
     schema: JsonObject
     unique: UniqueItems | None
+    unique_keys: UniqueKeys | None = None
     data: bytearray = field(default_factory=bytearray)
 
     def add(self, segment: Segment) -> list[tuple[int, bytes]]:
         """The bytes of `segment` to send, with their offsets. Repeats in a unique array are dropped."""
+        if self.unique_keys:
+            segment = segment._replace(data=self.unique_keys.feed(segment.data))
         pieces = [(segment.offset, segment.data)]
         if self.unique:
             pieces = [
@@ -49,19 +54,21 @@ class ChatReader:
         self._grammar = grammar
         self._token_table = grammar.token_table
         self._id_seed = f"{job.id}/{choice}"
-        self._budget = job.chat.reasoning_budget
+        self._budget = job.task.reasoning_budget if isinstance(job.task, Chat) else None
         self._parser = Parser(grammar.reply_format)
         self._text = Detokenizer(job.sampling)
         self._decoder = _Utf8("ignore")
         self._values: list[_Value] = []
         self._calls = 0
         self._matchers: Matchers | None = None
+        self._input: CustomInput | None = None
         self._follow_parser()
 
     def allowed(self) -> Mask:
         parser = self._parser
         if self._matchers:
-            return self._matchers.mask(self._closer())
+            mask = self._matchers.mask(self._closer())
+            return self._input.narrow(mask) if self._input else mask
         if closing := self._end_of_reasoning():
             mask = np.zeros(len(self._token_table.pieces), dtype=np.bool_)
             mask[closing] = True
@@ -98,6 +105,10 @@ class ChatReader:
             self.reasoning_tokens += 1
         self._follow_parser()
         self._deliver(segments, delta)
+        if self._input:
+            self._input.feed(piece)
+            if self._input.done:
+                self._input = None
         self._text.release(delta, settled=not parser.held)
 
     def cut(self, delta: Delta) -> None:
@@ -151,6 +162,8 @@ class ChatReader:
                 self._text.add(segment.data, segment.offset)
             elif segment.kind is Kind.REASONING:
                 delta.reasoning += self._decoder.decode(segment.data)
+            elif segment.kind is Kind.ANSWER and self._grammar.reply_format.answer is None:
+                self._text.add(segment.data, segment.offset, stoppable=False)
             elif segment.kind is Kind.ANSWER:
                 if not self._values:
                     self._begin_value("The answer", self._grammar.reply_format.answer or {})
@@ -161,14 +174,18 @@ class ChatReader:
             elif segment.kind is Kind.ARGUMENTS:
                 self._add_arguments(b"".join(data for _, data in self._values[-1].add(segment)), delta)
 
-    def _begin_value(self, what: str, schema: JsonObject) -> None:
+    def _begin_value(self, what: str, schema: JsonObject, unique_keys: UniqueKeys | None = None) -> None:
         unique = UniqueItems(schema) if self._grammar.has_unique_items else None
-        self._values.append(_Value(what, schema, unique))
+        self._values.append(_Value(what, schema, unique, unique_keys))
 
     def _begin_call(self, name: str, delta: Delta) -> None:
         self._text.flush(delta)
         self._decoder.reset()
-        self._begin_value(f"The call to {name}", self._grammar.reply_format.tools[name])
+        reply_format = self._grammar.reply_format
+        unique_keys = UniqueKeys() if name in reply_format.any_order else None
+        self._begin_value(f"The call to {name}", reply_format.tools[name], unique_keys)
+        if matcher := self._grammar.inputs.get(name):
+            self._input = CustomInput(matcher, Frame.of(reply_format.family.calls), self._token_table)
         digest = hashlib.sha256(f"{self._id_seed}/{self._calls}".encode()).hexdigest()
         delta.calls.append(CallDelta(self._calls, id=f"call_{digest[:24]}", name=name))
         self._calls += 1

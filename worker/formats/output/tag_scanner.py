@@ -5,9 +5,9 @@ import re
 
 from shared.protocol.job import JsonObject
 from worker.formats.families import Tags
-from worker.formats.grammar.tags import ValueForm, tag_members, value_form
+from worker.formats.grammar.tags import TagArguments, ValueForm, value_form
 from worker.formats.grammar.validation import fits
-from worker.formats.grammar.values import Members, with_definitions
+from worker.formats.grammar.values import with_definitions
 from worker.formats.output.scanners import JsonScanner, before_delimiter, json_escape
 from worker.formats.prompt.instructions import dump
 
@@ -15,19 +15,19 @@ _MAY_BE_JSON = re.compile(rb"[\[{]|[-+.\deE]*\Z")
 _WORDS = (b"true", b"false", b"null", b"True", b"False", b"None")
 
 
-def tags_scanner(syntax: Tags, schema: JsonObject) -> "TagScanner | JsonScanner":
-    members = tag_members(schema)
-    return TagScanner(syntax, members, schema.get("$defs", {})) if members else JsonScanner()
+def tags_scanner(syntax: Tags, schema: JsonObject, *, any_order: bool) -> "TagScanner | JsonScanner":
+    arguments = TagArguments.of(syntax, schema, any_order=any_order)
+    return TagScanner(syntax, arguments) if arguments else JsonScanner()
 
 
 class TagScanner:
-    def __init__(self, syntax: Tags, members: Members, definitions: JsonObject) -> None:
+    def __init__(self, syntax: Tags, arguments: TagArguments) -> None:
         self.done = False
         self.closer = b""
         """The tag that ends the current value. Empty between values."""
         self._syntax = syntax
-        self._members = members
-        self._definitions = definitions
+        self._arguments = arguments
+        self._definitions = arguments.definitions
         self._started = False
         self._schema: JsonObject = {}
         self._form = ValueForm({}, [])
@@ -46,7 +46,7 @@ class TagScanner:
         name, found, rest = data[len(opener) :].partition(self._syntax.key_close.encode())
         if not found:
             return b"", data
-        self._schema = self._members.properties.get(name.decode(errors="ignore"), self._members.others) or {}
+        self._schema = next(iter(self._arguments.schemas_of(name.decode(errors="ignore"))), {})
         self._form = value_form(self._schema, self._definitions, self._syntax.value_close)
         self._json = JsonScanner() if self._form.is_json else None
         self.closer = self._syntax.value_close.encode()

@@ -1,15 +1,15 @@
 """A vocabulary as one family uses it: its end tokens, its delimiters, and llguidance's view of them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from llguidance import LLTokenizer, TokenizerWrapper
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
-from shared.errors import StartupError
+from shared.errors import RelayError, StartupError
 from worker.formats.families import Family
 from worker.formats.reply_format import delimiters_of
 from worker.formats.vocabulary import ESCAPE, Vocabulary
@@ -91,3 +91,19 @@ class TokenTable:
         mask[list(self.end_tokens)] = may_end
         mask.flags.writeable = False
         return mask
+
+
+def mask_of(matchers: Iterable[LLMatcher], size: int) -> Mask:
+    """The tokens that any of the matchers allows."""
+    bits = None
+    for matcher in matchers:
+        own = np.frombuffer(matcher.compute_bitmask(), dtype=np.uint8)
+        check_matcher(matcher)
+        bits = own if bits is None else bits | own
+    return np.unpackbits(np.asarray(bits), count=size, bitorder="little").view(np.bool_)
+
+
+def check_matcher(matcher: LLMatcher) -> None:
+    """A matcher that has failed raises nothing, and looks as if it had finished."""
+    if matcher.is_error():
+        raise RelayError(500, f"The grammar could not be followed ({matcher.stop_reason()}).")

@@ -1,0 +1,146 @@
+"""Holds a custom tool's input to its grammar, however the call's syntax frames and escapes it.
+
+The call's own grammar sees a plain string. The tool's runs beside it, on the text that the string stands
+for. Rewriting the tool's grammar would not do: a greedy lexer cannot tell `\\n` from `\\t` in time.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from llguidance import LLMatcher
+
+from shared.errors import RelayError
+from worker.formats.families import Calls, Quotes, Tags
+from worker.formats.output.scanners import before_delimiter
+from worker.formats.output.token_table import Mask, TokenTable, mask_of
+
+_ESCAPES = {json.dumps(chr(code))[1:-1].encode(): bytes([code]) for code in [*range(32), *b'"\\']}
+_ESCAPES |= {b"\\/": b"/", b"\\u007f": b"\x7f"}
+_ESCAPE = re.compile(b"|".join(map(re.escape, _ESCAPES)))
+_JSON_TEXT = re.compile(rb'(?:[^"\\]++|%b)*+' % _ESCAPE.pattern)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What surrounds the input in a call."""
+
+    opening: re.Pattern[bytes]
+    closer: bytes
+    escaped: bool = False
+
+    @classmethod
+    def of(cls, calls: Calls) -> "Frame":
+        match calls.arguments:
+            case Tags() as tags:
+                return cls(
+                    re.compile(re.escape(f"input{tags.key_close}".encode())), tags.value_close.encode()
+                )
+            case Quotes(quote):
+                return cls(re.compile(re.escape(f"input:{quote}".encode())), quote.encode())
+        return cls(re.compile(rb'input"\s*:\s*"'), b'"', escaped=True)
+
+    def read(self, data: bytes) -> tuple[bytes, bytes | None]:
+        """The text in `data`, and the start of an escape or closer after it. None once it has closed."""
+        if not self.escaped:
+            text, after = before_delimiter(data, self.closer)
+            return text, data[len(text) :] if after is None else None
+        body = _JSON_TEXT.match(data)
+        size = body.end() if body else 0
+        text = _ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], data[:size])
+        return text, None if data[size : size + 1] == self.closer else data[size:]
+
+
+class CustomInput:
+    """One call's input. It is fed every token from the one that completes the call's head."""
+
+    def __init__(self, matcher: LLMatcher, frame: Frame, token_table: TokenTable) -> None:
+        self.done = False
+        self._matcher = matcher.deep_copy()
+        self._frame = frame
+        self._token_table = token_table
+        self._is_open = False
+        self._held = b""
+
+    def feed(self, piece: bytes) -> None:
+        data = self._inside(piece)
+        if data is None:
+            self._held += piece
+            return
+        self._is_open = True
+        text, held = self._frame.read(data)
+        consumed = self._matcher.consume_tokens(self._token_table.spell_out(text)) if text else True
+        if not consumed or (held is None and not self._matcher.is_accepting()):
+            raise RelayError(500, "The model's input to a tool left the tool's grammar.")
+        self._held, self.done = held or b"", held is None
+
+    def narrow(self, mask: Mask) -> Mask:
+        """Most tokens are text and nothing else, and one mask decides them. The rest are tried in turn."""
+        pieces, held = self._token_table.pieces, self._held
+        if not self._is_open:
+            allowed, doubtful = np.zeros_like(mask), mask
+        else:
+            allowed, doubtful = self._text_mask(), _doubtful(self._token_table, self._frame, held)
+        tokens = np.flatnonzero(mask & doubtful).tolist()
+        allowed[tokens] = [self._fits(pieces[token]) for token in tokens]
+        return allowed & mask
+
+    def _inside(self, piece: bytes) -> bytes | None:
+        """The undecided bytes of the input, once `piece` is added. None if the input has not begun."""
+        data = self._held + piece
+        if self._is_open:
+            return data
+        opening = self._frame.opening.search(data)
+        return data[opening.end() :] if opening else None
+
+    def _text_mask(self) -> Mask:
+        matcher, size = self._matcher, len(self._token_table.pieces)
+        if self._held:
+            if self._frame.escaped or not self._allows(self._held):
+                return np.zeros(size, dtype=np.bool_)
+            matcher = matcher.deep_copy()
+            matcher.consume_tokens(self._token_table.spell_out(self._held))
+        return mask_of([matcher], size)
+
+    def _fits(self, piece: bytes) -> bool:
+        data = self._inside(piece)
+        if data is None:
+            return True
+        text, held = self._frame.read(data)
+        if held and self._frame.escaped:
+            return any(
+                self._allows(text + char) for escape, char in _ESCAPES.items() if escape.startswith(held)
+            )
+        if held is not None and self._allows(text + held):
+            return True
+        if held is None:
+            return self._allows(text, then_ends=True)
+        # The closer may begin at any place from which the bytes so far spell its start.
+        starts = [start for start in range(len(held)) if self._frame.closer.startswith(held[start:])]
+        return any(self._allows(text + held[:start], then_ends=True) for start in starts)
+
+    def _allows(self, text: bytes, *, then_ends: bool = False) -> bool:
+        if not text or self._matcher.is_stopped():
+            return not text and (not then_ends or self._matcher.is_accepting())
+        tokens = self._token_table.spell_out(text)
+        if self._matcher.validate_tokens(tokens) < len(text):
+            return False
+        if not then_ends:
+            return True
+        matcher = self._matcher.deep_copy()
+        return matcher.consume_tokens(tokens) and matcher.is_accepting()
+
+
+@lru_cache(maxsize=64)
+def _doubtful(token_table: TokenTable, frame: Frame, held: bytes) -> Mask:
+    """The tokens that may be more than plain text after `held`."""
+    pieces, closer = token_table.pieces, frame.closer
+    if frame.escaped:
+        # Trying each word that could end an escape would take too long, so its letter comes alone.
+        found = [b'"' in p or b"\\" in p or (bool(held) and len(p) == 1) for p in pieces]
+    else:
+        next_bytes = {closer[size : size + 1] for size in range(1, len(held) + 1)}
+        found = [(closer[0] in p or p[:1] in next_bytes) and frame.read(held + p)[1] != b"" for p in pieces]
+    return np.array(found, dtype=np.bool_)
