@@ -7,15 +7,18 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
 
 from api.batches import routes as batches
 from api.dialects import models, tokenize
 from api.dialects.registry import DIALECTS
 from api.files import routes as files
+from api.http import ignored
 from api.http.auth import AuthMiddleware
 from api.http.context import ContextMiddleware
 from api.http.errors import ErrorBody, error_response
 from api.http.openapi import hoist_definitions
+from api.http.paths import PathMiddleware
 from api.monitor import health, page
 from api.monitor import routes as monitor
 from api.monitor.metrics import MetricsMiddleware, PodMetrics
@@ -39,10 +42,10 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
     app.state.relay, app.state.shutdown = relay, shutdown
     app.state.metrics = PodMetrics()
     app.state.error_shapes = [dialect.errors for dialect in DIALECTS if dialect.errors]
-    for dialect in DIALECTS:
-        app.include_router(dialect.router)
-    for module in (files, batches, tokenize, models, health, monitor, page):
-        app.include_router(module.router)
+    routers = [dialect.router for dialect in DIALECTS]
+    routers += [module.router for module in (files, batches, tokenize, models, health, monitor, page)]
+    for router in routers:
+        app.include_router(router)
     app.openapi = partial(hoist_definitions, app.openapi)  # type: ignore[method-assign]
 
     # The last one added is the outermost. CORS is outside auth, as a preflight carries no key.
@@ -53,12 +56,14 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
             allow_origins=settings.cors_origin,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["x-request-id", "retry-after"],
+            expose_headers=["x-request-id", "retry-after", ignored.HEADER],
         )
     if is_tracing():
         app.add_middleware(TracingMiddleware)
     app.add_middleware(MetricsMiddleware, app.state.metrics)
     app.add_middleware(ContextMiddleware)
+    paths = [route.path for router in routers for route in router.routes if isinstance(route, Route)]
+    app.add_middleware(PathMiddleware, paths)
     return app
 
 

@@ -97,6 +97,10 @@ class WorkerSettings(Settings):
         None, description="A Jinja file to use instead of the model's own."
     )
     family: str | None = Field(None, description="The format of calls and reasoning. Default: detected.")
+    sampling_defaults: Literal["model", "openai"] = Field(
+        "model",
+        description="For a request that sets no sampling: the model's own, or temperature 1 over all tokens.",
+    )
     health_file: Path | None = Field(
         None, description="A file to touch every 2 seconds once the model is loaded, for health checks."
     )

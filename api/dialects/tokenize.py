@@ -3,23 +3,27 @@
 The routes take the fields of both vLLM and llama-server, and answer in a shape that fits both.
 """
 
+from dataclasses import asdict
+
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from api.dialects.chat.request import ChatMessage, ChatRequest, FunctionTool
+from api.dialects.chat.request import ChatMessage, ChatRequest, ChatTool
 from api.dialects.chat.translate import to_chat
 from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, ModelName, TokenId
 from api.dialects.common.fold import usage_of
 from api.dialects.common.openai_json import spelled
 from api.dialects.common.origin import origin_of
 from api.dialects.common.reply import run_to_end
+from api.dialects.common.tools import Toolbox
 from api.http.body import Fields, read_body
 from api.http.context import relay_of
 from api.http.errors import refuse
+from api.http.ignored import Ignored, ignored_of
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
 from api.relay.errors import unknown_model
-from shared.protocol.events import Event, Tokens
+from shared.protocol.events import Event, TokenizerInfo, Tokens
 from shared.protocol.job import MAX_LISTED_TOKENS, Chat, Detokenize, JsonObject, Sampling, Task, Tokenize
 from shared.redis.fleet import ModelStatus, read_fleet
 
@@ -31,7 +35,7 @@ class TokenizeRequest(Fields):
     prompt: str | None = None
     content: str | None = Field(None, description="llama-server's name for prompt.")
     messages: list[ChatMessage] | None = Field(None, min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
-    tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS)
+    tools: list[ChatTool] = Field([], max_length=MAX_TOOLS)
     chat_template_kwargs: JsonObject = {}
     continue_final_message: bool = False
     add_generation_prompt: bool = True
@@ -53,7 +57,7 @@ async def tokenize(request: Request) -> Response:
     body = await read_body(request, TokenizeRequest)
     task = Tokenize(
         kind="tokenize",
-        source=_source(body),
+        source=_source(body, ignored_of(request.scope)),
         adds_bos=body.add_special_tokens if body.content is None else body.add_special,
         reads_markers=body.parse_special,
         reports="pieces" if body.with_pieces or body.return_token_strs else "ids",
@@ -65,7 +69,7 @@ async def tokenize(request: Request) -> Response:
         reply["token_strs"] = list(map(spelled, tokens.pieces))
     if body.with_pieces:
         reply["tokens"] = list(map(_with_piece, tokens.ids, tokens.pieces))
-    return json_response(reply)
+    return ignored_of(request.scope).named_in(json_response(reply))
 
 
 @router.post("/detokenize", openapi_extra=json_body(DetokenizeRequest))
@@ -78,19 +82,28 @@ async def detokenize(request: Request) -> Response:
     return json_response({"prompt": text, "content": text})
 
 
+@router.get("/tokenizer_info")
+async def describe_tokenizer(request: Request, model: str | None = None) -> Response:
+    """The special tokens and the chat template, under the names of tokenizer_config.json, as on vLLM."""
+    status = await _model(request, model)
+    events = await _run(request, status.name, Tokenize(kind="tokenize", source="", reports="tokenizer"))
+    info = next(event for event in events if isinstance(event, TokenizerInfo))
+    fields = {name: value for name, value in asdict(info).items() if name != "type"}
+    return json_response({**fields, "pad_token": None, "model_max_length": status.context})
+
+
 async def count_tokens(request: Request, model: str, chat: Chat) -> int:
     return usage_of(await _run(request, model, Tokenize(kind="tokenize", source=chat))).prompt_tokens
 
 
-def _source(body: TokenizeRequest) -> Chat | str:
+def _source(body: TokenizeRequest, ignored: Ignored) -> Chat | str:
     if sum(source is not None for source in (body.prompt, body.content, body.messages)) != 1:
         raise refuse("prompt", "exactly one of prompt, content and messages is required")
     if body.messages is None:
         return body.prompt or body.content or ""
     shared = ("messages", "tools", "chat_template_kwargs", "continue_final_message", "add_generation_prompt")
-    return to_chat(
-        ChatRequest.model_validate({"model": "", **{name: getattr(body, name) for name in shared}})
-    )
+    chat = ChatRequest.model_validate({"model": "", **{name: getattr(body, name) for name in shared}})
+    return to_chat(chat, Toolbox(ignored))
 
 
 async def _model(request: Request, name: str | None) -> ModelStatus:

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import math
+import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -11,6 +12,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
 from api.http.errors import invalid_request
+from api.http.ignored import Ignored, ignored_of
 from shared.errors import RelayError
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
@@ -20,6 +22,8 @@ MAX_VALUES = 300_000
 # Above this, work on a body leaves the event loop, so that other streams go on meanwhile.
 _LARGE_BYTES = 64 * 1024
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -49,21 +53,38 @@ class Tagged(Fields):
 
     NEEDS: ClassVar[dict[str, tuple[str, ...]]]
     """The types that are supported, and the fields that each must have."""
+    IS_OPEN: ClassVar[bool] = False
+    """Other types pass too, without their fields. The translation then leaves them out or refuses them."""
 
     type: str
 
     @field_validator("type")
     @classmethod
     def _is_supported(cls, kind: str) -> str:
-        if kind not in cls.NEEDS:
-            raise ValueError(
-                f"{kind[:64]} is not supported by this server, which takes {', '.join(cls.NEEDS)}"
-            )
+        if kind not in cls.NEEDS and not cls.IS_OPEN:
+            raise ValueError(cls.why_not(kind))
         return kind
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_foreign_fields(cls, data: Any) -> Any:
+        """Another type may give any meaning to our fields' names."""
+        kind = data.get("type") if cls.IS_OPEN and isinstance(data, dict) else None
+        if not isinstance(kind, str) or kind in cls.NEEDS:
+            return data
+        return {"type": kind}
+
+    @classmethod
+    def why_not(cls, kind: str) -> str:
+        return f"{kind[:64]} is not supported by this server, which takes {', '.join(cls.NEEDS)}"
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.type not in self.NEEDS
 
     @model_validator(mode="after")
     def _has_its_fields(self) -> Self:
-        for name in self.NEEDS[self.type]:
+        for name in self.NEEDS.get(self.type, ()):
             if name not in self.model_fields_set:
                 raise ValueError(f"the type {self.type} needs the field {name.removesuffix('_')}")
         return self
@@ -76,7 +97,8 @@ def text_as_part(kind: str) -> Callable[[Any], Any]:
 
 async def read_body(request: Request, model: type[M]) -> M:
     data = await _read_bytes(request)
-    return await in_thread_if_large(len(data), lambda: validate(load_json(data, "The body"), model))
+    ignored = ignored_of(request.scope)
+    return await in_thread_if_large(len(data), lambda: validate(load_json(data, "The body", ignored), model))
 
 
 async def in_thread_if_large(size: int, work: Callable[[], T]) -> T:
@@ -103,24 +125,35 @@ async def body_chunks(request: Request) -> AsyncIterator[bytes]:
         raise RelayError(400, "The connection closed before the body was complete.") from None
 
 
-def load_json(data: bytes, subject: str) -> Any:
+def load_json(data: bytes, subject: str, ignored: Ignored | None = None) -> Any:
     """An error's message begins with `subject`."""
     try:
-        return _load_json(data)
+        return _load_json(data, ignored or Ignored())
     except ValueError as error:
         raise RelayError(400, f"{subject} {error}.", code="invalid_json") from None
 
 
-def _load_json(data: bytes) -> Any:
+def _load_json(data: bytes, ignored: Ignored) -> Any:
     if len(data) > MAX_VALUES and _count_values(data) > MAX_VALUES:
         raise ValueError(f"has more than {MAX_VALUES} JSON values")
     try:
         value = from_json(data.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
     except ValueError as error:
+        if (mended := without_lone_surrogates(data)) != data:
+            ignored.add("lone_surrogate")
+            return _load_json(mended, ignored)
         is_too_deep = "recursion limit" in str(error)
         raise ValueError(_TOO_DEEP if is_too_deep else f"is not valid JSON in UTF-8: {error}") from None
     _check_values(value)
     return value
+
+
+def without_lone_surrogates(data: bytes) -> bytes:
+    """A JavaScript client that shortens a text may cut an emoji in two. The half becomes U+FFFD."""
+    mended = bytearray(data)
+    for half in _LONE_SURROGATE.finditer(data.replace(b"\\\\", b"__")):
+        mended[half.start() : half.end()] = rb"\ufffd"
+    return bytes(mended)
 
 
 def validate(value: Any, model: type[M]) -> M:

@@ -74,6 +74,18 @@ class Tokens:
 
 
 @dataclass(slots=True)
+class TokenizerInfo:
+    """Only for a job that asks."""
+
+    add_bos_token: bool
+    vocab_size: int
+    bos_token: str | None = None
+    eos_token: str | None = None
+    chat_template: str | None = None
+    type: Literal["tokenizer"] = "tokenizer"
+
+
+@dataclass(slots=True)
 class Scores:
     """The logprobs of a choice's next prompt tokens. The first token has none, as nothing comes before it."""
 
@@ -120,7 +132,7 @@ class Failure:
         return RelayError(self.status, self.message, param=self.param, code=self.code)
 
 
-Event = Started | Tokens | Scores | Delta | Vectors | Usage | Failure
+Event = Started | Tokens | TokenizerInfo | Scores | Delta | Vectors | Usage | Failure
 
 _EVENTS: TypeAdapter[list[Event]] = TypeAdapter(list[Annotated[Event, Field(discriminator="type")]])
 

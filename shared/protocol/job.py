@@ -108,12 +108,19 @@ class Tokenize(Stored):
     adds_bos: bool = False
     """Begin a text as the model begins a prompt. A chat always does."""
     reads_markers: bool = True
-    reports: Literal["count", "ids", "pieces"] = "count"
+    reports: Literal["count", "ids", "pieces", "tokenizer"] = "count"
+    """With "tokenizer", the special tokens and the template instead of the source's tokens."""
 
 
 class Detokenize(Stored):
     kind: Literal["detokenize"]
     tokens: list[int]
+
+
+class Truncation(Stored):
+    tokens: int | None = None
+    """The most that an input keeps, if that is less than the context."""
+    keeps_end: bool = False
 
 
 class Embed(Stored):
@@ -123,20 +130,47 @@ class Embed(Stored):
     inputs: list[str | list[int]]
     dimensions: int | None = None
     """How many of each vector's first values to keep, if not all."""
+    truncation: Truncation | None = None
+    """Without it, an input that is too long is refused."""
 
 
 Task = Annotated[Chat | Complete | Tokenize | Detokenize | Embed, Field(discriminator="kind")]
 
 
+class Dry(Stored):
+    """A token that lengthens a repeat of n tokens loses multiplier * base ** (n - allowed_length)."""
+
+    multiplier: float
+    base: float = 1.75
+    allowed_length: int = 2
+    window: int = 0
+    """How many of the last tokens are searched, or 0 for all."""
+    breakers: list[str] = []
+    """No repeat reaches back past one of these."""
+    breaker_tokens: list[list[int]] = []
+    """The worker fills them in, as only it has the vocabulary."""
+
+
 class Sampling(Stored):
     seed: int
+    uses_model_defaults: bool = False
+    """The worker replaces temperature, top_p, top_k and min_p with the model's own."""
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = 0
     min_p: float = 0.0
+    typical_p: float = 1.0
+    top_n_sigma: float = 0.0
+    xtc_probability: float = 0.0
+    xtc_threshold: float = 0.1
+    order: list[str] | None = None
+    """The filters that run, by llama-server's names, if not all in the usual order."""
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
+    penalty_window: int = 0
+    """How many of the last tokens these three penalties count, or 0 for all."""
+    dry: Dry | None = None
     logit_bias: dict[int, float] = {}
     max_tokens: int | None = None
     min_tokens: int = 1

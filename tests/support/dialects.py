@@ -35,7 +35,7 @@ def text_of(response):
 
 def anonymous(body):
     """Without what differs between two runs of one request."""
-    body = {name: value for name, value in body.items() if name not in ("created", "created_at")}
+    body = {name: value for name, value in body.items() if name not in ("created", "created_at", "timings")}
     return json.loads(re.sub(r"(?<=[_-])[0-9a-f]{24,32}|(?<=cached_tokens\": )\d+", "0", json.dumps(body)))
 
 

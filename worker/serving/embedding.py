@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shared.errors import RelayError, context_exceeded
 from shared.protocol.events import Event, Vectors
-from shared.protocol.job import Embed, Job, Tokenize
+from shared.protocol.job import Embed, Job, Tokenize, Truncation
 from worker.embedding.backend import Backend
 from worker.embedding.engine import EmbeddingEngine
 from worker.embedding.work import Embedding
@@ -32,6 +32,7 @@ class EmbeddingModel:
     """The tokens that the model expects before and after a text, such as CLS and SEP."""
 
     tasks = frozenset({"embed"})
+    chat_template = None
 
     @property
     def slots(self) -> int:
@@ -59,7 +60,10 @@ class EmbeddingModel:
         task = job.task
         if not isinstance(task, Embed):
             raise not_supported(self)
-        inputs = [self._tokens(source, f"input[{index}]") for index, source in enumerate(task.inputs)]
+        inputs = [
+            self._tokens(source, task.truncation, f"input[{index}]")
+            for index, source in enumerate(task.inputs)
+        ]
         work = Embedding(inputs, self._dimensions(task), emit)
         fingerprint = fingerprint_of(self.digest, inputs)
         written = written_under(fingerprint, history)
@@ -75,15 +79,17 @@ class EmbeddingModel:
             raise RelayError(400, f"dimensions: this model's vectors have only {width}.", param="dimensions")
         return task.dimensions or width
 
-    def _tokens(self, source: str | list[int], param: str) -> list[int]:
+    def _tokens(self, source: str | list[int], cut: Truncation | None, param: str) -> list[int]:
         """Token ids are taken as they are. A text is framed as the model expects."""
-        if isinstance(source, str):
+        if isinstance(source, str) and cut:
+            tokens = self.framed(self._cut_text(source, cut))
+        elif isinstance(source, str):
             try:
                 tokens = self.framed(self.vocabulary.tokenize(source))
             except RelayError:
                 raise self._too_long(param, "too many to count") from None
         else:
-            tokens = source
+            tokens = _cut(source, self._room(cut), cut) if cut else source
             try:
                 check_tokens(tokens, self.vocabulary, param)
             except RelayError as error:
@@ -94,5 +100,24 @@ class EmbeddingModel:
             raise self._too_long(param, str(len(tokens)))
         return tokens
 
+    def _room(self, cut: Truncation) -> int:
+        return min(cut.tokens or self.context, self.context)
+
+    def _cut_text(self, text: str, cut: Truncation) -> list[int]:
+        """Leaves room for the frame."""
+        room = self._room(cut) - len(self.head) - len(self.tail)
+        if room < 1:
+            param = "truncate_prompt_tokens"
+            raise RelayError(400, f"{param}: leaves no room beside the model's special tokens.", param=param)
+        while True:
+            try:
+                return _cut(self.vocabulary.tokenize(text), room, cut)
+            except RelayError:  # Too many tokens to count, so half of them are still more than enough.
+                text = text[len(text) // 2 :] if cut.keeps_end else text[: len(text) // 2]
+
     def _too_long(self, param: str, length: str) -> RelayError:
         return context_exceeded(self.context, f"{param} has {length}. Split or shorten it", param)
+
+
+def _cut(tokens: list[int], room: int, cut: Truncation) -> list[int]:
+    return tokens[-room:] if cut.keeps_end else tokens[:room]

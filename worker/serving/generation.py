@@ -17,6 +17,7 @@ from worker.formats.vocabulary import Vocabulary
 from worker.serving.boundaries import find_boundaries
 from worker.serving.model import Emit, Prepared, not_supported
 from worker.serving.resume import cannot_resume, fingerprint_of, written_under
+from worker.serving.sampling import OPENAI_DEFAULTS, SamplingDefaults, completed
 from worker.serving.tokenize import listing_of, tokens_of_text
 
 
@@ -47,6 +48,8 @@ class GenerationModel:
     vocabulary: Vocabulary
     chat: ChatFormat
     store: Store = field(default_factory=Store)
+    chat_template: str | None = None
+    defaults: SamplingDefaults = OPENAI_DEFAULTS
 
     tasks = frozenset({"chat", "complete"})
 
@@ -80,8 +83,9 @@ class GenerationModel:
             case _:
                 raise not_supported(self)
         fingerprint = fingerprint_of(self.digest, inputs.prompts)
+        sampling = completed(job.sampling, self.defaults, self.vocabulary)
         generation = Generation(
-            job.tenant, inputs.prompts, job.sampling, self.context, self.vocabulary.pieces, emit
+            job.tenant, inputs.prompts, sampling, self.context, self.vocabulary.pieces, emit
         )
         generation.retention = job.retention
         generation.boundaries = inputs.boundaries

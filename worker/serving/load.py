@@ -17,6 +17,7 @@ from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
 from worker.serving.model import ServedModel
 from worker.serving.prompt_cache import folder_of, open_store
+from worker.serving.sampling import OPENAI_DEFAULTS, defaults_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,10 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
                 _announce(name, model, embedder, pooling=model.pooling, dimensions=embedder.width)
                 yield EmbeddingModel(name, file.digest, embedder, vocabulary, head, tail)
         else:
-            chat = ChatFormat(vocabulary, template or model.chat_template, settings.family)
+            template = template or model.chat_template
+            chat = ChatFormat(vocabulary, template, settings.family)
+            has_own_defaults = settings.sampling_defaults == "model"
+            defaults = defaults_of(file, model._metadata) if has_own_defaults else OPENAI_DEFAULTS
             with closing(Context(model, settings)) as context:
                 store = open_store(
                     f"{file.digest} {context.state_format}", settings, _spare_bytes(model, context)
@@ -47,8 +51,9 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
                     family=chat.family.name,
                     kv_tokens=context.capacity.kv_tokens,
                     **cache,
+                    **defaults.model_dump(),
                 )
-                yield GenerationModel(name, file.digest, context, vocabulary, chat, store)
+                yield GenerationModel(name, file.digest, context, vocabulary, chat, store, template, defaults)
 
 
 def _spare_bytes(model: Model, context: Context) -> int:

@@ -29,6 +29,9 @@ class ServedModel(Protocol):
     def vocabulary(self) -> Vocabulary: ...
 
     @property
+    def chat_template(self) -> str | None: ...
+
+    @property
     def tasks(self) -> frozenset[str]:
         """The kinds of task that its engine computes. Any model also tokenizes."""
 

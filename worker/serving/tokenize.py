@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from shared.errors import RelayError
-from shared.protocol.events import Event, Tokens, Usage
+from shared.protocol.events import Event, TokenizerInfo, Tokens, Usage
 from shared.protocol.job import MAX_LISTED_TOKENS, Detokenize, Priority, Tokenize
 from worker.formats.raw import check_tokens
 from worker.formats.vocabulary import Vocabulary
@@ -36,9 +36,17 @@ def prepare_tokens(
     fingerprint = fingerprint_of(model.digest, [tokens])
     is_listed = any(isinstance(event, Tokens) for event in written_under(fingerprint, history))
     opening: list[Event] = []
-    if reports != "count" and not is_listed:
+    if reports == "tokenizer":
+        opening.append(_tokenizer_info(model))
+    elif reports != "count" and not is_listed:
         opening.append(listing_of(0, tokens, model.vocabulary, spelled=reports == "pieces"))
     return Prepared(Tokenization(len(tokens), opening), fingerprint)
+
+
+def _tokenizer_info(model: ServedModel) -> TokenizerInfo:
+    vocabulary = model.vocabulary
+    bos, eos = vocabulary.spell(vocabulary.bos) or None, vocabulary.spell(vocabulary.eos) or None
+    return TokenizerInfo(vocabulary.adds_bos, vocabulary.size, bos, eos, model.chat_template)
 
 
 def tokens_of_text(text: str, task: Tokenize, vocabulary: Vocabulary) -> list[int]:

@@ -5,7 +5,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, Integer, ModelName, TokenCount, TokenLimit
+from api.dialects.common.custom_tools import InputGrammar
+from api.dialects.common.fields import (
+    MAX_MESSAGES,
+    MAX_TOOLS,
+    Integer,
+    ModelName,
+    TokenCount,
+    TokenLimit,
+    ToolName,
+)
 from api.dialects.common.sampling import SamplingFields
 from api.dialects.common.tools import Function
 from api.http.body import Fields, Tagged
@@ -14,6 +23,7 @@ from shared.protocol.job import JsonObject, ReasoningEffort
 
 class Part(Tagged):
     NEEDS = {"text": ("text",), "refusal": ("refusal",)}
+    IS_OPEN = True
 
     text: str = ""
     refusal: str = ""
@@ -40,9 +50,21 @@ class FunctionCall(Fields):
     arguments: Annotated[str, BeforeValidator(_as_json_text)] = ""
 
 
+class CustomCall(Fields):
+    name: str
+    input: str = ""
+
+
 class MessageCall(Fields):
     id: str = ""
-    function: FunctionCall
+    function: FunctionCall | None = None
+    custom: CustomCall | None = None
+
+    @model_validator(mode="after")
+    def _has_its_call(self) -> "MessageCall":
+        if not (self.function or self.custom):
+            raise ValueError("a call needs the field function or custom")
+        return self
 
 
 class ChatMessage(Fields):
@@ -65,9 +87,25 @@ class ChatMessage(Fields):
         return self
 
 
-class FunctionTool(Fields):
-    type: Literal["function"] = "function"
-    function: Function
+class CustomFormat(Tagged):
+    NEEDS = {"text": (), "grammar": ("grammar",)}
+
+    grammar: InputGrammar | None = None
+
+
+class Custom(Fields):
+    name: ToolName
+    description: str = ""
+    format: CustomFormat = CustomFormat(type="text")
+
+
+class ChatTool(Tagged):
+    NEEDS = {"function": ("function",), "custom": ("custom",)}
+    IS_OPEN = True
+
+    type: str = "function"
+    function: Function | None = None
+    custom: Custom | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -75,6 +113,8 @@ class FunctionTool(Fields):
         """Some clients put the name, or all of the function's fields, beside `function`."""
         if not isinstance(tool, dict) or not isinstance(inner := tool.get("function") or {}, dict):
             return tool
+        if tool.get("type") not in (None, "function"):
+            return {name: value for name, value in tool.items() if name != "function"}
         return {
             **tool,
             "function": tool | {name: value for name, value in inner.items() if value is not None},
@@ -85,8 +125,13 @@ class Named(Fields):
     name: str
 
 
-class NamedTool(Fields):
-    function: Named
+class NamedTool(Tagged):
+    NEEDS = {"function": ("function",), "custom": ("custom",)}
+    IS_OPEN = True
+
+    type: str = "function"
+    function: Named | None = None
+    custom: Named | None = None
 
 
 class AllowedTools(Fields):
@@ -100,10 +145,12 @@ class ToolChoice(Tagged):
         "none": (),
         "required": (),
         "function": ("function",),
+        "custom": ("custom",),
         "allowed_tools": ("allowed_tools",),
     }
 
     function: Named | None = None
+    custom: Named | None = None
     allowed_tools: AllowedTools | None = None
 
 
@@ -173,7 +220,7 @@ class ChatRequest(SamplingFields):
     logprobs: bool = False
     top_logprobs: Integer = Field(0, ge=0, le=20)
     response_format: ResponseFormat | None = None
-    tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS)
+    tools: list[ChatTool] = Field([], max_length=MAX_TOOLS)
     tool_choice: Choice | None = None
     parallel_tool_calls: bool = True
     functions: list[Function] = Field([], max_length=MAX_TOOLS)

@@ -3,13 +3,25 @@
 from typing import Literal
 
 from api.dialects.chat.render import ChatRenderer
-from api.dialects.chat.request import ChatMessage, ChatRequest, JsonSchemaFormat, MessageCall, ResponseFormat
+from api.dialects.chat.request import (
+    ChatMessage,
+    ChatRequest,
+    JsonSchemaFormat,
+    MessageCall,
+    NamedTool,
+    ResponseFormat,
+    ToolChoice,
+)
+from api.dialects.common.constraints import ANY_OBJECT, Constraint
+from api.dialects.common.content import newest_user_turn, note_for, system_text
+from api.dialects.common.custom_tools import as_arguments, custom_tool
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.tools import ToolPolicy, check_schemas, described, to_tools, tool_policy
+from api.dialects.common.tools import Function, Toolbox, ToolPolicy, described, function_tool
 from api.dialects.common.unsupported import UNSUPPORTED
 from api.http.errors import refuse
-from shared.protocol.job import Chat, JsonObject, Message, Sampling, Tool, ToolCall
+from api.http.ignored import Ignored
+from shared.protocol.job import Chat, Message, Sampling, Tool, ToolCall
 
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "system": "system",
@@ -22,14 +34,18 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
 
 
 async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
-    chat = to_chat(request)
-    job = origin.job(request.model, chat, to_sampling(request), request.retention)
-    tool_param = "functions[{}].parameters" if request.functions else "tools[{}].function.parameters"
-    await check_schemas(chat, answer_param="response_format", tool_param=tool_param)
+    toolbox = Toolbox(origin.ignored)
+    job = origin.job(request.model, to_chat(request, toolbox), to_sampling(request), request.retention)
+    constraint = request.constraint(format_constraint(request.response_format))
+    await toolbox.check_schemas(constraint)
     renderer = ChatRenderer(
-        job, include_usage=request.stream_options.include_usage, old_functions=bool(request.functions)
+        job,
+        {name for name, form in toolbox.forms.items() if form.kind == "custom"},
+        include_usage=request.stream_options.include_usage,
+        old_functions=bool(request.functions),
     )
-    return PreparedRequest(job, renderer, request.prompt_cache_key)
+    params = {"grammar": constraint.param, "response_format": constraint.param}
+    return PreparedRequest(job, renderer, request.prompt_cache_key, params)
 
 
 def to_sampling(request: ChatRequest) -> Sampling:
@@ -39,21 +55,24 @@ def to_sampling(request: ChatRequest) -> Sampling:
     return request.sampling(max_tokens, request.top_logprobs if request.logprobs else None)
 
 
-def to_chat(request: ChatRequest) -> Chat:
+def to_chat(request: ChatRequest, toolbox: Toolbox) -> Chat:
+    """Fills the toolbox, which is empty before."""
     implied = {"add_generation_prompt": (True, False)} if request.continue_final_message else {}
     request.check_extras({**UNSUPPORTED, **implied})
-    tools = _tools(request)
-    policy = _tool_policy(request, tools)
+    _declare_tools(request, toolbox)
+    policy = _tool_policy(request, toolbox)
+    constraint = request.constraint(format_constraint(request.response_format))
     if request.continue_final_message and request.messages[-1].role != "assistant":
         raise refuse("continue_final_message", "needs the last message to be an assistant's")
     return Chat(
         kind="chat",
-        messages=_messages(request.messages),
-        tools=tools,
+        messages=_messages(request.messages, toolbox.ignored),
+        tools=toolbox.tools,
         tool_choice=policy.mode,
         allowed_tools=policy.allowed,
         parallel_calls=request.parallel_tool_calls and not policy.is_single_call and not request.functions,
-        answer_schema=_answer_schema(request.response_format),
+        answer_schema=constraint.schema,
+        answer_grammar=constraint.grammar,
         reasoning_effort="xhigh" if request.reasoning_effort == "max" else request.reasoning_effort,
         reasoning_budget=request.thinking_token_budget,
         template_kwargs=request.chat_template_kwargs,
@@ -62,18 +81,14 @@ def to_chat(request: ChatRequest) -> Chat:
     )
 
 
-def _messages(messages: list[ChatMessage]) -> list[Message]:
+def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
     """Every call gets an id, and every result the id of its call, which the old `functions` form lacks."""
     result: list[Message] = []
     unanswered: dict[str, str] = {}
+    newest = newest_user_turn([_ROLES[message.role] for message in messages])
     for index, message in enumerate(messages):
         old_form = [MessageCall(function=message.function_call)] if message.function_call else []
-        calls = [
-            ToolCall(
-                id=call.id or f"call_{index}_{n}", name=call.function.name, arguments=call.function.arguments
-            )
-            for n, call in enumerate(message.tool_calls or old_form)
-        ]
+        calls = [_call(call, f"call_{index}_{n}") for n, call in enumerate(message.tool_calls or old_form)]
         role, call_id = _ROLES[message.role], None
         if role == "assistant":
             unanswered = {call.id: call.name for call in calls}
@@ -81,7 +96,7 @@ def _messages(messages: list[ChatMessage]) -> list[Message]:
             named = (call for call, name in unanswered.items() if name == message.name)
             call_id = message.tool_call_id or next(named, None) or next(iter(unanswered), None)
             unanswered.pop(call_id or "", None)
-        content = "\n".join(part.text or part.refusal for part in message.content) or message.refusal
+        content = _content(message, ignored, f"messages[{index}]" if index == newest else None)
         reasoning = message.reasoning_content or message.reasoning
         result.append(
             Message(
@@ -96,32 +111,66 @@ def _messages(messages: list[ChatMessage]) -> list[Message]:
     return result
 
 
-def _tools(request: ChatRequest) -> list[Tool]:
+def _content(message: ChatMessage, ignored: Ignored, refused_as: str | None) -> str:
+    texts = [
+        note_for(part, ignored, refused_as and f"{refused_as}.content[{index}]")
+        if part.is_foreign
+        else part.text or part.refusal
+        for index, part in enumerate(message.content)
+    ]
+    return system_text(texts) if _ROLES[message.role] == "system" else "\n".join(texts) or message.refusal
+
+
+def _call(call: MessageCall, default_id: str) -> ToolCall:
+    name = arguments = ""
+    if call.custom:
+        name, arguments = call.custom.name, as_arguments(call.custom.input)
+    elif call.function:
+        name, arguments = call.function.name, call.function.arguments
+    return ToolCall(id=call.id or default_id, name=name, arguments=arguments)
+
+
+def _declare_tools(request: ChatRequest, toolbox: Toolbox) -> None:
     if request.functions and request.tools:
         raise refuse("functions", "cannot be sent together with tools")
-    if request.functions:
-        return to_tools(request.functions, "functions")
-    return to_tools([tool.function for tool in request.tools])
+    for index, function in enumerate(request.functions):
+        toolbox.add(_tool(function), f"functions[{index}].parameters")
+    for index, tool in enumerate(request.tools):
+        if tool.function:
+            toolbox.add(_tool(tool.function), f"tools[{index}].function.parameters")
+        elif custom := tool.custom:
+            declared = custom_tool(custom.name, custom.description, custom.format.grammar)
+            toolbox.add(declared, f"tools[{index}].custom", kind="custom")
+        else:
+            toolbox.leave_out(tool.type, f"tools[{index}]")
 
 
-def _tool_policy(request: ChatRequest, tools: list[Tool]) -> ToolPolicy:
-    choice = request.tool_choice or request.function_call
-    if choice is None:
-        return ToolPolicy("auto")
+def _tool(function: Function) -> Tool:
+    return function_tool(function.name, function.description, function.parameters, strict=function.strict)
+
+
+def _tool_policy(request: ChatRequest, toolbox: Toolbox) -> ToolPolicy:
+    choice = request.tool_choice or request.function_call or ToolChoice(type="auto")
     subset = choice.allowed_tools
-    return tool_policy(
+    return toolbox.policy(
         choice.type,
-        tools,
-        name=choice.function.name if choice.function else "",
-        allowed=[tool.function.name for tool in subset.tools] if subset else [],
+        name=_name(choice),
+        allowed=[_name(tool) for tool in subset.tools if not tool.is_foreign] if subset else [],
         allowed_mode=subset.mode if subset else "auto",
         param="tool_choice" if request.tool_choice else "function_call",
     )
 
 
-def _answer_schema(form: ResponseFormat | None) -> JsonObject | None:
+def _name(choice: ToolChoice | NamedTool) -> str:
+    named = choice.function or choice.custom
+    return named.name if named else ""
+
+
+def format_constraint(form: ResponseFormat | None) -> Constraint:
     if form is None or form.type == "text":
-        return None
+        return Constraint("response_format")
     inner = form.json_schema or JsonSchemaFormat()
     schema = form.schema_ if inner.schema_ is None else inner.schema_
-    return described({"type": "object"} if schema is None else schema, inner.description)
+    return Constraint(
+        "response_format", described(ANY_OBJECT if schema is None else schema, inner.description)
+    )

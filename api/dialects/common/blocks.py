@@ -1,9 +1,10 @@
 """A choice as Responses and Messages see it: a row of blocks, each opened, grown and closed in turn."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from api.dialects.common.custom_tools import InputReader
 from shared.protocol.events import CallDelta, Delta, Logprob
 
 Kind = Literal["reasoning", "text", "call"]
@@ -33,7 +34,10 @@ class BlockChange:
 
 
 class Blocks:
-    def __init__(self) -> None:
+    def __init__(self, custom_tools: Container[str] = ()) -> None:
+        """The text of a call to one of `custom_tools` is its input, not its arguments."""
+        self._custom_tools = custom_tools
+        self._input: InputReader | None = None
         self.all: list[Block] = []
         self._open: Block | None = None
 
@@ -66,9 +70,10 @@ class Blocks:
 
     def _call(self, piece: CallDelta) -> Iterator[BlockChange]:
         if piece.id and piece.name:
+            self._input = InputReader() if piece.name in self._custom_tools else None
             yield from self._begin("call", piece.id, piece.name)
-        if piece.arguments:
-            yield from self._grow("call", piece.arguments, [])
+        if text := self._input.read(piece.arguments) if self._input else piece.arguments:
+            yield from self._grow("call", text, [])
 
     def _begin(self, kind: Kind, call_id: str = "", name: str = "") -> Iterator[BlockChange]:
         yield from self.close(is_whole=True)

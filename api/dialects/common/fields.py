@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 MAX_MESSAGES = 10_000
 MAX_TOOLS = 512
 MAX_CHOICES = 128
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1024
+MAX_GRAMMAR_LENGTH = 100_000
 
 ModelName = Annotated[str, Field(max_length=512)]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
@@ -18,9 +19,19 @@ def _whole_number(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _not_zero(limit: int) -> int:
+    if not limit:
+        raise ValueError("should be at least 1, or -1 for no limit")
+    return limit
+
+
 Integer = Annotated[int, BeforeValidator(_whole_number)]
 TokenCount = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]
-TokenLimit = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole_number)]
+CountOrAll = Annotated[
+    int, Field(ge=-1, lt=2**63, description="-1 is no limit."), BeforeValidator(_whole_number)
+]
+TokenLimit = Annotated[CountOrAll, AfterValidator(_not_zero)]
+GrammarText = Annotated[str, Field(max_length=MAX_GRAMMAR_LENGTH)]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Stops = Annotated[
     list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]],

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from api.dialects.common.fields import MAX_TOOLS
 from api.http.context import context_of
 from api.http.errors import refuse
+from api.http.ignored import Ignored, ignored_of
 from shared.protocol.job import FORMAT_VERSION, Chat, Job, Retention, Sampling, Task
 
 
@@ -21,6 +22,8 @@ class Origin:
     trace: str | None = None
     job_id: str = field(default_factory=lambda: secrets.token_hex(16))
     created: int = field(default_factory=lambda: int(time.time()))
+    ignored: Ignored = field(default_factory=Ignored)
+    """Collects what the translation leaves out."""
 
     def job(self, model: str, task: Task, sampling: Sampling, retention: Retention = "disk") -> Job:
         if isinstance(task, Chat) and any(len(message.calls) > MAX_TOOLS for message in task.messages):
@@ -41,4 +44,4 @@ class Origin:
 
 def origin_of(request: Request) -> Origin:
     context = context_of(request.scope)
-    return Origin(context.tenant, context.request_id, context.trace)
+    return Origin(context.tenant, context.request_id, context.trace, ignored=ignored_of(request.scope))

@@ -40,5 +40,13 @@ class PreparedRequest:
     """Stores a success after it is rendered, and before the client gets its end."""
 
     def with_own_param(self, error: RelayError) -> RelayError:
-        error.param = self.params.get(error.param or "", error.param)
-        return error
+        return with_own_param(error, self.params)
+
+
+def with_own_param(error: RelayError, params: Mapping[str, str]) -> RelayError:
+    if error.param and (own := params.get(error.param)):
+        if error.message.startswith(f"{error.param}:"):
+            error.message = own + error.message.removeprefix(error.param)
+        error.message = error.message.replace(f"Shorten the {error.param}", f"Shorten the {own}")
+        error.param = own
+    return error

@@ -2,16 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from api.dialects.common.prepared import PreparedRequest, StreamRenderer
+from api.dialects.common.prepared import PreparedRequest, StreamRenderer, with_own_param
+from api.dialects.common.timings import TimedRenderer
 from api.http.context import RequestContext, context_of, relay_of
 from api.http.errors import as_relay_error
+from api.http.ignored import ignored_of
 from api.http.json import json_response
 from api.relay.client import Relay
 from api.relay.event_stream import EventStream
@@ -40,6 +42,8 @@ class Reply(Response):
         context, prepared = context_of(scope), self._prepared
         async with self._relay.submit(prepared.job, prepared.cache_key) as stream:
             context.stream = stream
+            if isinstance(prepared.renderer, TimedRenderer):
+                prepared.renderer.timings = stream.timings
             if self._is_streamed and isinstance(prepared.renderer, StreamRenderer):
                 preparing = self._open_stream(stream, prepared.renderer, context)
             else:
@@ -49,7 +53,7 @@ class Reply(Response):
             except RelayError as error:
                 raise prepared.with_own_param(error) from None
             if response:
-                await response(scope, receive, send)
+                await ignored_of(scope).named_in(response)(scope, receive, send)
 
     async def _complete(self, stream: EventStream) -> Response:
         body = self._prepared.renderer.body(await _all_events(stream))
@@ -62,24 +66,33 @@ class Reply(Response):
     ) -> Response:
         """Hold the status line until the worker has taken the prompt, so that its refusal is a real 400."""
         first = await stream.read(KEEP_ALIVE_S)
-        return self._framing(_frames(stream, renderer, first, context, self._prepared.save))
+        prepared = self._prepared
+        return self._framing(_frames(stream, renderer, first, context, prepared.params, prepared.save))
 
 
 class BackgroundReply(Response):
     """Streams a background job from its first event. It opens at once, and all failures travel inside it."""
 
     def __init__(
-        self, relay: Relay, job_id: str, model: str, renderer: StreamRenderer, framing: Framing
+        self,
+        relay: Relay,
+        job_id: str,
+        model: str,
+        renderer: StreamRenderer,
+        framing: Framing,
+        params: Mapping[str, str],
     ) -> None:
         super().__init__()
         self._framing = framing
         self._following = relay.follow(job_id, model)
         self._renderer = renderer
+        self._params = params
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         context = context_of(scope)
         async with self._following as stream:
-            await self._framing(_frames(stream, self._renderer, [], context, None))(scope, receive, send)
+            response = self._framing(_frames(stream, self._renderer, [], context, self._params, None))
+            await ignored_of(scope).named_in(response)(scope, receive, send)
 
 
 async def run_to_end(request: Request, job: Job) -> list[Event]:
@@ -104,6 +117,7 @@ async def _frames(
     renderer: StreamRenderer,
     events: list[Event],
     context: RequestContext,
+    params: Mapping[str, str],
     save: Callable[[], Awaitable[None]] | None,
 ) -> AsyncIterator[bytes]:
     due = 0.0
@@ -121,7 +135,7 @@ async def _frames(
                 due = time.monotonic() + KEEP_ALIVE_S
             events = await stream.read(due - time.monotonic())
     except Exception as error:
-        context.error = as_relay_error(error)
+        context.error = with_own_param(as_relay_error(error), params)
         yield renderer.failure(context.error)
 
 

@@ -1,14 +1,20 @@
 """The sampling fields of a request."""
 
+import json
 import secrets
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
-from api.dialects.common.fields import MAX_CHOICES, Integer, Stops, TokenCount
-from api.dialects.common.unsupported import OpenFields
+from api.dialects.common.constraints import ConstraintFields
+from api.dialects.common.fields import MAX_CHOICES, CountOrAll, Integer, Stops, TokenCount
 from api.http.errors import refuse
-from shared.protocol.job import Retention, Sampling
+from shared.protocol.job import Dry, Retention, Sampling
+
+_LEFT_TO_THE_MODEL = ("temperature", "top_p", "top_k", "min_p")
+_PENALTIES = ("penalties", "dry")
+_LLAMA_CPP_ORDER = ["top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+_OTHER_NAMES = {"typical_p": "typ_p", "typical": "typ_p", "nucleus": "top_p", "temp": "temperature"}
 
 
 def _token_ids(bias: dict[str, float]) -> dict[str, float]:
@@ -17,27 +23,71 @@ def _token_ids(bias: dict[str, float]) -> dict[str, float]:
     return bias
 
 
-class SamplingFields(OpenFields):
+def _from_pairs(bias: Any) -> Any:
+    """llama-server also takes [[token, bias], ...], where a bias of false bans the token."""
+    if not (isinstance(bias, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in bias)):
+        return bias
+    return {str(token): -100 if amount is False else amount for token, amount in bias}
+
+
+def _stage_names(names: list[str]) -> list[str]:
+    names = [_OTHER_NAMES.get(name, name.replace("-", "_")) for name in names]
+    if unknown := set(names) - {*_PENALTIES, *_LLAMA_CPP_ORDER}:
+        raise ValueError(f"{min(unknown)[:64]} is not among {', '.join([*_PENALTIES, *_LLAMA_CPP_ORDER])}")
+    if names != sorted(names, key=lambda name: name not in _PENALTIES):
+        raise ValueError("penalties and dry must come before the others")
+    return names
+
+
+Breakers = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=40)]],
+    Field(max_length=64),
+    BeforeValidator(
+        lambda value: json.loads(value) if isinstance(value, str) and len(value) < 900 else value
+    ),
+]
+
+
+class SamplingFields(ConstraintFields):
     """OpenAI's sampling fields, and those that vLLM and llama-server have made usual."""
 
     temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
     top_k: Integer = Field(0, ge=-1, lt=2**63, description="0 and -1 keep all tokens.")
     min_p: float = Field(0, ge=0, le=1)
+    typical_p: float = Field(1, ge=0, le=1, validation_alias=AliasChoices("typical_p", "typ_p", "typical"))
+    top_n_sigma: float = Field(0, le=1000, validation_alias=AliasChoices("top_n_sigma", "nsigma"))
+    xtc_probability: float = Field(0, ge=0, le=1)
+    xtc_threshold: float = Field(0.1, ge=0, le=1)
     presence_penalty: float = Field(0, ge=-2, le=2)
     frequency_penalty: float = Field(0, ge=-2, le=2)
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
     repeat_penalty: float = Field(
         1, ge=0.01, le=100, description="llama-server's name for repetition_penalty."
     )
+    repeat_last_n: CountOrAll = -1
+    dry_multiplier: float = Field(0, ge=0, le=1000)
+    dry_base: float = Field(1.75, ge=0, le=1000, description="Below 1 it is the default, as on llama-server.")
+    dry_allowed_length: Integer = Field(2, ge=0, le=256)
+    dry_penalty_last_n: CountOrAll = 64
+    dry_sequence_breakers: Breakers = ["\n", ":", '"', "*"]
+    samplers: Annotated[list[str], Field(max_length=32), AfterValidator(_stage_names)] = []
     logit_bias: Annotated[
         dict[str, Annotated[float, Field(ge=-100, le=100)]],
         Field(max_length=4096),
+        BeforeValidator(_from_pairs),
         AfterValidator(_token_ids),
     ] = {}
-    seed: Annotated[Integer, Field(ge=-(2**63), lt=2**64)] | None = None
+    seed: Integer = Field(-1, ge=-(2**63), lt=2**64, description="-1 is a random one.")
     stop: Stops = []
     n: Integer = Field(1, ge=1, le=MAX_CHOICES)
+    n_predict: Integer = Field(
+        -1,
+        ge=-2,
+        lt=2**63,
+        validation_alias=AliasChoices("n_predict", "num_predict", "max_new_tokens"),
+        description="llama-server's token limit. Below 0 there is none.",
+    )
     min_tokens: TokenCount = 1
     ignore_eos: bool = False
     prompt_cache_retention: Literal["in_memory", "in-memory", "24h"] = "24h"
@@ -49,18 +99,33 @@ class SamplingFields(OpenFields):
             return "none"
         return "disk" if self.prompt_cache_retention == "24h" else "memory"
 
-    def sampling(self, max_tokens: int | None, logprobs: int | None) -> Sampling:
-        if max_tokens is not None and self.min_tokens > max_tokens:
+    @property
+    def uses_model_defaults(self) -> bool:
+        return self.model_fields_set.isdisjoint(_LEFT_TO_THE_MODEL)
+
+    def sampling(self, limit: int | None, logprobs: int | None) -> Sampling:
+        """`limit` is from the dialect's own field. Of that and n_predict, the lower counts."""
+        max_tokens = min((n for n in (limit, self.n_predict) if n is not None and n >= 0), default=None)
+        if max_tokens is not None and self.min_tokens > max_tokens and "min_tokens" in self.model_fields_set:
             raise refuse("min_tokens", f"must not be above the token limit of {max_tokens}")
+        penalises = self._runs("penalties") and self.repeat_last_n != 0
         return Sampling(
-            seed=secrets.randbits(63) if self.seed is None else self.seed,
+            seed=secrets.randbits(63) if self.seed == -1 else self.seed,
+            uses_model_defaults=self.uses_model_defaults,
             temperature=self.temperature,
             top_p=self.top_p,
             top_k=max(self.top_k, 0),
             min_p=self.min_p,
-            presence_penalty=self.presence_penalty,
-            frequency_penalty=self.frequency_penalty,
-            repetition_penalty=self.repetition_penalty or self.repeat_penalty,
+            typical_p=self.typical_p,
+            top_n_sigma=max(self.top_n_sigma, 0),
+            xtc_probability=self.xtc_probability,
+            xtc_threshold=self.xtc_threshold,
+            order=self._order(),
+            presence_penalty=self.presence_penalty if penalises else 0,
+            frequency_penalty=self.frequency_penalty if penalises else 0,
+            repetition_penalty=(self.repetition_penalty or self.repeat_penalty) if penalises else 1,
+            penalty_window=max(self.repeat_last_n, 0),
+            dry=self._dry(),
             logit_bias={int(token): bias for token, bias in self.logit_bias.items()},
             max_tokens=max_tokens,
             min_tokens=self.min_tokens,
@@ -68,4 +133,24 @@ class SamplingFields(OpenFields):
             stop=[stop for stop in self.stop if stop],
             n=self.n,
             logprobs=logprobs,
+        )
+
+    def _runs(self, stage: str) -> bool:
+        return not self.samplers or stage in self.samplers
+
+    def _order(self) -> list[str] | None:
+        """Settings for XTC and typical sampling come from llama.cpp, and are made for its order."""
+        if self.samplers:
+            return [name for name in self.samplers if name not in _PENALTIES]
+        return _LLAMA_CPP_ORDER if self.xtc_probability or self.typical_p < 1 else None
+
+    def _dry(self) -> Dry | None:
+        if not (self.dry_multiplier and self.dry_penalty_last_n and self._runs("dry")):
+            return None
+        return Dry(
+            multiplier=self.dry_multiplier,
+            base=self.dry_base if self.dry_base >= 1 else 1.75,
+            allowed_length=self.dry_allowed_length,
+            window=max(self.dry_penalty_last_n, 0),
+            breakers=self.dry_sequence_breakers,
         )

@@ -23,18 +23,48 @@ UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
     "prompt_logprobs": (),
     "truncate_prompt_tokens": (),
     "include_stop_str_in_output": (False,),
-    "grammar": ("",),
-    "json_schema": (),
-    "guided_json": (),
-    "guided_regex": (),
-    "guided_choice": (),
-    "guided_grammar": (),
-    "structured_outputs": (),
-    "typical_p": (1,),
+    "n_cmpl": (1,),
+    "n_probs": (0,),
+    "n_indent": (0,),
+    "t_max_predict_ms": (0, -1),
+    "response_fields": ([],),
+    "stop_regex": ([], ""),
+    "no_stop_trim": (False,),
+    "banned_strings": ([],),
+    "documents": ([],),
+    "images": ([],),
+    "prompt_embeds": (),
+    "options": ({},),
+    # Adapters.
+    "lora": ([],),
+    "lora_path": ("",),
+    "lora_request": (),
+    "adapter_id": ("",),
+    "adapters": ([], ""),
+    # Constraints.
+    "grammar_lazy": (False,),
+    "grammar_triggers": ([],),
+    "structural_tag": (),
+    "guided_whitespace_pattern": (),
+    # Samplers.
     "mirostat": (0,),
-    "dry_multiplier": (0,),
-    "xtc_probability": (0,),
+    "mirostat_mode": (0,),
     "dynatemp_range": (0,),
+    "dynamic_temperature": (False,),
+    "adaptive_target": (-1, -0.01),
+    "min_keep": (0, 1),
+    "tfs": (1,),
+    "tfs_z": (1,),
+    "top_a": (0,),
+    "epsilon_cutoff": (0,),
+    "eta_cutoff": (0,),
+    "smoothing_factor": (0,),
+    "no_repeat_ngram_size": (0,),
+    "length_penalty": (1,),
+    "penalty_alpha": (0,),
+    "guidance_scale": (1,),
+    "logits_processors": ([],),
+    "custom_logit_processor": ("",),
 }
 
 
@@ -43,7 +73,9 @@ class OpenFields(Fields):
 
     model_config = ConfigDict(extra="allow")
 
-    def check_extras(self, unsupported: Mapping[str, tuple[object, ...]] = UNSUPPORTED) -> None:
+    def check_extras(
+        self, unsupported: Mapping[str, tuple[object, ...]] = UNSUPPORTED, inside: str = ""
+    ) -> None:
         for name, value in (self.model_extra or {}).items():
             if name in unsupported and value not in unsupported[name]:
-                raise refuse(name, "not supported by this server", "unsupported_parameter")
+                raise refuse(inside + name, "not supported by this server", "unsupported_parameter")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from api.dialects.common.fold import usage_of
 from api.dialects.common.frames import DONE, data_frame
 from api.dialects.common.openai_json import completion_usage, spelled
+from api.dialects.common.timings import TimedRenderer
 from api.http.errors import error_body
 from api.http.json import Json
 from shared.errors import RelayError
@@ -27,7 +28,7 @@ class _Choice:
     )
 
 
-class CompletionsRenderer:
+class CompletionsRenderer(TimedRenderer):
     def __init__(self, job: Job, task: Complete, *, include_usage: bool) -> None:
         self._head = {
             "id": f"cmpl-{job.id}",
@@ -43,19 +44,22 @@ class CompletionsRenderer:
         self._unfinished = {index: _Choice() for index in range(job.choices)}
 
     def body(self, events: list[Event]) -> Json:
-        usage = completion_usage(usage_of(events))
+        usage = usage_of(events)
         chunks: list[list[Json]] = [[] for _ in self._unfinished]
         for chunk in self._chunks(events):
             chunks[chunk["index"]].append(chunk)
-        return {**self._head, "choices": list(map(self._join, chunks)), "usage": usage}
+        choices = list(map(self._join, chunks))
+        return {**self._head, "choices": choices, "usage": completion_usage(usage), **self._timings(usage)}
 
     def frames(self, events: list[Event]) -> bytes:
-        frames = [data_frame({**self._head, "choices": [chunk]}) for chunk in self._chunks(events)]
-        if events and isinstance(usage := events[-1], Usage):
-            if self._include_usage:
-                frames.append(data_frame({**self._head, "choices": [], "usage": completion_usage(usage)}))
-            frames.append(DONE)
-        return b"".join(frames)
+        chunks: list[Json] = [{**self._head, "choices": [chunk]} for chunk in self._chunks(events)]
+        if not (events and isinstance(usage := events[-1], Usage)):
+            return b"".join(map(data_frame, chunks))
+        if self._include_usage:
+            chunks.append({**self._head, "choices": [], "usage": completion_usage(usage)})
+        if chunks:
+            chunks[-1] |= self._timings(usage)
+        return b"".join(map(data_frame, chunks)) + DONE
 
     def keep_alive(self) -> bytes:
         empty = [

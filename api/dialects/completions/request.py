@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PlainValidator
 
-from api.dialects.chat.request import StreamOptions
-from api.dialects.common.fields import Integer, ModelName, TokenCount
+from api.dialects.chat.request import ResponseFormat, StreamOptions
+from api.dialects.common.fields import CountOrAll, Integer, ModelName, TokenCount
 from api.dialects.common.sampling import SamplingFields
 from shared.protocol.job import JsonObject
 
@@ -38,7 +38,8 @@ class CompletionRequest(SamplingFields):
     ]
     suffix: str = ""
     echo: bool = False
-    max_tokens: TokenCount = 16
+    max_tokens: CountOrAll | None = Field(None, description="16, unless n_predict is set. -1 is no limit.")
+    response_format: ResponseFormat | None = None
     min_tokens: TokenCount = 0
     logprobs: Annotated[Integer, Field(ge=0, le=20)] | None = None
     best_of: Integer = 1

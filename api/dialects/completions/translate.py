@@ -1,16 +1,19 @@
 """From a Completions request to a job."""
 
+from api.dialects.chat.translate import format_constraint
 from api.dialects.common.fields import MAX_CHOICES
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.tools import Toolbox
 from api.dialects.common.unsupported import UNSUPPORTED
 from api.dialects.completions.render import CompletionsRenderer
 from api.dialects.completions.request import CompletionRequest
 from api.http.errors import refuse
 from shared.protocol.job import Complete
 
-_UNSUPPORTED = {**UNSUPPORTED, "response_format": ({"type": "text"},), "add_special_tokens": (True,)}
+_UNSUPPORTED = {**UNSUPPORTED, "add_special_tokens": (True,)}
 _MAX_ECHOED = 4_000_000
+_DEFAULT_LIMIT = 16
 
 
 async def translate(request: CompletionRequest, origin: Origin) -> PreparedRequest:
@@ -23,9 +26,19 @@ async def translate(request: CompletionRequest, origin: Origin) -> PreparedReque
         raise refuse("suffix", "cannot be combined with echo")
     if request.echo and sum(map(len, request.prompt)) * request.n > _MAX_ECHOED:
         raise refuse("echo", f"the prompts' length times n must not be above {_MAX_ECHOED}")
-    task = Complete(kind="complete", prompts=request.prompt, suffix=request.suffix or None, echo=request.echo)
-    job = origin.job(
-        request.model, task, request.sampling(request.max_tokens, request.logprobs), request.retention
+    constraint = request.constraint(format_constraint(request.response_format))
+    await Toolbox(origin.ignored).check_schemas(constraint)
+    task = Complete(
+        kind="complete",
+        prompts=request.prompt,
+        suffix=request.suffix or None,
+        echo=request.echo,
+        answer_schema=constraint.schema,
+        answer_grammar=constraint.grammar,
     )
+    has_limit = request.model_fields_set & {"max_tokens", "n_predict"}
+    sampling = request.sampling(request.max_tokens if has_limit else _DEFAULT_LIMIT, request.logprobs)
+    job = origin.job(request.model, task, sampling, request.retention)
     renderer = CompletionsRenderer(job, task, include_usage=request.stream_options.include_usage)
-    return PreparedRequest(job, renderer, request.prompt_cache_key)
+    params = {"grammar": constraint.param, "response_format": constraint.param}
+    return PreparedRequest(job, renderer, request.prompt_cache_key, params)

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, PlainValidator
+from pydantic import AliasChoices, ConfigDict, Field, PlainValidator
 
-from api.dialects.common.fields import Integer, ModelName
+from api.dialects.common.fields import Integer, ModelName, TokenLimit
 from api.dialects.common.unsupported import OpenFields
 from shared.protocol.job import JsonObject
 
@@ -38,4 +38,11 @@ class EmbeddingRequest(OpenFields):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[Integer, Field(ge=1, lt=2**31)] | None = Field(
         None, description="Keep this many of each vector's first values, and normalise again."
+    )
+    truncate: bool = Field(False, description="Cut an input that is longer than the context.")
+    truncate_prompt_tokens: TokenLimit | None = Field(
+        None, description="Cut to so many, or with -1 to the context."
+    )
+    truncation_side: Literal["right", "left", "Right", "Left"] = Field(
+        "right", validation_alias=AliasChoices("truncation_side", "truncation_direction")
     )

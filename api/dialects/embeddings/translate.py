@@ -7,12 +7,10 @@ from api.dialects.common.prepared import PreparedRequest
 from api.dialects.embeddings.render import EmbeddingsRenderer
 from api.dialects.embeddings.request import EmbeddingRequest
 from api.http.errors import refuse
-from shared.protocol.job import Embed, Sampling
+from shared.protocol.job import Embed, Sampling, Truncation
 
 # Fields that change the vectors on other servers, with the values at which they do nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
-    "truncate_prompt_tokens": (),
-    "truncate": (False,),
     "add_special_tokens": (True,),
     "normalize": (True,),
     "embd_normalize": (2,),
@@ -28,9 +26,20 @@ async def translate(request: EmbeddingRequest, origin: Origin) -> PreparedReques
             raise refuse(f"input[{index}]", "should be a string or a list of token ids")
         if not item:
             raise refuse(f"input[{index}]", "must not be empty")
-    task = Embed(kind="embed", inputs=request.input, dimensions=request.dimensions)
+    task = Embed(
+        kind="embed", inputs=request.input, dimensions=request.dimensions, truncation=_truncation(request)
+    )
     renderer = EmbeddingsRenderer(request.model, len(task.inputs), request.encoding_format)
     return PreparedRequest(origin.job(request.model, task, Sampling(seed=0)), renderer)
+
+
+def _truncation(request: EmbeddingRequest) -> Truncation | None:
+    limit = request.truncate_prompt_tokens
+    if limit is None and not request.truncate:
+        return None
+    return Truncation(
+        tokens=None if limit == -1 else limit, keeps_end=request.truncation_side.lower() == "left"
+    )
 
 
 def _is_tokens(item: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pydantic_core import from_json
 
@@ -21,9 +22,10 @@ _DELTAS = {
 
 
 class MessagesRenderer:
-    def __init__(self, job: Job, *, shows_thinking: bool) -> None:
+    def __init__(self, job: Job, *, shows_thinking: bool, shows_answer: bool = True) -> None:
         self._max_tokens = job.sampling.max_tokens
         self._shows_thinking = shows_thinking
+        self._shows_answer = shows_answer
         self._blocks = Blocks()
         self._last = Delta(0)
         self._message: Json = {
@@ -53,7 +55,7 @@ class MessagesRenderer:
     def _events(self, events: list[Event]) -> Iterator[Json]:
         for event in events:
             match event:
-                case Delta():
+                case Delta() if self._shows_answer:
                     self._last = event
                     for change in self._blocks.read(event):
                         yield from self._change_events(change)
@@ -62,7 +64,12 @@ class MessagesRenderer:
                     yield {"type": "message_start", "message": self._message}
                 case Usage():
                     ending = {"stop_reason": self._stop_reason(event), "stop_sequence": self._last.stop}
-                    self._message |= {**ending, "usage": _usage(event)}
+                    usage = (
+                        event
+                        if self._shows_answer
+                        else replace(event, completion_tokens=0, reasoning_tokens=0)
+                    )
+                    self._message |= {**ending, "usage": _usage(usage)}
                     yield {"type": "message_delta", "delta": ending, "usage": self._message["usage"]}
                     yield {"type": "message_stop"}
 
@@ -92,6 +99,8 @@ class MessagesRenderer:
         return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
 
     def _stop_reason(self, usage: Usage) -> str:
+        if not self._shows_answer:
+            return "max_tokens"
         if self._last.finish == "length":
             return (
                 "max_tokens"

@@ -7,11 +7,11 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from api.dialects.common.fields import (
     MAX_MESSAGES,
     MAX_TOOLS,
+    CountOrAll,
     Integer,
     ModelName,
     Stops,
     TokenCount,
-    TokenLimit,
     ToolName,
 )
 from api.dialects.common.sampling import SamplingFields
@@ -32,35 +32,80 @@ Texts = Annotated[
 ]
 
 
+class ClientTool(Tagged):
+    """Any other type is a hosted tool."""
+
+    NEEDS = {"custom": ("name", "input_schema")}
+    IS_OPEN = True
+
+    type: str = "custom"
+    name: ToolName = ""
+    description: str = ""
+    input_schema: JsonObject = {}
+    strict: bool = False
+    defer_loading: bool = False
+
+
+class AddedTool(Tagged):
+    NEEDS = {"tool_reference": ("name",), "tool_definition": ("definition",)}
+    IS_OPEN = True
+
+    name: str = ""
+    definition: ClientTool | None = None
+
+
+class Source(Tagged):
+    """Of a document. Any other type is a PDF."""
+
+    NEEDS = {"text": ("data",), "content": ("content",)}
+    IS_OPEN = True
+
+    data: str = ""
+    content: "Blocks" = []
+
+
 class Block(Tagged):
     NEEDS = {
         "text": ("text",),
+        "document": ("source",),
+        "search_result": ("content",),
         "thinking": ("thinking",),
         "redacted_thinking": (),
         "tool_use": ("id", "name"),
         "tool_result": ("tool_use_id",),
+        "tool_reference": ("tool_name",),
+        "tool_addition": ("tool",),
     }
+    IS_OPEN = True
 
     text: str = ""
+    source: Source | str = ""
+    title: str = ""
+    context: str = ""
     thinking: str = ""
     id: str = ""
     name: str = ""
     input: JsonObject = {}
     tool_use_id: str = ""
-    content: Texts = []
+    content: "Blocks" = []
     is_error: bool = False
+    status: Literal["running", "completed", "failed"] = "completed"
+    tool_name: str = ""
+    tool: AddedTool | None = None
 
+
+Blocks = Annotated[
+    list[Block],
+    Field(max_length=MAX_MESSAGES, fail_fast=True),
+    BeforeValidator(text_as_part("text"), json_schema_input_type=str | list[Block]),
+]
 
 _ROLE_OF_BLOCK = {"thinking": "assistant", "tool_use": "assistant", "tool_result": "user"}
 
 
 class Turn(Fields):
     role: Literal["user", "assistant", "system"]
-    content: Annotated[
-        list[Block],
-        Field(max_length=MAX_MESSAGES, fail_fast=True),
-        BeforeValidator(text_as_part("text"), json_schema_input_type=str | list[Block]),
-    ]
+    content: Blocks
 
     @model_validator(mode="after")
     def _blocks_suit_the_role(self) -> "Turn":
@@ -68,16 +113,6 @@ class Turn(Fields):
             if (role := _ROLE_OF_BLOCK.get(block.type, self.role)) != self.role:
                 raise ValueError(f"a {block.type} block needs the role {role}")
         return self
-
-
-class CustomTool(Tagged):
-    NEEDS = {"custom": ("input_schema",)}
-
-    type: str = "custom"
-    name: ToolName
-    description: str = ""
-    input_schema: JsonObject = {}
-    strict: bool = False
 
 
 class ToolChoice(Tagged):
@@ -88,7 +123,7 @@ class ToolChoice(Tagged):
 
 
 class Thinking(Tagged):
-    NEEDS = {"disabled": (), "enabled": ("budget_tokens",), "adaptive": ()}
+    NEEDS = {"disabled": (), "enabled": ("budget_tokens",), "adaptive": (), "between_tools": ()}
 
     budget_tokens: TokenCount | None = None
     display: str = "summarized"
@@ -109,7 +144,7 @@ class CountRequest(SamplingFields):
     model: ModelName
     messages: list[Turn] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     system: Texts = []
-    tools: list[CustomTool] = Field([], max_length=MAX_TOOLS)
+    tools: list[ClientTool] = Field([], max_length=MAX_TOOLS)
     tool_choice: ToolChoice = ToolChoice(type="auto")
     thinking: Thinking = Thinking(type="disabled")
     output_config: OutputConfig = OutputConfig()
@@ -127,7 +162,7 @@ _EXAMPLE: JsonObject = {
 class MessagesRequest(CountRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    max_tokens: TokenLimit
+    max_tokens: CountOrAll
     stream: bool = False
     stop: Stops = Field([], alias="stop_sequences")
     n: Integer = Field(1, ge=1, le=1)

@@ -7,6 +7,7 @@ from api.dialects.messages.request import CountRequest, MessagesRequest
 from api.dialects.messages.translate import to_chat, translate
 from api.dialects.tokenize import count_tokens
 from api.http.body import read_body
+from api.http.ignored import ignored_of
 from api.http.json import json_response
 from api.http.openapi import json_body
 
@@ -25,4 +26,6 @@ async def create_message(request: Request) -> Response:
 async def count_message_tokens(request: Request) -> Response:
     """How many tokens the prompt for this conversation has."""
     body = await read_body(request, CountRequest)
-    return json_response({"input_tokens": await count_tokens(request, body.model, await to_chat(body))})
+    ignored = ignored_of(request.scope)
+    count = await count_tokens(request, body.model, await to_chat(body, ignored))
+    return ignored.named_in(json_response({"input_tokens": count}))

@@ -1,94 +1,84 @@
 """From a Messages request to a job."""
 
-import json
-from itertools import groupby
-
-from api.dialects.common.content import without_billing_line
+from api.dialects.common.constraints import Constraint
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.tools import Function, check_schemas, to_tools, tool_policy
+from api.dialects.common.tools import Toolbox
 from api.dialects.common.unsupported import UNSUPPORTED
 from api.dialects.messages.render import MessagesRenderer
-from api.dialects.messages.request import Block, CountRequest, MessagesRequest, TextBlock
+from api.dialects.messages.request import CountRequest, MessagesRequest
+from api.dialects.messages.turns import declare, declare_added_tools, to_messages
 from api.http.errors import refuse
-from shared.protocol.job import Chat, Message, ReasoningEffort, ToolCall
+from api.http.ignored import Ignored
+from shared.protocol.job import Chat, Message, ReasoningEffort
 
 _UNSUPPORTED = {**UNSUPPORTED, "container": (), "mcp_servers": ([],)}
 _OPENAI_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "function"}
 
 
 async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest:
-    job = origin.job(
-        request.model, await to_chat(request), request.sampling(request.max_tokens, None), request.retention
+    # A limit of 0 asks for the prompt to be cached, which takes the step that draws one token.
+    sampling = request.sampling(request.max_tokens or 1, None)
+    job = origin.job(request.model, await to_chat(request, origin.ignored), sampling, request.retention)
+    renderer = MessagesRenderer(
+        job, shows_thinking=request.thinking.display != "omitted", shows_answer=request.max_tokens != 0
     )
-    return PreparedRequest(job, MessagesRenderer(job, shows_thinking=request.thinking.display != "omitted"))
+    param = _constraint(request).param
+    return PreparedRequest(job, renderer, params={"grammar": param, "response_format": param})
 
 
-async def to_chat(request: CountRequest) -> Chat:
+async def to_chat(request: CountRequest, ignored: Ignored) -> Chat:
     request.check_extras(_UNSUPPORTED)
-    choice, form = request.tool_choice, request.output_config.format or request.output_format
-    tools = to_tools(
-        [
-            Function(name=t.name, description=t.description, parameters=t.input_schema, strict=t.strict)
-            for t in request.tools
-        ]
-    )
-    policy = tool_policy(_OPENAI_CHOICES[choice.type], tools, name=choice.name)
-    messages = _messages(request)
+    choice, constraint, toolbox = request.tool_choice, _constraint(request), _toolbox(request, ignored)
+    policy = toolbox.policy(_OPENAI_CHOICES[choice.type], name=choice.name)
+    messages = to_messages(request, toolbox)
+    if not any(choice.name in message.loads_tools for message in messages):
+        toolbox.show([choice.name])
     chat = Chat(
         kind="chat",
         messages=messages,
-        tools=tools,
+        tools=toolbox.tools,
         tool_choice=policy.mode,
         allowed_tools=policy.allowed,
         parallel_calls=not choice.disable_parallel_tool_use and not policy.is_single_call,
-        answer_schema=form.schema_ if form else None,
-        reasoning_effort=_effort(request),
+        answer_schema=constraint.schema,
+        answer_grammar=constraint.grammar,
+        reasoning_effort=_effort(request, messages),
         reasoning_budget=request.thinking.budget_tokens if request.thinking.type == "enabled" else None,
         template_kwargs=request.chat_template_kwargs,
         continue_final=messages[-1].role == "assistant",
     )
     if chat.continue_final and messages[-1].calls:
         raise refuse("messages", "the last tool_use has no tool_result after it")
-    await check_schemas(chat, answer_param="output_config.format.schema", tool_param="tools[{}].input_schema")
+    await toolbox.check_schemas(constraint)
     return chat
 
 
-def _effort(request: CountRequest) -> ReasoningEffort | None:
+def _toolbox(request: CountRequest, ignored: Ignored) -> Toolbox:
+    toolbox = Toolbox(ignored)
+    for index, tool in enumerate(request.tools):
+        declare(tool, f"tools[{index}]", toolbox)
+    # Deferred tools are out of reach if the search for them is a hosted tool, or if there is none.
+    has_hosted_search = any(tool.type.startswith("tool_search") for tool in request.tools)
+    if has_hosted_search or all(tool.deferred for tool in toolbox.tools):
+        toolbox.show(list(toolbox.forms))
+    declare_added_tools(request.messages, toolbox)
+    return toolbox
+
+
+def _constraint(request: CountRequest) -> Constraint:
+    form = request.output_config.format or request.output_format
+    return request.constraint(Constraint("output_config.format.schema", form.schema_ if form else None))
+
+
+def _effort(request: CountRequest, messages: list[Message]) -> ReasoningEffort | None:
     """Thinking is off unless it is asked for: Anthropic's clients expect text in the first block."""
-    if request.thinking.type == "disabled":
+    kind = request.thinking.type
+    if kind == "disabled" or (kind == "between_tools" and not _follows_a_call(messages)):
         return "none"
-    effort = request.output_config.effort or ("medium" if request.thinking.type == "adaptive" else None)
+    effort = request.output_config.effort or (None if kind == "enabled" else "medium")
     return "xhigh" if effort == "max" else effort
 
 
-def _messages(request: CountRequest) -> list[Message]:
-    system = "\n".join(filter(None, (without_billing_line(block.text) for block in request.system)))
-    messages = [Message(role="system", content=system)] if system else []
-    for role, turns in groupby(request.messages, key=lambda turn: turn.role):
-        blocks = [block for turn in turns for block in turn.content]
-        results = [_result(block) for block in blocks if block.type == "tool_result"]
-        said = Message(
-            role=role,
-            content=_text([block for block in blocks if block.type == "text"]),
-            reasoning="\n\n".join(block.thinking for block in blocks if block.thinking),
-            calls=[_call(block) for block in blocks if block.type == "tool_use"],
-        )
-        messages += results
-        if said.content or not results:
-            messages.append(said)
-    return messages
-
-
-def _call(block: Block) -> ToolCall:
-    return ToolCall(id=block.id, name=block.name, arguments=json.dumps(block.input, ensure_ascii=False))
-
-
-def _result(block: Block) -> Message:
-    # Chat templates have no flag for a tool that failed.
-    lead = "Error: " if block.is_error else ""
-    return Message(role="tool", content=lead + _text(block.content), call_id=block.tool_use_id)
-
-
-def _text(blocks: list[TextBlock] | list[Block]) -> str:
-    return "\n".join(block.text for block in blocks)
+def _follows_a_call(messages: list[Message]) -> bool:
+    return next((bool(message.calls) for message in reversed(messages) if message.role == "assistant"), False)

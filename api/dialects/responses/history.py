@@ -2,29 +2,50 @@
 
 from pydantic_core import to_json
 
+from api.dialects.common.content import newest_user_turn
 from api.dialects.common.fields import MAX_MESSAGES
-from api.dialects.responses.items import listed, locate
-from api.dialects.responses.request import ResponsesRequest
+from api.dialects.responses.items import listed, locate, role_of
+from api.dialects.responses.request import Item, ResponsesRequest
 from api.dialects.responses.store import ResponseStore, job_id_of
 from api.http.body import MAX_BODY_BYTES
 from api.http.errors import refuse
+from api.http.ignored import Ignored
 from api.http.json import Json
 from shared.errors import RelayError
 
 WHY_MISSING = "It has expired, was deleted or not stored, or belongs to another API key"
+NO_COMPACTION = (
+    "compaction is not supported by this server. Have the client summarise the conversation itself"
+)
 
 
-async def gather_input(request: ResponsesRequest, store: ResponseStore) -> list[Json]:
+async def gather_input(request: ResponsesRequest, store: ResponseStore, ignored: Ignored) -> list[Json]:
     items = await _earlier_turns(request.previous_response_id, store) if request.previous_response_id else []
     found = await _look_up({item.id for item in request.input if item.type == "item_reference"}, store)
+    newest = newest_user_turn([role_of(item.type, item.role) for item in request.input])
     for index, item in enumerate(request.input):
-        if item.type == "item_reference" and item.id not in found:
+        place = f"input[{index}]"
+        if item.is_foreign:
+            _leave_out(item, place, ignored, is_last=index == len(request.input) - 1)
+        elif item.type != "item_reference":
+            items.append(listed(item, ignored, place if index == newest else None))
+        elif item.id in found:
+            items.append(found[item.id])
+        else:
             message = f"Item with id {item.id!r} not found. {WHY_MISSING}."
-            raise RelayError(404, message, param=f"input[{index}].id", code="item_not_found")
-        items.append(found[item.id] if item.type == "item_reference" else listed(item))
+            raise RelayError(404, message, param=f"{place}.id", code="item_not_found")
     if request.previous_response_id or found:
         _check_size(items)
     return items
+
+
+def _leave_out(item: Item, place: str, ignored: Ignored, *, is_last: bool) -> None:
+    """A conversation that began elsewhere holds the calls of hosted tools. Only its last item is needed."""
+    if "compaction" in item.type:
+        raise refuse(f"{place}.type", NO_COMPACTION)
+    if is_last:
+        raise refuse(f"{place}.type", item.why_not(item.type))
+    ignored.add(item.type)
 
 
 async def _earlier_turns(response_id: str, store: ResponseStore) -> list[Json]:

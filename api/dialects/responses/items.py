@@ -1,13 +1,27 @@
-"""Items as they are stored and listed, and the conversation that they make."""
+"""Items as they are stored and listed."""
 
+import json
 import re
-from itertools import groupby
 
+from api.dialects.common.content import note_for
 from api.dialects.responses.request import Item, Part
+from api.http.ignored import Ignored
 from api.http.json import Json
-from shared.protocol.job import Message, ToolCall
 
-_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "function_call_output": "fco"}
+CALLS = ("function_call", "custom_tool_call", "tool_search_call")
+RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
+
+_PREFIXES = {
+    "message": "msg",
+    "reasoning": "rs",
+    "function_call": "fc",
+    "function_call_output": "fco",
+    "custom_tool_call": "ctc",
+    "custom_tool_call_output": "ctco",
+    "tool_search_call": "tsc",
+    "tool_search_output": "tso",
+    "additional_tools": "at",
+}
 _OUR_ID = re.compile(r"[a-z]+_(?P<job>[0-9a-f]{32})(?P<side>[io])[0-9]{1,5}")
 
 
@@ -22,22 +36,40 @@ def locate(item: str) -> tuple[str, bool] | None:
     return (match["job"], match["side"] == "i") if match else None
 
 
-def listed(item: Item) -> Json:
+def listed(item: Item, ignored: Ignored, refused_as: str | None) -> Json:
     """In the shape of a reply's items, so that earlier output and new input can be read alike."""
+
+    def parts(given: list[Part], kind: str) -> list[Json]:
+        return [{"type": kind, "text": text} for text in _texts(given, ignored, refused_as)]
+
     head = {"id": item.id, "type": item.type, "status": "completed"}
+    call = {**head, "call_id": item.call_id}
+    name = {"name": item.name} | ({"namespace": item.namespace} if item.namespace else {})
+    tools = [tool.echoed() for tool in item.tools]
     match item.type:
         case "function_call":
-            return {**head, "call_id": item.call_id, "name": item.name, "arguments": item.arguments}
-        case "function_call_output":
-            return {**head, "call_id": item.call_id, "output": "\n".join(_texts(item.output))}
+            return {**call, **name, "arguments": as_json_text(item.arguments)}
+        case "custom_tool_call":
+            return {**call, **name, "input": item.input}
+        case "tool_search_call":
+            return {**call, "execution": item.execution, "arguments": item.arguments}
+        case "function_call_output" | "custom_tool_call_output":
+            return {**call, "output": "\n".join(_texts(item.output, ignored, None))}
+        case "tool_search_output":
+            return {**call, "execution": item.execution, "tools": tools}
+        case "additional_tools":
+            return {**head, "role": "developer", "tools": tools}
         case "reasoning":
-            content, summary = _parts(item.content, "reasoning_text"), _parts(item.summary, "summary_text")
+            content, summary = parts(item.content, "reasoning_text"), parts(item.summary, "summary_text")
             return {**head, "content": content, "summary": summary}
     if item.role == "assistant":
         bare: Json = {"annotations": [], "logprobs": []}
-        parts = [part | bare for part in _parts(item.content, "output_text")]
-        return {**head, "role": item.role, "content": parts}
-    return {**head, "role": item.role, "content": _parts(item.content, "input_text")}
+        return {
+            **head,
+            "role": item.role,
+            "content": [part | bare for part in parts(item.content, "output_text")],
+        }
+    return {**head, "role": item.role, "content": parts(item.content, "input_text")}
 
 
 def with_ids(items: list[Json], job_id: str) -> list[Json]:
@@ -50,47 +82,23 @@ def with_ids(items: list[Json], job_id: str) -> list[Json]:
     return list(result.values())
 
 
-def to_messages(items: list[Json]) -> list[Message]:
-    messages: list[Message] = []
-    for is_turn, group in groupby(items, key=_is_assistants):
-        run = list(group)
-        messages += [_turn(run)] if is_turn else map(_message, run)
-    return messages
+def role_of(kind: str, role: str | None) -> str:
+    """The role of the message that an item is part of."""
+    if kind in RESULTS:
+        return "tool"
+    if kind == "message":
+        return role if role in ("user", "assistant") else "system"
+    return "system" if kind == "additional_tools" else "assistant"
 
 
-def _is_assistants(item: Json) -> bool:
-    return item["type"] in ("reasoning", "function_call") or item.get("role") == "assistant"
+def as_json_text(arguments: str | Json) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
-def _turn(items: list[Json]) -> Message:
-    """One turn of the model comes as several items."""
-
-    def of(kind: str) -> list[Json]:
-        return [item for item in items if item["type"] == kind]
-
-    return Message(
-        role="assistant",
-        reasoning="\n\n".join(_text(item["content"] or item["summary"]) for item in of("reasoning")),
-        content="\n\n".join(_text(item["content"]) for item in of("message")),
-        calls=[
-            ToolCall(id=c["call_id"], name=c["name"], arguments=c["arguments"]) for c in of("function_call")
-        ],
-    )
-
-
-def _message(item: Json) -> Message:
-    if item["type"] == "function_call_output":
-        return Message(role="tool", content=item["output"], call_id=item["call_id"])
-    return Message(role="user" if item["role"] == "user" else "system", content=_text(item["content"]))
-
-
-def _text(parts: list[Json]) -> str:
-    return "\n".join(part["text"] for part in parts)
-
-
-def _texts(parts: list[Part]) -> list[str]:
-    return [part.text or part.refusal for part in parts]
-
-
-def _parts(parts: list[Part], kind: str) -> list[Json]:
-    return [{"type": kind, "text": text} for text in _texts(parts)]
+def _texts(parts: list[Part], ignored: Ignored, refused_as: str | None) -> list[str]:
+    return [
+        note_for(part, ignored, refused_as and f"{refused_as}.content[{index}]")
+        if part.is_foreign
+        else part.text or part.refusal
+        for index, part in enumerate(parts)
+    ]

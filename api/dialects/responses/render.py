@@ -5,9 +5,12 @@ The events and their numbers follow from the job's log alone, so all pods stream
 
 from collections.abc import Iterator
 
+from pydantic_core import from_json
+
 from api.dialects.common.blocks import Block, BlockChange, Blocks
 from api.dialects.common.frames import named_frame
 from api.dialects.common.openai_json import listed_logprobs
+from api.dialects.common.tools import CallForm
 from api.dialects.responses.items import item_id
 from api.http.errors import error_body
 from api.http.json import Json
@@ -15,8 +18,11 @@ from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Failure, Started, Usage
 
 CANCELLED = "cancelled"
+CALL_FORMS = "llamarelay_call_forms"
+"""A field that is stored and never sent: by the model's name for it, each tool that is no plain function."""
 
-_ITEM_TYPES = {"reasoning": "reasoning", "text": "message", "call": "function_call"}
+_ITEM_TYPES = {"reasoning": "reasoning", "text": "message"}
+_CALL_TYPES = {"function": "function_call", "custom": "custom_tool_call", "tool_search": "tool_search_call"}
 # Errors of the streaming pod, not of the job. A background job goes on after them.
 _POD_ERRORS = ("shutting_down", "redis_unavailable")
 
@@ -25,10 +31,11 @@ class ResponsesRenderer:
     def __init__(self, response: Json, starting_after: int = -1) -> None:
         """`response` is as it was before its first event."""
         self._response = dict(response)
+        self._forms = {name: CallForm(*form) for name, form in self._response.pop(CALL_FORMS, {}).items()}
         self._job_id = response["id"].removeprefix("resp_")
         self._as_summary = response["reasoning"]["summary"] is not None
         self._starting_after = starting_after
-        self._blocks = Blocks()
+        self._blocks = Blocks({name for name, form in self._forms.items() if form.kind == "custom"})
         self._number = -1
 
     @property
@@ -118,10 +125,7 @@ class ResponsesRenderer:
         """The events between an item's `added` and its `done`."""
         block = change.block
         if block.kind == "call":
-            if change.action == "grow":
-                yield "function_call_arguments.delta", {"delta": change.text}
-            elif change.action == "close":
-                yield "function_call_arguments.done", {"name": block.name, "arguments": block.text}
+            yield from self._inside_call(change)
             return
         part, text, index = "content_part", "output_text", {"content_index": 0}
         if block.kind == "reasoning" and self._as_summary:
@@ -139,13 +143,40 @@ class ResponsesRenderer:
             yield f"{text}.done", {**index, "text": block.text, **scores}
             yield f"{part}.done", {**index, "part": self._part(block)}
 
+    def _inside_call(self, change: BlockChange) -> Iterator[tuple[str, Json]]:
+        """A tool search has no such events."""
+        block, form = change.block, self._form(change.block)
+        match form.kind, change.action:
+            case "function", "grow":
+                yield "function_call_arguments.delta", {"delta": change.text}
+            case "function", "close":
+                yield "function_call_arguments.done", {"name": form.name, "arguments": block.text}
+            case "custom", "grow":
+                yield "custom_tool_call_input.delta", {"delta": change.text}
+            case "custom", "close":
+                yield "custom_tool_call_input.done", {"input": block.text}
+
+    def _form(self, block: Block) -> CallForm:
+        return self._forms.get(block.name) or CallForm("function", block.name)
+
+    def _type(self, block: Block) -> str:
+        return _CALL_TYPES[self._form(block).kind] if block.kind == "call" else _ITEM_TYPES[block.kind]
+
+    def _call(self, block: Block) -> Json:
+        form = self._form(block)
+        if form.kind == "tool_search":
+            arguments = from_json(block.text or "{}", allow_partial=block.status != "completed")
+            return {"execution": "client", "arguments": arguments}
+        namespace = {"namespace": form.namespace} if form.namespace else {}
+        return {"name": form.name, **namespace, "input" if form.kind == "custom" else "arguments": block.text}
+
     def _id(self, block: Block) -> str:
-        return item_id(_ITEM_TYPES[block.kind], self._job_id, block.index)
+        return item_id(self._type(block), self._job_id, block.index)
 
     def _item(self, block: Block, *, is_empty: bool = False) -> Json:
-        item = {"id": self._id(block), "type": _ITEM_TYPES[block.kind], "status": block.status}
+        item = {"id": self._id(block), "type": self._type(block), "status": block.status}
         if block.kind == "call":
-            return {**item, "call_id": block.call_id, "name": block.name, "arguments": block.text}
+            return {**item, "call_id": block.call_id, **self._call(block)}
         parts = [] if is_empty else [self._part(block)]
         if block.kind == "text":
             return {**item, "role": "assistant", "content": parts}

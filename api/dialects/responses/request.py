@@ -4,9 +4,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, Integer, ModelName, TokenCount, TokenLimit
+from api.dialects.common.fields import (
+    MAX_MESSAGES,
+    MAX_TOOLS,
+    GrammarText,
+    Integer,
+    ModelName,
+    TokenCount,
+    TokenLimit,
+    ToolName,
+)
 from api.dialects.common.sampling import SamplingFields
-from api.dialects.common.tools import Function
 from api.http.body import Fields, Tagged, text_as_part
 from shared.protocol.job import JsonObject, ReasoningEffort
 
@@ -22,6 +30,7 @@ class Part(Tagged):
         "summary_text": ("text",),
         "refusal": ("refusal",),
     }
+    IS_OPEN = True
 
     text: str = ""
     refusal: str = ""
@@ -34,14 +43,54 @@ Parts = Annotated[
 ]
 
 
+class InputFormat(Tagged):
+    NEEDS = {"text": (), "grammar": ("syntax", "definition")}
+
+    syntax: Literal["lark", "regex"] = "lark"
+    definition: GrammarText = ""
+
+
+class ResponsesTool(Tagged):
+    """Any other type is a hosted tool."""
+
+    NEEDS = {"function": ("name",), "custom": ("name",), "namespace": ("name", "tools"), "tool_search": ()}
+    IS_OPEN = True
+
+    name: ToolName = ""
+    description: str = ""
+    parameters: JsonObject = {}
+    strict: bool = False
+    defer_loading: bool = False
+    format: InputFormat = InputFormat(type="text")
+    tools: list["ResponsesTool"] = Field([], max_length=MAX_TOOLS)
+    execution: Literal["server", "client"] = "server"
+
+    @model_validator(mode="after")
+    def _holds_only_callables(self) -> "ResponsesTool":
+        if any(tool.type in ("namespace", "tool_search") for tool in self.tools):
+            raise ValueError("a namespace holds only functions and custom tools")
+        return self
+
+    def echoed(self) -> JsonObject:
+        always = {"description", "parameters", "strict"} if self.type == "function" else set()
+        fields = self.model_dump(exclude_unset=True) | self.model_dump(include=always)
+        return fields | ({"tools": [tool.echoed() for tool in self.tools]} if self.tools else {})
+
+
 class Item(Tagged):
     NEEDS = {
         "message": ("role", "content"),
         "function_call": ("call_id", "name"),
         "function_call_output": ("call_id", "output"),
+        "custom_tool_call": ("call_id", "name"),
+        "custom_tool_call_output": ("call_id", "output"),
+        "tool_search_call": (),
+        "tool_search_output": (),
+        "additional_tools": ("tools",),
         "reasoning": (),
         "item_reference": ("id",),
     }
+    IS_OPEN = True
 
     type: str = "message"
     id: Id = ""
@@ -50,7 +99,11 @@ class Item(Tagged):
     summary: Parts = []
     call_id: Id = ""
     name: str = ""
-    arguments: str = ""
+    namespace: str = ""
+    arguments: str | JsonObject = ""
+    input: str = ""
+    execution: Literal["server", "client"] = "client"
+    tools: list[ResponsesTool] = Field([], max_length=MAX_TOOLS)
     output: Parts = []
 
     @model_validator(mode="before")
@@ -64,20 +117,27 @@ def _as_items(value: Any) -> Any:
     return [{"role": "user", "content": value}] if isinstance(value, str) else value
 
 
-class FunctionTool(Function, Tagged):
-    NEEDS = {"function": ()}
-
-
 class NamedTool(Tagged):
-    NEEDS = {"function": ("name",)}
+    NEEDS = {"function": ("name",), "custom": ("name",), "namespace": ("name",), "tool_search": ()}
+    IS_OPEN = True
 
     name: str = ""
+    namespace: str = ""
 
 
 class ToolChoice(Tagged):
-    NEEDS = {"auto": (), "none": (), "required": (), "function": ("name",), "allowed_tools": ("tools",)}
+    NEEDS = {
+        "auto": (),
+        "none": (),
+        "required": (),
+        "function": ("name",),
+        "custom": ("name",),
+        "tool_search": (),
+        "allowed_tools": ("tools",),
+    }
 
     name: str = ""
+    namespace: str = ""
     mode: Literal["auto", "required"] = "auto"
     tools: list[NamedTool] = Field([], min_length=1, max_length=MAX_TOOLS)
 
@@ -129,7 +189,7 @@ class ResponsesRequest(SamplingFields):
     max_output_tokens: TokenLimit | None = None
     n: Integer = Field(1, ge=1, le=1)
     text: Text = Text()
-    tools: list[FunctionTool] = Field([], max_length=MAX_TOOLS)
+    tools: list[ResponsesTool] = Field([], max_length=MAX_TOOLS)
     tool_choice: Choice = ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     reasoning: Reasoning = Reasoning()
@@ -139,3 +199,4 @@ class ResponsesRequest(SamplingFields):
     top_logprobs: Integer = Field(0, ge=0, le=20)
     metadata: dict[str, str] = Field({}, max_length=256)
     prompt_cache_key: str | None = None
+    context_management: list[JsonObject] = Field([], description="Refused: there is no compaction.")

@@ -1,33 +1,32 @@
+import asyncio
+import contextlib
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from redis.exceptions import RedisError
+from starlette.background import BackgroundTask
 
 from api.dialects.common.dialect import BatchEndpoint, Dialect
 from api.dialects.common.origin import origin_of
 from api.dialects.common.reply import BackgroundReply
-from api.dialects.responses.history import WHY_MISSING, gather_input
+from api.dialects.common.tools import Toolbox
+from api.dialects.responses.history import NO_COMPACTION, WHY_MISSING, gather_input
 from api.dialects.responses.render import ResponsesRenderer
 from api.dialects.responses.request import ResponsesRequest
 from api.dialects.responses.store import ResponseStore, job_id_of
-from api.dialects.responses.translate import draft_response, to_chat, translate
+from api.dialects.responses.translate import PARAMS, draft_response, to_chat, translate, translate_line
 from api.dialects.tokenize import count_tokens
 from api.http.body import read_body
 from api.http.context import context_of, relay_of
-from api.http.errors import refuse
+from api.http.errors import error_response, refuse
+from api.http.ignored import ignored_of
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
 from api.http.pagination import first_page
 from shared.errors import RelayError
 
 router = APIRouter(prefix="/v1/responses", tags=["Responses"])
-DIALECT = Dialect(
-    router,
-    batch=BatchEndpoint(
-        "/v1/responses",
-        ResponsesRequest,
-        lambda body, origin, relay: translate(body, origin, ResponseStore(relay, origin.tenant)),
-    ),
-)
+DIALECT = Dialect(router, batch=BatchEndpoint("/v1/responses", ResponsesRequest, translate_line))
 
 
 @router.post("", openapi_extra=json_body(ResponsesRequest))
@@ -40,21 +39,31 @@ async def create_response(request: Request) -> Response:
     draft = await draft_response(body, origin, store)
     # In this order, a request that is refused pushes no older response out of the store.
     await relay.submit_background(draft.job, body.prompt_cache_key, relay.settings.response_ttl)
-    await store.save(draft.response, draft.items)
+    try:
+        await store.save(draft.response, draft.items)
+    except RedisError as error:
+        failure = error_response(request.scope, error)
+        failure.background = BackgroundTask(_cancel_unsaved, request, draft.job.id)
+        return failure
+    renderer = ResponsesRenderer(draft.response)
     if body.stream:
-        return BackgroundReply(
-            relay, draft.job.id, body.model, ResponsesRenderer(draft.response), DIALECT.framing
-        )
-    return json_response(draft.response)
+        return BackgroundReply(relay, draft.job.id, body.model, renderer, DIALECT.framing, PARAMS)
+    return origin.ignored.named_in(json_response(renderer.response))
+
+
+@router.post("/compact", include_in_schema=False)
+async def compact_response() -> Response:
+    raise RelayError(400, f"/v1/responses/compact: {NO_COMPACTION}.", code="unsupported_parameter")
 
 
 @router.post("/input_tokens", openapi_extra=json_body(ResponsesRequest))
 async def count_input_tokens(request: Request) -> Response:
     """How many tokens the prompt for this request has."""
     body = await read_body(request, ResponsesRequest)
-    chat = await to_chat(body, await gather_input(body, _store(request)))
+    ignored = ignored_of(request.scope)
+    chat = await to_chat(body, await gather_input(body, _store(request), ignored), Toolbox(ignored))
     count = await count_tokens(request, body.model, chat)
-    return json_response({"object": "response.input_tokens", "input_tokens": count})
+    return ignored.named_in(json_response({"object": "response.input_tokens", "input_tokens": count}))
 
 
 @router.get("/{response_id}")
@@ -74,6 +83,7 @@ async def retrieve_response(
         response["model"],
         ResponsesRenderer(response, starting_after),
         DIALECT.framing,
+        PARAMS,
     )
 
 
@@ -115,6 +125,15 @@ async def list_input_items(
         raise refuse("after", "is not among this response's input items")
     start = ids.index(after) + 1 if after else 0
     return json_response(first_page(items[start:], limit, no_id=None))
+
+
+async def _cancel_unsaved(request: Request, job_id: str) -> None:
+    """No client has this job's id, so the pod stops it, as soon as Redis lets it."""
+    while not request.app.state.shutdown.overdue.is_set():
+        with contextlib.suppress(RedisError):
+            await _store(request).cancel(job_id)
+            return
+        await asyncio.sleep(relay_of(request).scripts.timers.watchdog_s)
 
 
 def _store(request: Request) -> ResponseStore:

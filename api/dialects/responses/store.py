@@ -3,6 +3,9 @@
 Each is a hash of a version, the response and its input items, both as compressed JSON. The input includes
 earlier turns, so a conversation outlives its first response. A background response is stored as it began,
 and brought up to date from its job's log.
+
+Version 2 added custom tools, namespaces and tool search. A response without them is still written as
+version 1, which older pods can read.
 """
 
 import asyncio
@@ -12,14 +15,15 @@ from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
 
-from api.dialects.responses.render import CANCELLED, ResponsesRenderer
+from api.dialects.responses.render import CALL_FORMS, CANCELLED, ResponsesRenderer
 from api.http.json import Json
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.redis.responses import delete_response, read_response, store_response
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
+_FIRST_ITEM_TYPES = ("message", "reasoning", "function_call", "function_call_output")
 _ID = re.compile(r"resp_([0-9a-f]{32})")
 
 
@@ -27,6 +31,12 @@ def job_id_of(response_id: str) -> str | None:
     """None unless it has the form of our ids, so that a client's text never becomes part of a key."""
     match = _ID.fullmatch(response_id)
     return match[1] if match else None
+
+
+def _version_of(response: Json, items: list[Json]) -> int:
+    every = [*items, *response["output"]]
+    is_newer = any(item["type"] not in _FIRST_ITEM_TYPES or "namespace" in item for item in every)
+    return FORMAT_VERSION if is_newer or CALL_FORMS in response else 1
 
 
 class ResponseStore:
@@ -41,7 +51,7 @@ class ResponseStore:
             self._relay.scripts,
             self._tenant,
             response["id"].removeprefix("resp_"),
-            version=FORMAT_VERSION,
+            version=_version_of(response, items),
             response=parts[0],
             input_items=parts[1],
             ttl_s=settings.response_ttl,
@@ -78,7 +88,7 @@ class ResponseStore:
         if stored is None:
             return None
         version, data = stored
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             message = f"The response was stored in format {version}, which this pod does not know."
             raise RelayError(500, message, code="unsupported_format")
         return await asyncio.to_thread(lambda: from_json(zlib.decompress(data)))

@@ -2,29 +2,30 @@
 
 from dataclasses import dataclass
 
+from api.dialects.common.constraints import ANY_OBJECT, Constraint
+from api.dialects.common.content import without_billing_line
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.tools import check_schemas, described, to_tools, tool_policy
+from api.dialects.common.tools import CallForm, Toolbox, described
 from api.dialects.common.unsupported import UNSUPPORTED
-from api.dialects.responses.history import gather_input
-from api.dialects.responses.items import to_messages, with_ids
-from api.dialects.responses.render import ResponsesRenderer
-from api.dialects.responses.request import Format, ResponsesRequest
+from api.dialects.responses.conversation import to_messages
+from api.dialects.responses.history import NO_COMPACTION, gather_input
+from api.dialects.responses.items import with_ids
+from api.dialects.responses.render import CALL_FORMS, ResponsesRenderer
+from api.dialects.responses.request import ResponsesRequest
 from api.dialects.responses.store import ResponseStore
+from api.dialects.responses.tools import declare_tools, tool_policy
 from api.http.errors import refuse
 from api.http.json import Json
-from shared.protocol.job import Chat, Job, JsonObject, Message
+from api.relay.client import Relay
+from shared.errors import RelayError
+from shared.protocol.events import Usage
+from shared.protocol.job import Chat, Job, Message
 
-_PARAMS = {"messages": "input", "response_format": "text.format"}
+PARAMS = {"messages": "input", "response_format": "text.format"}
 
-_UNSUPPORTED = {
-    **UNSUPPORTED,
-    "conversation": (),
-    "prompt": (),
-    "context_management": ([],),
-    "moderation": (),
-    "response_format": (),
-}
+_UNSUPPORTED = {**UNSUPPORTED, "conversation": (), "prompt": (), "moderation": (), "response_format": ()}
+_HISTORY_IS_GONE = ("previous_response_not_found", "item_not_found")
 
 
 @dataclass(frozen=True)
@@ -41,60 +42,81 @@ async def translate(request: ResponsesRequest, origin: Origin, store: ResponseSt
     async def save() -> None:
         await store.save(renderer.response, draft.items)
 
+    params = PARAMS | {"grammar": _constraint(request).param}
     return PreparedRequest(
-        draft.job, renderer, request.prompt_cache_key, _PARAMS, save if request.store else None
+        draft.job, renderer, request.prompt_cache_key, params, save if request.store else None
     )
+
+
+async def translate_line(request: ResponsesRequest, origin: Origin, relay: Relay) -> PreparedRequest:
+    """A batch's line is translated again when its job has ended. By then its earlier turns may be gone."""
+    try:
+        return await translate(request, origin, ResponseStore(relay, origin.tenant))
+    except RelayError as error:
+        events = await relay.background.events(origin.job_id) if error.code in _HISTORY_IS_GONE else []
+        if not (events and isinstance(events[-1], Usage)):
+            raise
+    # The answer is rendered but not stored, as a stored response must hold its whole conversation.
+    toolbox = Toolbox(origin.ignored)
+    declare_tools(request, [item.model_dump(exclude_unset=True) for item in request.input], toolbox)
+    job = origin.job(request.model, Chat(kind="chat", messages=[]), request.sampling(None, None))
+    return PreparedRequest(job, ResponsesRenderer(_response(request, job, toolbox) | {"store": False}))
 
 
 async def draft_response(request: ResponsesRequest, origin: Origin, store: ResponseStore) -> Draft:
     if request.background and not request.store:
         raise refuse("background", "needs store to be true")
-    items = with_ids(await gather_input(request, store), origin.job_id)
+    items = with_ids(await gather_input(request, store, origin.ignored), origin.job_id)
     wants_logprobs = request.top_logprobs or "message.output_text.logprobs" in request.include
     sampling = request.sampling(request.max_output_tokens, request.top_logprobs if wants_logprobs else None)
-    job = origin.job(request.model, await to_chat(request, items), sampling, request.retention)
-    return Draft(job, _response(request, job), items)
+    toolbox = Toolbox(origin.ignored)
+    job = origin.job(request.model, await to_chat(request, items, toolbox), sampling, request.retention)
+    return Draft(job, _response(request, job, toolbox), items)
 
 
-async def to_chat(request: ResponsesRequest, items: list[Json]) -> Chat:
+async def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox) -> Chat:
+    """Fills the toolbox, which is empty before."""
     request.check_extras(_UNSUPPORTED)
-    instructions = [Message(role="system", content=request.instructions)] if request.instructions else []
-    if not items and not instructions:
+    if request.context_management:
+        raise refuse("context_management", NO_COMPACTION, "unsupported_parameter")
+    loads = declare_tools(request, items, toolbox)
+    policy, constraint = tool_policy(request.tool_choice, toolbox), _constraint(request)
+    instructions = without_billing_line(request.instructions or "")
+    messages = [Message(role="system", content=instructions)] if instructions else []
+    messages += to_messages(items, toolbox, loads)
+    if not messages:
         raise refuse("input", "is required")
-    tools, effort = to_tools(list(request.tools)), request.reasoning.effort
-    choice = request.tool_choice
-    allowed = [tool.name for tool in choice.tools]
-    policy = tool_policy(choice.type, tools, name=choice.name, allowed=allowed, allowed_mode=choice.mode)
-    chat = Chat(
+    await toolbox.check_schemas(constraint)
+    effort = request.reasoning.effort
+    return Chat(
         kind="chat",
-        messages=instructions + to_messages(items),
-        tools=tools,
+        messages=messages,
+        tools=toolbox.tools,
         tool_choice=policy.mode,
         allowed_tools=policy.allowed,
         parallel_calls=request.parallel_tool_calls and not policy.is_single_call,
-        answer_schema=_answer_schema(request.text.format),
+        answer_schema=constraint.schema,
+        answer_grammar=constraint.grammar,
         reasoning_effort="xhigh" if effort == "max" else effort,
         reasoning_budget=request.thinking_token_budget,
         template_kwargs=request.chat_template_kwargs,
     )
-    await check_schemas(chat, answer_param="text.format.schema", tool_param="tools[{}].parameters")
-    return chat
 
 
-def _answer_schema(form: Format) -> JsonObject | None:
-    if form.type != "json_schema":
-        return {"type": "object"} if form.type == "json_object" else None
-    return described(form.schema_, form.description)
+def _constraint(request: ResponsesRequest) -> Constraint:
+    form = request.text.format
+    schemas = {"json_schema": described(form.schema_, form.description), "json_object": ANY_OBJECT}
+    return request.constraint(Constraint("text.format.schema", schemas.get(form.type)))
 
 
-def _response(request: ResponsesRequest, job: Job) -> Json:
+def _response(request: ResponsesRequest, job: Job, toolbox: Toolbox) -> Json:
     choice, form = request.tool_choice, request.text.format
-    choice_fields = {"function": {"type", "name"}, "allowed_tools": {"type", "mode", "tools"}}.get(
-        choice.type
-    )
+    is_plain_choice = choice.type in ("auto", "none", "required")
+    mode = {"mode": choice.mode} if choice.tools else {}
     format_fields = None if form.type == "json_schema" else {"type"}
     echoed = {"model", "instructions", "previous_response_id", "store", "background", "max_output_tokens"}
-    echoed |= {"temperature", "top_p", "top_logprobs", "tools", "parallel_tool_calls", "reasoning"}
+    echoed |= {"temperature", "top_p", "top_logprobs", "parallel_tool_calls", "reasoning"}
+    forms = {name: form for name, form in toolbox.forms.items() if form != CallForm("function", name)}
     return {
         "id": f"resp_{job.id}",
         "object": "response",
@@ -104,7 +126,11 @@ def _response(request: ResponsesRequest, job: Job) -> Json:
         "incomplete_details": None,
         "output": [],
         **request.model_dump(include=echoed | {"metadata", "prompt_cache_key"}),
-        "tool_choice": choice.model_dump(include=choice_fields) if choice_fields else choice.type,
+        # Only the worker knows the model's own settings.
+        **({"temperature": None, "top_p": None} if request.uses_model_defaults else {}),
+        "tools": [tool.echoed() for tool in request.tools if not tool.is_foreign],
+        "tool_choice": choice.type if is_plain_choice else choice.model_dump(exclude_unset=True) | mode,
         "text": {"format": form.model_dump(include=format_fields, by_alias=True)},
         "truncation": "disabled",
+        **({CALL_FORMS: forms} if forms else {}),
     }

@@ -104,7 +104,7 @@ REFUSALS = [
     (COMPLETIONS, complete(["a"] * 65, n=2), "prompt"),
     (COMPLETIONS, complete(suffix="b"), "suffix"),
     (COMPLETIONS, complete(best_of=3), "best_of"),
-    (COMPLETIONS, complete(response_format={"type": "json_object"}), "response_format"),
+    (COMPLETIONS, complete(json_schema={"$ref": "#/no"}), "json_schema"),
     ("/tokenize", {}, "prompt"),
     ("/tokenize", {"prompt": "a" * 300_000}, "prompt"),
     ("/tokenize", ask(add_generation_prompt=False), "add_generation_prompt"),

@@ -79,7 +79,7 @@ async def test_bad_input_is_refused_with_its_place(client):
         ({"dimensions": 0}, "dimensions", "greater than"),
         ({"dimensions": 17}, "dimensions", "only 16"),
         ({"encoding_format": "int8"}, "encoding_format", "base64"),
-        ({"truncate_prompt_tokens": 8}, "truncate_prompt_tokens", "not supported"),
+        ({"truncate_prompt_tokens": 2}, "truncate_prompt_tokens", "no room"),
         ({"stream": True}, "stream", "not supported"),
     ]
     for fields, param, cause in cases:

@@ -7,6 +7,7 @@ import pytest
 from api.dialects.common import reply
 from api.dialects.messages.request import CountRequest
 from api.dialects.messages.translate import to_chat
+from api.http.ignored import Ignored
 from shared.protocol.job import Message, ToolCall
 from tests.support.chat import LONG_SCHEMA, SCRIPTED
 from tests.support.dialects import (
@@ -137,7 +138,8 @@ async def test_blocks_become_turns():
         {"role": "user", "content": [result, {"type": "text", "text": "Again."}]},
     ]
     system = [{"type": "text", "text": "First.", "cache_control": {"type": "ephemeral"}}]
-    assert (await to_chat(CountRequest.model_validate(message(messages=turns, system=system)))).messages == [
+    request = CountRequest.model_validate(message(messages=turns, system=system))
+    assert (await to_chat(request, Ignored())).messages == [
         Message(role="system", content="First."),
         Message(role="user", content="a\nb"),
         Message(

@@ -142,7 +142,13 @@ async def test_a_body_becomes_a_job_with_no_request_at_hand():
 
 REFUSALS = [
     ({"reasoning": {"effort": "huge"}}, "reasoning.effort", "max"),
-    ({"tools": [TALLY, {"type": "web_search"}]}, "tools[1].type", "web_search"),
+    (
+        {"tools": [TALLY, {"type": "web_search"}], "tool_choice": {"type": "web_search"}},
+        "tool_choice.type",
+        "web_search",
+    ),
+    ({"context_management": [{"type": "compaction"}]}, "context_management", "compaction is not supported"),
+    ({"input": [{"type": "compaction_trigger"}]}, "input[0].type", "compaction is not supported"),
     ({"tools": [{"type": "file_search", "vector_store_ids": ["a"]}]}, "tools[0].type", "file_search"),
     ({"tools": [TALLY, TALLY]}, "tools", "twice"),
     ({"tools": [TALLY], "tool_choice": {"type": "function", "name": "x"}}, "tool_choice", "'x'"),

@@ -1,11 +1,13 @@
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import to_chat, to_sampling
+from api.dialects.common.tools import Toolbox
+from api.http.ignored import Ignored
 from shared.protocol.job import Message, Tool, ToolCall
 from tests.support.chat import as_tool, ask
 
 
 def chat(**fields):
-    return to_chat(ChatRequest.model_validate(ask(**fields)))
+    return to_chat(ChatRequest.model_validate(ask(**fields)), Toolbox(Ignored()))
 
 
 def test_a_history_as_clients_echo_it_loses_nothing():
@@ -106,6 +108,11 @@ def test_every_sampling_field_reaches_the_job():
         "min_tokens": 4,
         "ignore_eos": True,
         "stop": ["x"],
+        "top_n_sigma": 1.5,
     }
     request = ChatRequest.model_validate(ask(**fields, logit_bias={"5": -1}, logprobs=True, top_logprobs=3))
-    assert to_sampling(request).model_dump() == {**fields, "logit_bias": {5: -1}, "logprobs": 3}
+    assert to_sampling(request).model_dump(exclude_defaults=True) == {
+        **fields,
+        "logit_bias": {5: -1},
+        "logprobs": 3,
+    }

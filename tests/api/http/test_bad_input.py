@@ -43,7 +43,7 @@ REFUSALS = [
     ("response_format", {"response_format": as_format({"$ref": "#/nowhere"})}),
     ("tools", {"tools": [as_tool({}, f"t{n}") for n in range(513)]}),
     ("tools", {"tools": [as_tool({}), as_tool({})]}),
-    ("tools[0].type", {"tools": [{"type": "custom", "custom": {"name": "x"}}]}),
+    ("tools[0].type", {"tools": [{"type": "web_search"}]}),
     ("tools[0].function.name", {"tools": [as_tool({}, 'a"b')]}),
     ("tools[0].function.parameters", {"tools": [as_tool({"type": "nonsense"}, strict=True)]}),
     ("tool_choice", {"tool_choice": "required"}),
@@ -52,7 +52,17 @@ REFUSALS = [
     ("tool_choice", {"tool_choice": {"type": "function"}}),
     ("continue_final_message", {"continue_final_message": True}),
     ("modalities", {"modalities": ["text", "audio"]}),
-    ("guided_regex", {"guided_regex": "a+"}),
+    ("guided_regex", {"regex": "b+", "guided_regex": "a+"}),
+    ("grammar", {"response_format": {"type": "json_object"}, "grammar": 'root ::= "a"'}),
+    ("guided_json", {"guided_json": "{"}),
+    ("guided_json", {"guided_json": {"$ref": "#/nowhere"}}),
+    ("format", {"format": "yaml"}),
+    ("structured_outputs.structural_tag", {"structured_outputs": {"structural_tag": "{}"}}),
+    ("lora", {"lora": [{"id": 0, "scale": 1}]}),
+    ("mirostat_mode", {"mirostat_mode": 2}),
+    ("samplers", {"samplers": ["top_k", "dry"]}),
+    ("samplers", {"samplers": ["infill"]}),
+    ("prompt_cache_retention", {"prompt_cache_retention": "for ever"}),
 ]
 
 
@@ -83,7 +93,7 @@ def raw(field):
         (b"{", "not valid JSON"),
         (b"[]", "JSON object"),
         (raw(b'"user": "\xff"'), "UTF-8"),
-        (raw(b'"user": "\\ud83e"'), "not valid JSON"),
+        (raw(b'"user": "\\ud83"'), "not valid JSON"),
         (raw(b'"temperature": NaN'), "not valid JSON"),
         (raw(b'"x": 1e999'), "too large"),
         (raw(b'"x": ' + b"[" * 101 + b"]" * 101), "100 levels"),
@@ -126,7 +136,7 @@ async def test_a_body_over_the_limit(client, chunked):
 
 
 async def test_wrong_routes_and_methods_have_the_error_shape(client):
-    assert (await client.post("/chat/completions")).json()["error"]["code"] == "unknown_url"
+    assert (await client.post("/api/chat/completions")).json()["error"]["code"] == "unknown_url"
     response = await client.get(PATH)
     assert (response.status_code, response.headers["allow"]) == (405, "POST")
     assert response.json()["error"]["type"] == "invalid_request_error"

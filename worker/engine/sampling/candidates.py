@@ -1,0 +1,109 @@
+"""The tokens that may still be drawn, and the searches among them.
+
+The model's weights sweep the CPU's caches in each step, so every call into numpy here costs tens of
+microseconds. Each case takes as few as it can, and none sorts or sums up a whole vocabulary token by token.
+"""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared.errors import RelayError
+from worker.engine.backend import Logits
+
+Indexes = NDArray[np.intp]
+
+_BLOCK = 256
+
+
+@dataclass(slots=True)
+class Candidates:
+    scores: Logits
+    tokens: Indexes | None = None
+    """None stands for every token, in the order of their ids."""
+    temperature: float = 1.0
+    _weights: Logits | None = None
+
+    @property
+    def peak(self) -> float:
+        if not (len(self.scores) and math.isfinite(peak := float(self.scores[self.scores.argmax()]))):
+            raise RelayError(500, "The model gave no usable score to any allowed token.", code="model_error")
+        return peak
+
+    @property
+    def weights(self) -> Logits:
+        """In proportion to the probabilities, and at most 1."""
+        if self._weights is None:
+            weights = self.scores - self.peak
+            if self.temperature != 1:
+                weights *= 1 / self.temperature
+            self._weights = np.exp(weights, out=weights)
+        return self._weights
+
+    def only(self, indexes: Indexes) -> "Candidates":
+        tokens = indexes if self.tokens is None else self.tokens[indexes]
+        weights = None if self._weights is None else self._weights[indexes]
+        return Candidates(self.scores[indexes], tokens, self.temperature, weights)
+
+    def draw(self, uniform: float) -> int:
+        index = locate(self.weights, uniform)
+        return index if self.tokens is None else int(self.tokens[index])
+
+
+def allowed_best(scores: Logits, allowed: NDArray[np.bool_] | None, top_k: int) -> Candidates:
+    """The best `top_k` allowed tokens, or with 0 all of them."""
+    if top_k:
+        tokens = _contenders(scores, top_k)
+        if allowed is not None:
+            tokens = tokens[allowed[tokens]]
+        if len(tokens) >= top_k:  # The mask has spared enough of the best, as it does in free text.
+            tokens = _ranked(tokens, scores, top_k)
+            return Candidates(scores[tokens], tokens)
+    if allowed is None:
+        return Candidates(scores)
+    if top_k or np.count_nonzero(allowed) < len(allowed) // 8:
+        tokens = allowed.nonzero()[0]
+        if 0 < top_k < len(tokens):
+            tokens = _ranked(tokens[_contenders(scores[tokens], top_k)], scores, top_k)
+        return Candidates(scores[tokens], tokens)
+    scores = scores.copy()
+    scores[(~allowed).nonzero()] = -np.inf
+    return Candidates(scores)
+
+
+def best(scores: Logits, count: int) -> Indexes:
+    """The indexes of the `count` highest scores, from the highest down."""
+    return _ranked(_contenders(scores, count), scores, count)
+
+
+def _contenders(scores: Logits, count: int) -> Indexes:
+    """The indexes of the `count` highest scores and of few others, found without sorting them all."""
+    if count == 1:
+        return np.array([scores.argmax()])
+    peaks = np.maximum.reduceat(scores, np.arange(0, len(scores), _BLOCK))
+    peaks.sort()
+    return (scores >= (peaks[-count] if count <= len(peaks) else -np.inf)).nonzero()[0]
+
+
+def _ranked(indexes: Indexes, scores: Logits, count: int) -> Indexes:
+    return indexes[(-scores[indexes]).argsort()[:count]] if len(indexes) > 1 else indexes
+
+
+def locate(weights: Logits, fraction: float) -> int:
+    """Which weight lies at this fraction of their sum. Never one of 0. The block is found first."""
+    if len(weights) <= _BLOCK:
+        return _locate_among_few(weights, fraction)[0]
+    block, rest = _locate_among_few(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), fraction)
+    return block * _BLOCK + _locate_among_few(weights[block * _BLOCK : (block + 1) * _BLOCK], rest)[0]
+
+
+def _locate_among_few(weights: Logits, fraction: float) -> tuple[int, float]:
+    """Also returns at what fraction of itself the weight was hit."""
+    sums = [0.0, *accumulate(weights.tolist())]
+    target = min(fraction, 1 - 1e-12) * sums[-1]
+    end = bisect_right(sums, target)
+    return end - 1, (target - sums[end - 1]) / (sums[end] - sums[end - 1])

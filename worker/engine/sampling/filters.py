@@ -1,0 +1,95 @@
+"""The stages that narrow or reshape the candidates. To add one, write its function and list it in FILTERS."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from shared.protocol.job import Sampling
+from worker.engine.sampling.candidates import Candidates, best, locate
+
+Uniform = Callable[[str], float]
+"""This position's random number of the given name. A stage has no other source of chance, and no state."""
+
+# Below this, dividing by the temperature overflows, and all but the best token are lost anyway.
+GREEDY_BELOW = 1e-4
+# Most of the time, the tokens within this factor of the best one hold top_p of the mass.
+_LIKELY = 1e-3
+
+
+def _temperature(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
+    if sampling.temperature < GREEDY_BELOW:
+        return candidates.only(best(candidates.scores, 1))
+    return replace(candidates, temperature=sampling.temperature, _weights=None)
+
+
+def _top_k(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
+    return candidates.only(best(candidates.scores, sampling.top_k))
+
+
+def _top_p(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
+    """The fewest best tokens that hold top_p of the mass, and any that tie with the last."""
+    weights = candidates.weights
+    total = float(weights.sum())
+    wanted = sampling.top_p * total
+    # All the tokens below this floor together weigh less than what top_p leaves out.
+    floor = (total - wanted) / len(weights)
+    indexes = (weights >= max(floor, _LIKELY * float(weights.max()))).nonzero()[0]
+    likely = weights[indexes]
+    if (mass := float(likely.sum())) < wanted:
+        indexes = (weights >= floor).nonzero()[0]
+        likely = weights[indexes]
+        mass = float(likely.sum())
+    ascending = np.sort(likely)
+    least = ascending[locate(ascending, max(1 - wanted / mass, 0))]
+    return candidates.only(indexes[(likely >= least).nonzero()[0]])
+
+
+def _min_p(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
+    weights = candidates.weights
+    return candidates.only((weights >= sampling.min_p * float(weights.max())).nonzero()[0])
+
+
+def _top_n_sigma(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
+    scores, peak = candidates.scores, candidates.peak
+    deviation = float(scores[np.isfinite(scores)].std(dtype=np.float64))
+    return candidates.only((scores >= peak - sampling.top_n_sigma * deviation).nonzero()[0])
+
+
+def _typical(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
+    """The tokens whose surprise is nearest to the entropy, up to typical_p of the mass."""
+    possible = candidates.only(candidates.weights.nonzero()[0])
+    weights = possible.weights
+    logs = np.log(weights)
+    nearest = np.abs(logs - float(weights @ logs) / float(weights.sum())).argsort()
+    return possible.only(np.sort(nearest[: locate(weights[nearest], sampling.typical_p) + 1]))
+
+
+def _xtc(candidates: Candidates, sampling: Sampling, uniform: Uniform) -> Candidates:
+    """Now and then, of the tokens above the threshold only the least likely stays."""
+    if uniform("xtc") >= sampling.xtc_probability:
+        return candidates
+    weights = candidates.weights
+    above = weights[(weights >= sampling.xtc_threshold * float(weights.sum())) & (weights > 0)]
+    if len(above) < 2:
+        return candidates
+    # The weights are made anew: beside the best that has gone, those that stay may all be near 0.
+    return replace(candidates, _weights=None).only((weights <= above.min()).nonzero()[0])
+
+
+class Filter(NamedTuple):
+    apply: Callable[[Candidates, Sampling, Uniform], Candidates]
+    is_on: Callable[[Sampling], bool]
+
+
+FILTERS = {
+    "top_n_sigma": Filter(_top_n_sigma, lambda sampling: sampling.top_n_sigma > 0),
+    "top_k": Filter(_top_k, lambda sampling: sampling.top_k > 0),
+    "temperature": Filter(_temperature, lambda sampling: sampling.temperature != 1),
+    "typ_p": Filter(_typical, lambda sampling: sampling.typical_p < 1),
+    "top_p": Filter(_top_p, lambda sampling: sampling.top_p < 1),
+    "min_p": Filter(_min_p, lambda sampling: sampling.min_p > 0),
+    "xtc": Filter(_xtc, lambda sampling: sampling.xtc_probability > 0 and sampling.xtc_threshold <= 0.5),
+}
+"""By llama-server's names, in the order for a job that gives none."""
