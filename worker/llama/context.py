@@ -42,6 +42,8 @@ class Context(Memory):
         if len(outputs) > self.capacity.batch_outputs:
             raise ValueError("the batch asks for more logits than the context has rows for")
         for chunk in chunks:
+            if not self._model.on_gpu:  # There the copy would cost more than it saves.
+                self.compact_window(chunk)
             if chunk.guesses:
                 self.begin_draft(chunk)
         status = llama_cpp.llama_decode(self._pointer, self._batch.struct)

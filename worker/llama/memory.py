@@ -11,6 +11,7 @@ from worker.engine.backend import Capacity, Chunk
 
 _WHOLE = 0
 _LOCAL_STATE = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+_MAX_STALE_CELLS = 128
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
@@ -35,6 +36,18 @@ class Memory:
         self.clear(self.scratch)
         if self._recurrent:
             self._blank_states.append(self.save_checkpoint(self.scratch))
+
+    def compact_window(self, chunk: Chunk) -> None:
+        """Free the cells that a sequence's window has slid past, by loading the window anew.
+
+        llama.cpp reuses them only when it has no others, and attention walks all cells up to the last one in
+        use. With room for 16 windows, that costs a small model on a CPU a tenth of its speed.
+        """
+        if self._window and not self._recurrent:
+            oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, chunk.seq_id)
+            is_sparse = oldest >= 0 and chunk.position - oldest > self._window + _MAX_STALE_CELLS
+            if is_sparse and not self._reload_local_state(chunk.seq_id):
+                raise RuntimeError("llama.cpp refused a window that it had just saved")
 
     def begin_draft(self, chunk: Chunk) -> None:
         """A recurrent state is copied on write, so the scratch sequence keeps the old one on the device."""
@@ -66,7 +79,7 @@ class Memory:
         if not is_whole:
             return self._drop_local_state(target)
         # llama.cpp never recycles a window's cells while they are shared, so the target gets a copy.
-        return not self._window or self._load(target, self.save_checkpoint(target), _LOCAL_STATE)
+        return not self._window or self._reload_local_state(target)
 
     def rewind(self, seq_id: int, length: int) -> bool:
         if not self.can_rewind(seq_id, length) and not self._drop_local_state(seq_id):
@@ -95,6 +108,9 @@ class Memory:
 
     def load_checkpoint(self, seq_id: int, data: Blob) -> bool:
         return self._load(seq_id, data, _LOCAL_STATE)
+
+    def _reload_local_state(self, seq_id: int) -> bool:
+        return self._load(seq_id, self.save_checkpoint(seq_id), _LOCAL_STATE)
 
     def _drop_local_state(self, seq_id: int) -> bool:
         return all(self._load(seq_id, blank, _LOCAL_STATE) for blank in self._blank_states)
