@@ -3,8 +3,12 @@
 import time
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
+from typing import Literal
 
 from worker.cache.keys import Blob, Key
+
+Anchor = Literal["shared", "user"]
+"""Why thinning spares a checkpoint: other conversations start from it, or it ends a user's message."""
 
 
 @dataclass(slots=True)
@@ -14,8 +18,7 @@ class Entry:
     may_persist: bool
     """Whether a request that wrote or used it allows it on disk."""
     on_disk: bool = False
-    shared: bool = False
-    """A second conversation has started from it."""
+    anchor: Anchor | None = None
     used_ns: int = field(default_factory=time.time_ns)
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from worker.cache.disk import DiskTier
-from worker.cache.keys import Blob, Key, Keys
+from worker.cache.keys import BLOCK_TOKENS, Blob, Key, Keys, Kind
 from worker.cache.ram import Entry, RamTier
 from worker.cache.search import Found, Query, search
 
@@ -46,6 +46,20 @@ class Store:
     def search_ram(self, query: Query) -> Found:
         return search(query, lambda key: self.in_ram(key) is not None, self._offsets_in_ram)
 
+    def marks_in_ram(self, keys: Keys, end: int) -> list[int]:
+        """The positions up to `end` at which a prompt has a checkpoint or a part of a block."""
+        marks: list[int] = []
+        for start in range(0, end, BLOCK_TOKENS):
+            for offset in sorted(self._offsets_in_ram(keys.parent(start))):
+                kinds: tuple[Kind, ...] = (
+                    ("checkpoint",) if offset == BLOCK_TOKENS else ("checkpoint", "cells")
+                )
+                if start + offset <= end and any(
+                    self.in_ram(keys.at(start + offset, kind)) for kind in kinds
+                ):
+                    marks.append(start + offset)
+        return marks
+
     def search_all(self, query: Query) -> Future[Found] | None:
         """None if there is no disk to ask."""
         disk = self.disk
@@ -62,15 +76,14 @@ class Store:
     def read_disk(self, key: Key) -> Future[Blob | None] | None:
         return self.disk.in_thread(partial(self.disk.read, key)) if self.disk else None
 
-    def put(self, entry: Entry) -> bool:
-        """Returns False if something had to be dropped because the disk is behind."""
+    def put(self, entry: Entry) -> set[Key]:
+        """Returns the keys that left RAM for it and were dropped, because the disk is behind."""
         if entry.key.kind == "checkpoint":
             self._recent.append(entry)
         self.ram.add(entry)
         if self.write_through:
             self._persist(entry)
-        outcomes = [self._persist(evicted) for evicted in self.ram.trim()]
-        return all(outcomes)
+        return {evicted.key for evicted in self.ram.trim() if not self._persist(evicted)}
 
     def touch(self, keys: list[Key], *, may_persist: bool) -> None:
         """Mark one prompt's keys as used, from its end back, so that its end is always evicted first."""

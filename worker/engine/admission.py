@@ -15,8 +15,8 @@ _WORTH_WAITING = 12
 class Admission:
     def __init__(self, capacity: Capacity, kv: KvManager) -> None:
         self.waiting: list[Sequence] = []  # Oldest first.
-        self.blocked: Priority | None = None
-        """A sequence of this priority does not fit. Nothing is tried again until one comes or goes."""
+        self.blocked: Sequence | None = None
+        """It does not fit, and is not tried again until a sequence comes or goes."""
         self.preemptions = 0
         self._capacity = capacity
         self._kv = kv
@@ -37,24 +37,30 @@ class Admission:
     def admit(self) -> None:
         """By priority, then the key with the fewest slots, then age. None passes one that does not fit."""
         candidates = list(self.waiting)
-        while candidates and self.blocked is None:
+        while candidates:
             slots = self._slots_by_tenant()
             sequence = min(candidates, key=lambda each: (each.generation.priority, slots[_claimant(each)]))
             candidates.remove(sequence)
-            if len(self._kv.running) == self._capacity.slots and not self._victim(sequence):
+            is_full = len(self._kv.running) == self._capacity.slots
+            if sequence is self.blocked or (is_full and not self._victim(sequence)):
                 return
             self._try_to_start(sequence)
+            if sequence is self.blocked:
+                return
 
     def preempt(self) -> None:
-        """The pool is full: the youngest of the least urgent sequences waits again, with its tokens."""
-        running = self._kv.running
-        if len(running) == 1:
+        """The pool is full: a sequence waits again, with its tokens."""
+        if len(self._kv.running) == 1:
             raise RuntimeError("the KV pool does not hold one context")
-        slots = self._slots_by_tenant()
-        victim = max(reversed(running), key=lambda each: (each.generation.priority, slots[_claimant(each)]))
-        self._suspend(victim)
-        self.blocked = victim.generation.priority
+        victim = self._least_entitled()
+        self.suspend(victim)
+        self.blocked = victim
         self.preemptions += 1
+
+    def suspend(self, sequence: Sequence) -> None:
+        self._kv.release(sequence, suspended=True)
+        self.waiting.insert(0, sequence)
+        self.blocked = None
 
     def _try_to_start(self, sequence: Sequence) -> None:
         if self._still_follows(sequence):
@@ -65,9 +71,9 @@ class Admission:
         running = self._kv.running
         while running and (len(running) == self._capacity.slots or not self._kv.fits(sequence, match)):
             if not (victim := self._victim(sequence)):
-                self.blocked = sequence.generation.priority
+                self.blocked = sequence
                 return
-            self._suspend(victim)
+            self.suspend(victim)
             if not (match := self._kv.match(sequence)):
                 return
         if self._kv.acquire(sequence, match):
@@ -76,16 +82,17 @@ class Admission:
     def _victim(self, sequence: Sequence) -> Sequence | None:
         """Who gives way: a less urgent sequence, or else one of a key that has more than its share."""
         slots, priority = self._slots_by_tenant(), sequence.generation.priority
-        victim = max(
-            reversed(self._kv.running), key=lambda each: (each.generation.priority, slots[_claimant(each)])
-        )
+        victim = self._least_entitled()
         if victim.generation.priority != priority:
             return victim if victim.generation.priority > priority else None
         return victim if slots[_claimant(victim)] > slots[_claimant(sequence)] + 1 else None
 
-    def _suspend(self, sequence: Sequence) -> None:
-        self._kv.release(sequence, suspended=True)
-        self.waiting.insert(0, sequence)
+    def _least_entitled(self) -> Sequence:
+        """The youngest running sequence of the least urgent priority and of the key with the most slots."""
+        slots = self._slots_by_tenant()
+        return max(
+            reversed(self._kv.running), key=lambda each: (each.generation.priority, slots[_claimant(each)])
+        )
 
     def _slots_by_tenant(self) -> Counter[tuple[str, Priority]]:
         return Counter(map(_claimant, self._kv.running))

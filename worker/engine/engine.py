@@ -33,7 +33,8 @@ class Engine(Loop[Generation]):
 
     @property
     def kv_full(self) -> bool:
-        return self._scheduler.admission.blocked is Priority.INTERACTIVE
+        blocked = self._scheduler.admission.blocked
+        return blocked is not None and blocked.generation.priority is Priority.INTERACTIVE
 
     def stats(self) -> WorkerStats:
         kv, ram, disk = self._scheduler.kv, self._store.ram, self._store.disk

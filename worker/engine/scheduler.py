@@ -34,7 +34,8 @@ class Scheduler:
 
     def admit(self) -> None:
         self.admission.admit()
-        self.kv.advance_restores()
+        for sequence in self.kv.advance_restores():
+            self.admission.suspend(sequence)
 
     def pick(self) -> Batch:
         """The next batch, with room for it in the pool. It is empty while all wait for the disk."""

@@ -11,6 +11,7 @@ from shared.protocol.events import Delta, Event, Logprob, Scores, Usage
 from shared.protocol.job import Priority, Retention, Sampling
 from worker.engine.backend import Logits
 from worker.engine.draft import Drafter
+from worker.engine.kv.marks import Boundaries
 from worker.engine.reader import Reader
 from worker.engine.sampler import Sampler, describe_token
 
@@ -29,8 +30,8 @@ class Generation:
     """Called from the engine's thread."""
     priority: Priority = Priority.INTERACTIVE
     retention: Retention = "disk"
-    boundaries: list[int] = field(default_factory=list)
-    """For a chat, the positions at which a later prompt is likely to part from this one."""
+    boundaries: Boundaries | None = None
+    """Only a chat has them."""
     prediction: list[int] = field(default_factory=list)
     sequences: list["Sequence"] = field(default_factory=list)
     opening: list[Event] = field(default_factory=list)
@@ -81,6 +82,7 @@ class Sequence:
         self.unscored = 0 if scored is None else self.prompt_length - 1 - scored
         """How many tokens at the end of the prompt still need a score."""
         self.finished = False
+        self.failed_restores = 0
         max_tokens = generation.context if sampling.max_tokens is None else sampling.max_tokens
         self._max_length = min(generation.context, self.prompt_length + max_tokens)
         self._sampler = Sampler(sampling, choice, self.tokens)
@@ -108,9 +110,9 @@ class Sequence:
         return self.scores_from if self.unscored else len(self.tokens) - 1
 
     @property
-    def boundaries(self) -> list[int]:
+    def boundaries(self) -> Boundaries:
         """A raw prompt has only its end, from which a retry starts."""
-        return self.generation.boundaries or [self.prompt_length - 1]
+        return self.generation.boundaries or Boundaries(self.prompt_length - 1)
 
     @property
     def scores_from(self) -> int:

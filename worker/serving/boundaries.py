@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 from shared.errors import RelayError
 from shared.protocol.job import Chat, Message
+from worker.cache.ram import Anchor
 from worker.engine.kv.lookup import common_prefix
+from worker.engine.kv.marks import MIN_GAP, Boundaries
 from worker.formats.vocabulary import Vocabulary
 
 _PROBE = Message(role="user", content="\u2400")
@@ -18,28 +20,28 @@ _TAIL = 64
 
 def find_boundaries(
     chat: Chat, tokens: list[int], render: Callable[[Chat], list[int]], vocabulary: Vocabulary
-) -> list[int]:
-    """Sorted positions. The last is the end of the last message, where the generation prompt begins."""
+) -> Boundaries | None:
     if len(tokens) < _TAIL or chat.continue_final:
-        return [len(tokens) - 1]
-    is_first_turn = not any(message.role == "assistant" for message in chat.messages)
+        return None
     try:
-        probe = render(_probe(chat) if is_first_turn else _bare_probe(chat))
+        probe = render(_probe(chat))
     except RelayError:
-        return [len(tokens) - 1]
+        return None
     generation_prompt = common_prefix(tokens[:-_TAIL:-1], probe[:-_TAIL:-1])
     turn_end = len(tokens) - max(generation_prompt, 1)
-    special = vocabulary.special_ids
-    message_start = next((p for p in range(turn_end - 1, 0, -1) if tokens[p] in special), 0)
-    boundaries = {message_start, turn_end}
-    if is_first_turn:
-        system_end = min(common_prefix(tokens, probe), turn_end)
-        if system_end >= message_start:
-            boundaries.remove(message_start)
-        boundaries |= {system_end, turn_end}
-        if turn_end - max(system_end, message_start) >= _LONG_MESSAGE:
-            boundaries.add(_question_start(tokens, turn_end, vocabulary))
-    return sorted(boundaries)
+    system_end = min(common_prefix(tokens, probe), turn_end)
+    anchors: dict[int, Anchor] = {system_end: "shared"}
+    if chat.messages[-1].role != "tool":  # The next user's message may drop all reasoning from here on.
+        anchors.setdefault(turn_end, "user")
+    # A closing tag of the message itself is no start, and a short message is cheap to compute again.
+    starts = (p for p in range(turn_end - MIN_GAP, system_end, -1) if tokens[p] in vocabulary.special_ids)
+    message_start = next(starts, system_end)
+    is_first_turn = not any(message.role == "assistant" for message in chat.messages)
+    if is_first_turn and turn_end - message_start >= _LONG_MESSAGE:
+        return Boundaries(
+            turn_end, [system_end, message_start, _question_start(tokens, turn_end, vocabulary)], anchors
+        )
+    return Boundaries(turn_end, [system_end, message_start], anchors)
 
 
 def _probe(chat: Chat) -> Chat:
@@ -48,18 +50,6 @@ def _probe(chat: Chat) -> Chat:
         (n for n, message in enumerate(chat.messages) if message.role != "system"), len(chat.messages)
     )
     return chat.model_copy(update={"messages": [*chat.messages[:first], _PROBE]})
-
-
-def _bare_probe(chat: Chat) -> Chat:
-    """Only the same generation prompt. Earlier turns have marked the system prompt already."""
-    update = {
-        "messages": [_PROBE],
-        "tools": [],
-        "tool_choice": "auto",
-        "allowed_tools": None,
-        "answer_schema": None,
-    }
-    return chat.model_copy(update=update)
 
 
 def _question_start(tokens: list[int], turn_end: int, vocabulary: Vocabulary) -> int:

@@ -9,6 +9,7 @@ from shared.protocol.job import Chat, Complete, Job, Tokenize
 from worker.cache.store import Store
 from worker.engine.backend import Backend
 from worker.engine.engine import Engine
+from worker.engine.kv.marks import Boundaries
 from worker.engine.reader import Reader
 from worker.engine.sequence import Generation, Sequence
 from worker.formats.chat import ChatFormat
@@ -28,7 +29,7 @@ class _Inputs:
     """One for each choice."""
     listings: list[Tokens] = field(default_factory=list)
     scores_prompts: bool = False
-    boundaries: list[int] = field(default_factory=list)
+    boundaries: Boundaries | None = None
     prediction: list[int] = field(default_factory=list)
 
 

@@ -62,12 +62,15 @@ class Lookup:
         """The first of `in_pool` wins a tie. None means that the disk has not answered yet."""
         generation, limit = sequence.generation, sequence.reusable
         longest, usable = self._in_pool(sequence, in_pool)
-        if generation.retention == "none" or usable.length == limit or not self._backend.capacity.can_fork:
+        # After one failed restore a sequence does without the disk, and after two without RAM as well.
+        may_restore = generation.retention != "none" and sequence.failed_restores < 2
+        if not may_restore or usable.length == limit or not self._backend.capacity.can_fork:
             return usable
         keys = self._store.keys(generation.namespace, sequence.tokens[:limit])
         query = Query(keys, limit, longest.common, usable.length, self._backend.capacity.has_local_state)
         found = self._store.search_ram(query)
-        if limit >= MIN_SAVED_TOKENS and limit - max(found.length, usable.length) >= MIN_GAP:
+        missing = limit - max(found.length, usable.length)
+        if limit >= MIN_SAVED_TOKENS and missing >= MIN_GAP and not sequence.failed_restores:
             on_disk = self._on_disk(sequence, query)
             if on_disk is None:
                 return None

@@ -4,13 +4,14 @@ from bisect import insort
 from collections import Counter
 
 from shared.protocol.job import Priority
+from worker.cache.keys import Keys
 from worker.cache.store import Store
 from worker.engine.backend import Backend, Chunk
 from worker.engine.kv.lookup import Lookup, Match, common_prefix
 from worker.engine.kv.marks import plan_marks
 from worker.engine.kv.offload import Offloader
 from worker.engine.kv.pool import KvSequence, Pool
-from worker.engine.kv.restore import Restore
+from worker.engine.kv.restore import Restore, find_pieces
 from worker.engine.sequence import Sequence
 
 
@@ -57,32 +58,48 @@ class KvManager:
     def acquire(self, sequence: Sequence, match: Match) -> bool:
         """Start a sequence from its match. False means that making room has spoilt the match."""
         generation = sequence.generation
-        kv = self._place(sequence, match)
+        tokens = sequence.tokens[: match.length]
+        keys = self._store.keys(generation.namespace, tokens)
+        pieces, marks = [], []
+        if match.needs_restore:  # Found first, as making room in the pool can push them out of RAM.
+            pieces = find_pieces(
+                self._store, keys, match.shared, match.length, with_checkpoint=self._capacity.has_local_state
+            )
+            marks = [match.length, *self._store.marks_in_ram(keys, match.length)]
+        kv = self._place(sequence, match, keys)
         if kv is None:
             return False
         self._lookup.forget(sequence)
         self.running[sequence] = kv
-        kv.priority = generation.priority
-        kv.retention = generation.retention
-        kv.prompt_length, kv.turn_end = sequence.prompt_length, sequence.boundaries[-1]
+        kv.priority, kv.retention = generation.priority, generation.retention
+        kv.prompt_length, kv.boundaries = sequence.prompt_length, sequence.boundaries
         kv.suspended, kv.progress = False, 0
-        if match.needs_restore and len(kv.tokens) == match.shared:
-            tokens = sequence.tokens[: match.length]
+        if pieces and len(kv.tokens) == match.shared:
+            kv.marks = sorted({*kv.marks, *marks})
             self._restores[sequence] = Restore(
-                self._backend, self.pool, self._store, kv, tokens, self.tokens_per_s
+                self._backend, self.pool, self._store, kv, tokens, pieces, self.tokens_per_s
             )
+            self._plan_marks(kv, match.length, match.parting)
         else:
             self._begin(sequence, Counter(pool=len(kv.tokens)))
-        self._plan_marks(sequence, match)
+            self._plan_marks(kv, len(kv.tokens), match.parting)
         return True
 
-    def advance_restores(self) -> None:
+    def advance_restores(self) -> list[Sequence]:
+        """Returns the sequences that have to start anew: without their checkpoint, cells are useless."""
+        failed = []
         for sequence, restore in list(self._restores.items()):
-            if restore.advance(self.make_room):
-                del self._restores[sequence]
-                kv = self.running[sequence]
-                kv.saved = max(kv.saved, len(kv.tokens) if restore.hits["disk"] else 0)
-                self._begin(sequence, restore.hits)
+            if not restore.advance(self.make_room):
+                continue
+            if restore.failed and self._capacity.has_local_state:
+                sequence.failed_restores += 1
+                failed.append(sequence)
+                continue
+            del self._restores[sequence]
+            kv = self.running[sequence]
+            kv.saved = max(kv.saved, len(kv.tokens) if restore.hits["disk"] else 0)
+            self._begin(sequence, restore.hits)
+        return failed
 
     def mark(self, sequence: Sequence, position: int) -> None:
         """Have a running sequence stop at a position that it has yet to reach, for others to start from."""
@@ -121,7 +138,7 @@ class KvManager:
             self.pool.free(kv)
             return
         kv.suspended = suspended
-        kv.marks = [mark for mark in kv.marks if mark <= len(kv.tokens)]
+        kv.marks = sorted({mark for mark in (*kv.marks, kv.progress) if 0 < mark <= len(kv.tokens)})
         self._offloader.thin(kv)
         self._idle.append(kv)
 
@@ -163,11 +180,12 @@ class KvManager:
                 self._offloader.before_eviction(kv)
         self._store.close()
 
-    def _place(self, sequence: Sequence, match: Match) -> KvSequence | None:
+    def _place(self, sequence: Sequence, match: Match, keys: Keys) -> KvSequence | None:
         """The source rewound, a fork of it, or a new sequence: one with the cells that the match shares."""
         source, length = match.source if match.shared else None, match.shared
         self._discard_earlier_answers(sequence, source)
         if source and self._is_superseded(source, match):
+            self._offloader.discard_after(source, max(match.common, source.prompt_length))
             return self._take(source, length)
         window = min(length, self._capacity.window)
         while not self.pool.has_free_id or self.pool.window_cells + window > self._capacity.kv_tokens:
@@ -185,12 +203,16 @@ class KvManager:
                 return self._take(source, length)
             self._idle.remove(source)
             self._idle.append(source)
-        self._note_shared(sequence, match)
+        is_other_turn = match.common < source.boundaries.turn_end  # Not just another choice of one prompt.
+        if is_other_turn and (entry := self._store.in_ram(keys.at(match.length, "checkpoint"))):
+            entry.anchor = "shared"
         return self.pool.fork(source, length)
 
     def _is_superseded(self, source: KvSequence, match: Match) -> bool:
         """A follow-up or a retry replaces its earlier turn, of which only the answer can be lost."""
-        needed = len(source.tokens) if source.suspended else min(source.turn_end, len(source.tokens))
+        needed = (
+            len(source.tokens) if source.suspended else min(source.boundaries.turn_end, len(source.tokens))
+        )
         return source in self._idle and match.common >= needed
 
     def _take(self, kv: KvSequence, length: int) -> KvSequence:
@@ -209,21 +231,11 @@ class KvManager:
             if is_same and kv is not sparing and not kv.suspended:
                 self._discard(kv)
 
-    def _note_shared(self, sequence: Sequence, match: Match) -> None:
-        """Thinning must spare a checkpoint that more than one conversation starts from."""
-        if self._capacity.has_local_state:
-            keys = self._store.keys(sequence.generation.namespace, sequence.tokens[: match.length])
-            if entry := self._store.in_ram(keys.at(match.length, "checkpoint")):
-                entry.shared = True
-
-    def _plan_marks(self, sequence: Sequence, match: Match) -> None:
-        kv = self.running[sequence]
-        start = match.length if sequence in self._restores else len(kv.tokens)
+    def _plan_marks(self, kv: KvSequence, start: int, parting: int) -> None:
         if kv.retention != "none" and self._capacity.can_fork:
             # A batch line has no follow-up, so only a prefix that it shares is worth a mark.
-            boundaries = sequence.boundaries if kv.priority is Priority.INTERACTIVE else []
-            restored = [start] if match.needs_restore and start else []
-            kv.marks = sorted({*kv.marks, *restored, *plan_marks(boundaries, start, match.parting)})
+            boundaries = kv.boundaries if kv.priority is Priority.INTERACTIVE else None
+            kv.marks = sorted({*kv.marks, *plan_marks(boundaries, start, parting)})
 
     def _begin(self, sequence: Sequence, hits: Counter[str]) -> None:
         kv = self.running[sequence]

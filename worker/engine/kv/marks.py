@@ -1,5 +1,9 @@
 """Where in a prompt to keep checkpoints. Each costs a split batch, and 60 to 150 MB on Qwen3.5."""
 
+from dataclasses import dataclass, field
+
+from worker.cache.ram import Anchor
+
 MIN_GAP = 64
 """Computing this many tokens again is cheaper than a checkpoint."""
 
@@ -8,17 +12,28 @@ _MAX_SPACED = 8
 _MAX_MARKS = 12
 
 
-def plan_marks(boundaries: list[int], start: int, parting: int) -> list[int]:
+@dataclass(frozen=True)
+class Boundaries:
+    """Where a later prompt is likely to part from a prompt."""
+
+    turn_end: int
+    """The end of the last message, where the generation prompt begins."""
+    earlier: list[int] = field(default_factory=list)
+    anchors: dict[int, Anchor] = field(default_factory=dict)
+
+
+def plan_marks(boundaries: Boundaries | None, start: int, parting: int) -> list[int]:
     """The marks of a prompt that is computed from `start` on.
 
-    The last of `boundaries` is the end of its last message. `parting` is where it leaves all prompts seen
-    before: a mark there makes the second miss on a shared prefix the last.
+    `parting` is where it leaves all prompts seen before: a mark there makes the second miss on a shared
+    prefix the last.
     """
-    turn_end = boundaries[-1] if boundaries else parting
+    turn_end = boundaries.turn_end if boundaries else parting
+    earlier = boundaries.earlier if boundaries else []
     marks: list[int] = []
-    for position in sorted({*boundaries, min(parting, turn_end)}):
+    for position in sorted({*earlier, min(parting, turn_end), turn_end}):
         gap = position - (marks[-1] if marks else start)
-        is_final = bool(boundaries) and position == turn_end
+        is_final = boundaries is not None and position == turn_end
         if gap >= MIN_GAP or (is_final and gap > 0 and position >= MIN_GAP):
             marks.append(position)
     spacing = _MIN_SPACING
@@ -30,15 +45,15 @@ def plan_marks(boundaries: list[int], start: int, parting: int) -> list[int]:
     return sorted(marks)
 
 
-def surplus_mark(marks: list[int]) -> int | None:
+def surplus_mark(marks: list[int], spared: set[int]) -> int | None:
     """Once there are too many, the mark whose loss matters least.
 
-    Edits are likelier near the end, so gaps may grow with the distance from it. The first mark stays, as
-    other conversations share it, and so does the last.
+    Edits are likelier near the end, so gaps may grow with the distance from it.
     """
     if len(marks) <= _MAX_MARKS:
         return None
-    index = min(
-        range(1, len(marks) - 1), key=lambda i: (marks[i + 1] - marks[i - 1]) / (marks[-1] - marks[i])
-    )
-    return marks[index]
+    triples = zip([0, *marks], marks, marks[1:], strict=False)
+    costs = {
+        mark: (after - before) / (marks[-1] - mark) for before, mark, after in triples if mark not in spared
+    }
+    return min(costs, key=costs.__getitem__, default=None)

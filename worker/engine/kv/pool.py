@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from shared.protocol.job import Priority, Retention
 from worker.engine.backend import Backend, Chunk
+from worker.engine.kv.marks import Boundaries
 
 
 @dataclass(eq=False, slots=True)
@@ -31,8 +32,7 @@ class KvSequence:
     priority: Priority = Priority.INTERACTIVE
     retention: Retention = "disk"
     prompt_length: int = 0
-    turn_end: int = 0
-    """Where the prompt's last message ends. A prompt that has all of this supersedes the sequence."""
+    boundaries: Boundaries = field(default_factory=lambda: Boundaries(0))
     reused: int = 0
     """How many tokens it began with."""
     marks: list[int] = field(default_factory=list)

@@ -2,11 +2,11 @@
 
 import pytest
 
-from shared.protocol.job import Priority
+from shared.protocol.job import Message, Priority, ToolCall
 from tests.support.conversations import chat, files_in, store_in, text
 from tests.support.engine import job_of, tokens_of
 from tests.support.stepper import Stepper, each_memory
-from worker.engine.kv.marks import plan_marks
+from worker.engine.kv.marks import Boundaries, plan_marks
 
 SYSTEM = text(1500, "system")
 
@@ -169,17 +169,75 @@ def test_short_prompts_and_batch_lines_that_share_nothing_are_not_saved(memory, 
     assert not files_in(tmp_path)
 
 
-def test_a_long_conversation_keeps_few_checkpoints_and_an_early_edit_still_finds_one():
-    store = store_in()
-    stepper = Stepper(memory="recurrent", context=8192, store=store)
-    for count in range(1, 41):
-        stepper.run(chat(SYSTEM, *turns_of(0, count)))
-    assert sum(entry.key.kind == "checkpoint" for entry in store.ram.newest_first()) <= 12
-    (log,) = stepper.run(chat(SYSTEM, *turns_of(0, 30)[:-1], "Something else."))
+def checkpoints_in(store):
+    return sum(entry.key.kind == "checkpoint" for entry in store.ram.newest_first())
+
+
+@pytest.mark.parametrize("way", ["in the pool", "evicted after each turn", "written through"])
+def test_a_long_conversation_keeps_few_checkpoints_and_an_early_edit_still_finds_one(way, tmp_path):
+    store = store_in(tmp_path, write_through=True) if way == "written through" else store_in()
+    stepper = Stepper(40, memory="recurrent", context=8192, slots=1, seq_ids=1, store=store)
+    for count in range(1, 25):
+        stepper.run(chat(SYSTEM, *turns_of(0, count), max_tokens=70 if way == "written through" else 8))
+        if way == "evicted after each turn":
+            stepper.run(job_of(max_tokens=1))
+    assert checkpoints_in(store) <= 13
+    (log,) = stepper.run(chat(SYSTEM, *turns_of(0, 18)[:-1], "Something else."))
     assert log[-1].cached_tokens > 0.8 * log[-1].prompt_tokens
 
 
+def test_a_long_tool_loop_keeps_the_checkpoints_of_its_system_prompt_and_its_task():
+    stepper, system = Stepper(memory="recurrent", context=16384, store=store_in()), text(5000, 0)
+    messages = [Message(role="system", content=system), Message(role="user", content=text(200, 1))]
+    for n in range(20):
+        stepper.run(job_of(chat={"messages": messages}, max_tokens=2))
+        call = ToolCall(id=str(n), name="read", arguments="{}")
+        messages = [
+            *messages,
+            Message(role="assistant", calls=[call]),
+            Message(role="tool", content=text(200, n)),
+        ]
+    (other,) = stepper.run(chat(system, "Another task."))
+    (rewritten,) = stepper.run(chat(system, text(200, 1), "The calls without their reasoning.", "Go on."))
+    assert other[-1].cached_tokens > 5000 and rewritten[-1].cached_tokens > 5200
+
+
+ONE_CONVERSATION = 3100 * 16
+
+
+def alternate(memory, store, letters):
+    """Conversations of 3,000 tokens take turns in a pool that holds one. Returns the last one's log."""
+    stepper = Stepper(memory=memory, slots=1, seq_ids=1, store=store)
+    return [stepper.run(chat(text(3000, letter), "Go."))[0] for letter in letters][-1]
+
+
+@each_memory
+def test_making_room_does_not_push_out_what_is_being_restored(memory):
+    assert alternate(memory, store_in(ram=int(1.3 * ONE_CONVERSATION)), "aba")[-1].cached_tokens > 3000
+
+
+@each_memory
+def test_a_conversation_that_is_larger_than_ram_keeps_its_beginning(memory, monkeypatch):
+    monkeypatch.setattr("worker.cache.store._RECENT_CHECKPOINTS", 0)
+    assert alternate(memory, store_in(ram=int(0.9 * ONE_CONVERSATION)), "aba")[-1].cached_tokens >= 2048
+
+
+@each_memory
+def test_a_disk_that_is_behind_does_not_spoil_the_ram_tier(memory, tmp_path, monkeypatch):
+    store = store_in(tmp_path, ram=3 * ONE_CONVERSATION)
+    monkeypatch.setattr(store.disk, "write", lambda *_: False)
+    assert alternate(memory, store, "abcdefe")[-1].cached_tokens > 3000
+
+
+def test_a_choice_that_waited_for_its_prompt_passes_a_batch_line_that_does_not_fit():
+    stepper = Stepper(context=2048, kv_tokens=2048)
+    log = stepper.add(chat("", text(600, 0), n=2, max_tokens=100))
+    stepper.add(chat("", text(1900, 1)), priority=Priority.BATCH)
+    stepper.step(10)
+    assert tokens_of(log, 1)
+
+
 def test_a_very_long_prompt_gets_few_marks_and_no_large_gap():
-    marks = plan_marks([20_000, 100_000], start=0, parting=0)
+    marks = plan_marks(Boundaries(100_000, [20_000]), start=0, parting=0)
     assert {20_000, 100_000} <= set(marks) and len(marks) <= 10
     assert max(after - before for before, after in zip([0, *marks], marks, strict=False)) <= 16_384
