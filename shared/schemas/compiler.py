@@ -2,10 +2,17 @@
 
 import json
 import re
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits
 
+from shared.budget import checkpoint
 from shared.protocol.job import JsonObject
+from shared.schemas.cache import SizedCache
+
+LARGEST_EXACT = 2**53 - 1
 
 OWN_KEYWORD = "x-llamarelay"
 """Holds what llguidance cannot enforce, and the worker does: `{"uniqueItems": true}`."""
@@ -14,9 +21,11 @@ OWN_KEYWORD = "x-llamarelay"
 _FIXED = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 _SPACED = {"whitespace_pattern": r"[ \t\n]{1,40}"}
 
+_errors: SizedCache[str] = SizedCache(2 * 2**20)
+
 
 class Unenforceable(Exception):
-    """A schema cannot be enforced. The message names the keyword or the limit."""
+    """A schema cannot be enforced. The message names the keyword, its path and what to change."""
 
 
 def json_rule(schema: JsonObject, *, any_spacing: bool = False) -> str:
@@ -39,7 +48,29 @@ def limits(parts: int = 1) -> LLParserLimits:
 
 def compile_error(schema: JsonObject) -> str:
     """Why the schema does not compile, or nothing."""
-    return explain(LLMatcher.validate_grammar(f"start: {json_rule(schema)}", limits=limits()))
+    checkpoint()
+    grammar = f"start: {json_rule(schema)}"
+
+    def compile_it() -> tuple[str, int]:
+        error = explain(LLMatcher.validate_grammar(grammar, limits=limits()))
+        return error, len(error)
+
+    return _errors.get(sha256(grammar.encode()).digest(), compile_it)
+
+
+def allows_nothing(schema: JsonObject) -> bool:
+    """Whether llguidance can prove that no value satisfies the schema."""
+    return compile_error(schema).startswith("Unsatisfiable")
+
+
+def is_written_exactly(value: Any) -> bool:
+    """llguidance reads a fixed integer as a double. It writes that as an int64, or else as Python would."""
+    if isinstance(value, dict | list):
+        return all(map(is_written_exactly, value.values() if isinstance(value, dict) else value))
+    if not isinstance(value, int):
+        return True
+    double = float(Decimal(value))
+    return value == (double if abs(value) < 2**63 else Decimal(repr(double)))
 
 
 def explain(error: str) -> str:

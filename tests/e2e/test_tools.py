@@ -90,9 +90,9 @@ def test_a_schema_from_pydantic_holds_and_logprobs_spell_the_answer(client):
 
 
 def test_an_unenforceable_keyword_is_refused_only_on_a_strict_tool(client):
-    odd = {"type": "boolean", "not": {"const": None}}
+    odd = {"type": "boolean", "$dynamicRef": "#node"}
     fields = {"tool_choice": "required", "parallel_tool_calls": False}
-    with pytest.raises(openai.BadRequestError, match="'not'"):
+    with pytest.raises(openai.BadRequestError, match="dynamicRef"):
         client.chat.completions.create(**request("Go.", tools=[declare("go", True, fast=odd)], **fields))
     reply = client.chat.completions.create(**request("Go.", tools=[declare("go", fast=odd)], **fields))
     assert json.loads(reply.choices[0].message.tool_calls[0].function.arguments)["fast"] in (True, False)

@@ -1,6 +1,7 @@
 import calendar
 import datetime
 import json
+import re
 import uuid
 from itertools import islice
 from typing import Annotated, Literal
@@ -12,7 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from shared.errors import RelayError
 from shared.protocol.job import Tool
-from shared.schemas import MAX_SCHEMA_CHARS, check_schema, enforceable
+from shared.schemas import MAX_SCHEMA_CHARS, check_schema
 from tests.worker.formats.driving import Barred, Run, make_job, own_format
 
 
@@ -78,10 +79,9 @@ def values_under(schema):
     run = Run(own_format("generic"), make_job(answer_schema=schema))
     replies = [run.fresh().babble(seed, 250, jump=True) for seed in range(6)]
     values = [json.loads(reply.text) for reply in replies if reply.finish == "stop"]
-    inner = enforceable(schema, param="p", strict=True)
     assert values
     # References outside $defs point from the schema's root, and break once it is a tool's parameter.
-    if "$ref" not in json.dumps(inner) or "$defs" in schema:
+    if "$ref" not in json.dumps(schema) or "$defs" in schema:
         values += arguments_under(schema, "qwen3-coder") + arguments_under(schema, "gemma-4")
     return values
 
@@ -196,21 +196,21 @@ def test_a_loose_tools_nested_object_that_lists_no_property_takes_any_keys():
 
 
 REFUSED = [
-    ("'not'", {"not": {"type": "string"}}),
-    ("'if'", {"if": FLAG, "then": {"const": True}}),
-    ("'contains' at #/properties/a", {"properties": {"a": {"type": "array", "contains": FLAG}}}),
-    ("'dependentRequired'", {"type": "object", "dependentRequired": {"a": ["b"]}}),
+    ("'not' at #", {"type": "integer", "not": {"multipleOf": 2}}),
+    ("'not' at #", {"type": "string", "not": {"format": "email"}}),
+    ("'if' at #", {"type": "array", "if": {"uniqueItems": True}, "then": False}),
+    ("'contains' at #", {"items": {"type": "string"}, "contains": FLAG}),
+    ("'$dynamicRef' at #/properties/a", {"properties": {"a": {"$dynamicRef": "#node"}}}),
     ("'pattern'", {"type": "string", "pattern": "^([a-f$"}),
-    ("'pattern'", {"type": "string", "pattern": "^(?=.*[0-9]).{8,}$"}),
-    ("'pattern'", {"type": "string", "format": "email", "pattern": "^(?!a).*@corp$"}),
+    ("'pattern' at #/items/0", {"items": [{"type": "string", "pattern": "^a(?=b)"}]}),
+    ("'pattern' at #/properties/a~1b", {"properties": {"a/b": {"pattern": r"^(a)\1$"}}}),
     ("'pattern'", {"type": "string", "pattern": "((a{999}){999}){999}"}),
-    ("'format'", {"type": "string", "format": "sonnet"}),
+    ("'pattern'", {"type": "string", "pattern": "^[a-z]{190000}$"}),
+    ("'patternProperties' at #", {"patternProperties": {r"\bid\b": FLAG}}),
     ("'uniqueItems'", {"type": "array", "uniqueItems": True, "minItems": 2}),
-    ("'uniqueItems'", {"items": FLAG, "uniqueItems": True, "minItems": 2, "enum": [[True, False]]}),
-    ("'propertyNames'", {"type": "object", "propertyNames": {"not": {"const": "id"}}}),
-    ("'propertyNames'", {"type": "object", "propertyNames": {"$ref": "#/$defs/missing"}}),
-    ("'propertyNames'", {"type": "object", "propertyNames": {"enum": ["a", "bb"], "maxLength": 1}}),
-    ("'propertyNames'", {"propertyNames": {"enum": ["a"]}, "patternProperties": {"^a": FLAG}}),
+    ("'$ref' at #/propertyNames", {"type": "object", "propertyNames": {"$ref": "#/$defs/missing"}}),
+    ("'required' at #", {"type": "object", "required": ["a"], "additionalProperties": False}),
+    ("'minProperties' at #", {"type": "object", "additionalProperties": False, "minProperties": 1}),
     ("'enum'", {"type": "integer", "enum": [1, 1234567890123456789]}),
     ("'const'", {"const": {"ids": [10**400]}}),
     ("'$ref'", {"$ref": "http://localhost/schema.json"}),
@@ -220,7 +220,7 @@ REFUSED = [
     ("'minLength'", {"type": "string", "minLength": -1}),
     ("'minimum'", {"type": "integer", "minimum": 10**30}),
     ("oneOf", {"oneOf": [{"type": "integer"}, {"type": "number"}]}),
-    ("oneOf", {"oneOf": [{"properties": {"a": FLAG}, "required": ["a"]}, {"properties": {"b": FLAG}}]}),
+    ("'oneOf' at #/$defs/a", {"$ref": "#/$defs/a", "$defs": {"a": {"oneOf": [FLAG, FLAG]}}}),
     ("minimum", {"type": "integer", "minimum": 5, "maximum": 1}),
     ("not a schema", {"properties": {"a": "string"}}),
 ]
@@ -232,6 +232,7 @@ def test_what_cannot_be_enforced_is_refused_by_name_unless_the_tool_is_loose(cau
         check_schema(schema, param="response_format", strict=True)
     assert (refusal.value.status, refusal.value.param) == (400, "response_format")
     assert cause in refusal.value.message
+    assert re.search(r" at #\S* .*\. [A-Z].+\.$", refusal.value.message), "a path, and then what to change"
 
     parameters = {"properties": {"kept": {"const": 7}, "loose": schema}, "required": ["kept"]}
     check_schema(parameters, param="tools", strict=False)
@@ -268,6 +269,9 @@ def nested(depth):
     [
         (str(MAX_SCHEMA_CHARS), {"description": "x" * MAX_SCHEMA_CHARS}),
         ("limit of 64", nested(70)),
+        ("'minItems' at # .* 65536", {"items": {"const": 1}, "minItems": 100_000}),
+        ("'minItems' at # .* 65536", {"items": {"items": {"const": 1}, "minItems": 300}, "minItems": 300}),
+        ("'minLength' at #/items .* 65536", {"items": {"pattern": "^a*$", "minLength": 10**9}}),
         ("loops", {"anyOf": [{"$ref": "#"}, FLAG]}),
         ("not valid JSON", {"const": float("nan")}),
         ("not valid JSON", {"const": "\ud800"}),

@@ -46,7 +46,7 @@ def test_an_unusable_template_or_family_stops_the_start(template, family, cause)
         ("min_tokens", {"min_tokens": 2, "tools": TOOLS}),
         ("tool_choice", {"tools": TOOLS, "tool_choice": "required", "allowed_tools": []}),
         ("tools", {"tools": [Tool(name="f", parameters={"type": "string"})]}),
-        ("response_format", {"answer_schema": {"not": {"const": 1}}}),
+        ("response_format", {"answer_schema": {"$dynamicRef": "#node"}}),
         ("chat_template_kwargs", {"template_kwargs": {"messages": []}}),
         ("continue_final_message", {"continue_final": True}),
         (
