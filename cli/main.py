@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import resource
 import sys
 from collections.abc import Coroutine
@@ -16,7 +17,15 @@ from cli.options import variable, with_settings
 from shared.errors import StartupError
 from shared.process.logging import configure_logging
 from shared.process.tracing import configure_tracing
-from shared.settings import ApiSettings, BatchSettings, RedisSettings, ServeSettings, Settings, WorkerSettings
+from shared.settings import (
+    ApiSettings,
+    BatchSettings,
+    DeviceSettings,
+    RedisSettings,
+    ServeSettings,
+    Settings,
+    WorkerSettings,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -74,6 +83,33 @@ def worker(model: Annotated[str, _MODEL], settings: WorkerSettings) -> None:
     from cli.worker import worker
 
     _run("worker", settings, worker(model, settings))
+
+
+@app.command()
+@with_settings
+def device(settings: DeviceSettings) -> None:
+    """Lend this machine's GPUs, or else its CPU, to a worker that names it with --rpc."""
+    from cli.device import device
+
+    configure_logging(settings)
+    device(settings)
+
+
+@app.command()
+@with_settings
+def doctor(
+    settings: WorkerSettings,
+    model: Annotated[str | None, _MODEL] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the build, the devices and, for a MODEL, the memory plan and the family of a worker."""
+    from cli.doctor.report import examine
+    from cli.doctor.text import render
+
+    configure_logging(settings)
+    report = examine(model, settings)
+    print(json.dumps(report, indent=2) if as_json else render(report))
+    raise typer.Exit(1 if report["errors"] else 0)
 
 
 @app.command()

@@ -47,7 +47,9 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 def _option(name: str, field: FieldInfo) -> inspect.Parameter:
     """Values stay strings, for pydantic to check the same way as a variable's."""
     kind: Any = list[str] | None if get_origin(field.annotation) is list else str | None
-    default = "" if field.default in (None, []) else f" Default: {field.default}."
+    if field.annotation is bool:
+        kind = bool | None
+    default = "" if field.default in (None, []) or field.annotation is bool else f" Default: {field.default}."
     metavar = name.rpartition("_")[2].upper()
     option = typer.Option(
         flag(name), help=f"{field.description}{default}", metavar=metavar, show_default=False
@@ -59,5 +61,9 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
 
 def as_environment(settings: BaseSettings, names: set[str]) -> dict[str, str]:
     """Settings as variables for a child process. Arguments would show a Redis password to other users."""
-    values = settings.model_dump(mode="json", include=names, exclude_none=True)
-    return {variable(name): str(value) for name, value in values.items()}
+    # A default stays unset, since the memory plan may change only what the operator has not set.
+    values = settings.model_dump(mode="json", include=names, exclude_none=True, exclude_unset=True)
+    return {
+        variable(name): ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        for name, value in values.items()
+    }

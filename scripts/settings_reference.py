@@ -4,9 +4,19 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings
 
 from cli.options import flag, variable
-from shared.settings import ApiSettings, BatchSettings, RedisSettings, Settings, WorkerSettings
+from shared.settings import (
+    ApiSettings,
+    BatchSettings,
+    DeviceSettings,
+    HardwareSettings,
+    LogSettings,
+    RedisSettings,
+    Settings,
+    WorkerSettings,
+)
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 
@@ -14,17 +24,21 @@ _HEAD = f"""<!-- Generated from shared/settings.py by `make settings`. -->
 # Settings
 
 Every setting is an option and a variable, and the option wins. An empty variable counts as unset.
-A repeatable option's variable holds its items separated by commas. `serve` takes those of `api` and `worker`.
+A repeatable option's variable holds its items separated by commas. `serve` takes those of `api` and `worker`,
+and `doctor` those of `worker`.
 
-The `MODEL` argument of `serve`, `worker` and `pull` can come from `{variable("model")}`.
+The `MODEL` argument of `serve`, `worker`, `doctor` and `pull` can come from `{variable("model")}`.
 Its forms and the `HF_*` variables are in [models.md](models.md), and the `OTEL_*` variables in
 [monitoring.md](monitoring.md#traces).
 """
-_SECTIONS = {
+_SECTIONS: dict[str, type[BaseSettings]] = {
     "`api`, `worker` and `status`": RedisSettings,
     "`api` and `worker`": Settings,
+    "`api`, `worker` and `device`": LogSettings,
     "`api`": ApiSettings,
     "`worker`": WorkerSettings,
+    "`worker` and `device`": HardwareSettings,
+    "`device`": DeviceSettings,
     "`batch`": BatchSettings,
 }
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}

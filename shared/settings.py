@@ -1,9 +1,10 @@
 """Every setting. Each is a command-line option and a LLAMARELAY_* variable, both made from these classes."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, FilePath
+from pydantic import AfterValidator, BeforeValidator, Field, FilePath
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 ENV_PREFIX = "LLAMARELAY_"
@@ -17,6 +18,36 @@ def _split(value: Any) -> Any:
 Strings = Annotated[list[Annotated[str, Field(min_length=1)]], NoDecode, BeforeValidator(_split)]
 
 
+def _split_each(value: Any) -> Any:
+    """llama.cpp's users write these lists with commas on the command line too."""
+    return _split(",".join(map(str, value)) if isinstance(value, list) else value)
+
+
+def _check_endpoint(value: str) -> str:
+    found = re.fullmatch(r"[\w.-]+:(\d{1,5})", value, re.ASCII)
+    if not found or not 0 < int(found[1]) < 65536:
+        raise ValueError(f"{value!r} is not HOST:PORT, with a name or an IPv4 address")
+    return value
+
+
+def _check_proportions(values: list[float]) -> list[float]:
+    if values and not any(values):
+        raise ValueError("one of the numbers must be above 0")
+    return values
+
+
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_each)]
+Endpoints = Annotated[
+    list[Annotated[str, AfterValidator(_check_endpoint)]], NoDecode, BeforeValidator(_split_each)
+]
+Proportions = Annotated[
+    list[Annotated[float, Field(ge=0, le=1e15)]],
+    NoDecode,
+    BeforeValidator(_split_each),
+    AfterValidator(_check_proportions),
+]
+
+
 class _Variables(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True)
 
@@ -27,10 +58,25 @@ class RedisSettings(_Variables):
     )
 
 
-class Settings(RedisSettings):
-    grace: float = Field(30, ge=0, description="Seconds that running answers get to finish after SIGTERM.")
+class LogSettings(_Variables):
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least to log.")
     log_format: Literal["text", "json"] = Field("text", description="How log lines are written.")
+
+
+class Settings(LogSettings, RedisSettings):
+    grace: float = Field(30, ge=0, description="Seconds that running answers get to finish after SIGTERM.")
+
+
+class HardwareSettings(_Variables):
+    threads: int | None = Field(
+        None, ge=1, description="CPU threads. Default: the performance cores or the CPU quota."
+    )
+    device: Names = Field(
+        [], description="A device that `doctor` lists, such as CUDA0, or none. Repeatable. Default: all."
+    )
+    gpu_memory_mb: float | None = Field(
+        None, gt=0, le=1e9, description="The most MB to use of each device. Default: what is free."
+    )
 
 
 class ApiSettings(Settings):
@@ -64,13 +110,15 @@ class ApiSettings(Settings):
     )
 
 
-class WorkerSettings(Settings):
+class WorkerSettings(HardwareSettings, Settings):
     name: str | None = Field(None, description="The model's id for clients. Default: from MODEL.")
-    slots: int = Field(16, ge=1, le=256, description="How many choices run at once.")
+    slots: int = Field(
+        16, ge=1, le=256, description="How many choices run at once. Unless set, fewer if memory is short."
+    )
     context: int | None = Field(
         None,
         ge=16,
-        description="The most tokens in one request. Default: the model's, up to 32768, if it fits.",
+        description="The most tokens in one request. Default: the model's, as far as it fits.",
     )
     kv_tokens: int | None = Field(
         None,
@@ -89,9 +137,21 @@ class WorkerSettings(Settings):
         None, description="A directory for the prompt cache, written as it goes. Workers can share it."
     )
     cache_ttl: int = Field(7 * 86_400, ge=1, description="Seconds that an unused prompt is kept on disk.")
-    threads: int | None = Field(None, ge=1, description="CPU threads. Default: the cores or the CPU quota.")
     gpu_layers: int | None = Field(
-        None, ge=0, description="Layers on the GPU, if there is one. Default: all."
+        None, ge=0, description="Layers on the GPU, if there is one. Default: all that fit."
+    )
+    cpu_moe: bool = Field(
+        False, description="Keep all experts on the CPU, and not only those that do not fit."
+    )
+    tensor_split: Proportions = Field(
+        [], description="Each device's share of the layers, such as 3,1. Default: by free memory."
+    )
+    kv_type: Literal["f16", "bf16", "q8_0", "q4_0"] = Field(
+        "f16", description="How a chat model's KV pool is stored. q8_0 about halves it."
+    )
+    rpc: Endpoints = Field([], description="The HOST:PORT of a `llamarelay device` to use. Repeatable.")
+    rpc_timeout: float = Field(
+        30, gt=0, le=3600, description="Seconds that a lent device may stay silent before the worker ends."
     )
     chat_template: FilePath | None = Field(
         None, description="A Jinja file to use instead of the model's own."
@@ -108,6 +168,17 @@ class WorkerSettings(Settings):
 
 class ServeSettings(WorkerSettings, ApiSettings):
     pass
+
+
+class DeviceSettings(HardwareSettings, LogSettings):
+    host: str = Field("127.0.0.1", description="The address to bind.")
+    port: int = Field(50052, ge=0, le=65535, description="The port to bind.")
+    allow_remote: bool = Field(
+        False, description="Allow a --host other than loopback. Whoever reaches the port can run code here."
+    )
+    weights_dir: Path | None = Field(
+        None, description="Where weights are kept for the next start. Default: in the model cache."
+    )
 
 
 class BatchSettings(_Variables):

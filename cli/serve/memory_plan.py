@@ -1,13 +1,21 @@
 """Which of the options of `serve` each of its workers gets."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
+from worker.engine.backend import Capacity
+from worker.llama import ggml
+from worker.llama.devices import survey
 from worker.llama.resources import usable_memory
-from worker.llama.sizing import Shape, plan_capacity
-from worker.models import ModelFile, gguf_file, model_name
+from worker.models import ModelFile, model_name
+from worker.plan.facts import Facts, Machine
+from worker.plan.fit import plan_memory
+from worker.plan.header import read_facts
+from worker.plan.sharing import share_of
 
 
 @dataclass(frozen=True)
@@ -35,34 +43,36 @@ def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
     workers = [Worker(name, file, settings).with_(name=name) for name, file in files.items()]
     if len(workers) == 1:
         return workers
-    facts = {name: gguf_file.facts(file.path) for name, file in files.items()}
-    chats = sum(not each.embeds for each in facts.values())
+    facts = {name: read_facts(file.path) for name, file in files.items()}
+    chats = sum(not each.pooling for each in facts.values())
     if (settings.chat_template or settings.family) and chats != 1:
         raise StartupError(f"--chat-template and --family are for one chat model, and there are {chats}.")
-    # A lone worker's KV pool takes up to a third of the memory that its weights leave. Several share a third.
-    spare = usable_memory() - sum(each.weight_bytes for each in facts.values())
-    budget = spare // 3 // max(chats, 1)
+    if settings.rpc:
+        raise StartupError("--rpc is for one model, since a lent device serves one worker at a time.")
+    machine = _survey(settings)
     return [
         worker.with_(kv_tokens=None, chat_template=None, family=None)
-        if facts[worker.name].embeds
-        else _within(budget, worker, facts[worker.name])
+        if facts[worker.name].pooling
+        else _sized(worker, facts, machine)
         for worker in workers
     ]
 
 
-def _within(budget_bytes: int, worker: Worker, facts: gguf_file.Facts) -> Worker:
-    # On a GPU, leave the sizes unset: only then does the worker try smaller ones until they fit.
-    if not facts.context or not facts.kv_bytes_per_token or _uses_gpu(worker.settings):
-        return worker
-    shape = Shape(facts.context, facts.kv_bytes_per_token, on_gpu=False)
+def _sized(worker: Worker, facts: dict[str, Facts], machine: Machine) -> Worker:
+    """Left to itself, the first worker would take all the memory that its own weights leave."""
     try:
-        capacity = plan_capacity(worker.settings, shape, budget_bytes)
+        capacity = plan_memory(
+            facts[worker.name], share_of(machine, facts, worker.name), worker.settings
+        ).capacity
     except StartupError as error:
         raise StartupError(f"{worker.name}: {error}") from None
+    assert isinstance(capacity, Capacity)
     return worker.with_(context=capacity.context, kv_tokens=capacity.kv_tokens)
 
 
-def _uses_gpu(settings: WorkerSettings) -> bool:
-    import llama_cpp
-
-    return settings.gpu_layers != 0 and bool(llama_cpp.llama_supports_gpu_offload())
+def _survey(settings: WorkerSettings) -> Machine:
+    """In a process of its own, since whoever asks a GPU for its free memory keeps hundreds of MB of it."""
+    if settings.gpu_layers == 0 or set(ggml.backends()) <= {"CPU", "BLAS", "RPC"}:
+        return Machine(usable_memory())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(survey, settings).result()

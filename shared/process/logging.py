@@ -5,7 +5,7 @@ import logging
 import traceback
 from datetime import UTC, datetime
 
-from shared.settings import Settings
+from shared.settings import LogSettings
 
 
 class _Formatter(logging.Formatter):
@@ -33,7 +33,7 @@ def _trace(error: BaseException) -> str:
     return "\n".join([own, *map(_trace, causes)])
 
 
-def configure_logging(settings: Settings) -> None:
+def configure_logging(settings: LogSettings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(settings.log_format == "json"))
     # Libraries stay at warnings: below that, some of them print what they send.

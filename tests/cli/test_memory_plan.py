@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from gguf import GGUFWriter, PoolingType
 
@@ -34,8 +35,10 @@ def plan(tmp_path, monkeypatch):
         writer.add_head_count_kv(8)
         if name == "embed":
             writer.add_pooling_type(PoolingType.MEAN)
+        writer.add_tensor_info("output.weight", (GB // 4,), np.dtype(np.float32), GB)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
         writer.close()
         os.truncate(path, GB)
         return ModelFile(path, name, "")

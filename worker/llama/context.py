@@ -1,34 +1,51 @@
 """One llama.cpp context, as the engine's backend."""
 
 import ctypes
-from typing import Any
+import os
+import re
+from dataclasses import replace
 
 import llama_cpp
 import numpy as np
 
-from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.engine.backend import Capacity, Chunk, Logits
+from worker.llama import log
 from worker.llama.batch import Batch
 from worker.llama.memory import Memory
-from worker.llama.model import Model
+from worker.llama.model import Model, OutOfMemory, failure
 from worker.llama.resources import usable_cores, usable_memory
-from worker.llama.sizing import plan_capacity
+from worker.plan.capacity import generation_sizes
+from worker.plan.facts import Machine
+from worker.plan.fit import plan_memory
 
 _NO_ROOM = 1
-_MAX_MICRO_BATCH = 512
+# llama.cpp tells only its log whether it has turned it off.
+_NO_FLASH_ATTENTION = re.compile(r"Flash Attention not supported|flash_attn .*(forcing off|= disabled)")
+_KV_TYPES = {"f16": 1, "bf16": 30, "q8_0": 8, "q4_0": 2}  # ggml's numbers for them.
 
 
 class Context(Memory):
-    def __init__(self, model: Model, settings: WorkerSettings) -> None:
+    def __init__(self, model: Model, settings: WorkerSettings, capacity: Capacity | None = None) -> None:
+        """Without a capacity, it takes what fits on the host."""
+        planned = capacity or plan_memory(model.facts, Machine(usable_memory()), settings).capacity
+        assert isinstance(planned, Capacity)
+        # The plan had only the header to go by. What the engine may do with a sequence must be certain.
+        self.capacity = replace(planned, window=model.window, recurrent=model.has_recurrent_state)
         self._model = model
         self.threads = settings.threads or usable_cores()
-        self._pointer, self.capacity = _allocate(model, settings, self.threads)
+        with log.transcript() as said:
+            params = _params(self.capacity, settings.kv_type, self.threads)
+            if not (pointer := llama_cpp.llama_init_from_model(model.pointer, params)):
+                what = f"{planned.kv_tokens} tokens of {settings.kv_type} in {planned.slots} slots"
+                raise failure(f"llama.cpp cannot hold {what}", said)
+        self._pointer = pointer
         super().__init__(self._pointer, self.capacity)
         self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model.pointer))
         self._row_type = ctypes.POINTER(ctypes.c_float * self._vocabulary_size)
         self._batch = Batch(self.capacity.batch_tokens)
-        self.state_format = f"llama-cpp-python {llama_cpp.__version__}, f16, flash attention auto"
+        has_flash_attention = not any(map(_NO_FLASH_ATTENTION.search, said.lines))
+        self.state_format = _state_format(settings.kv_type, has_flash_attention)
         """Beside the weights, all that the bytes of a saved state depend on."""
         if self.capacity.has_local_state and self.capacity.can_fork:
             self.decode([Chunk(self.scratch, 0, [0], 1)])
@@ -36,6 +53,17 @@ class Context(Memory):
 
     def close(self) -> None:
         llama_cpp.llama_free(self._pointer)
+
+    def warm_up(self) -> None:
+        """Runs the largest batch and the smallest, since a GPU takes scratch memory only when it needs it."""
+        for count in (min(self.capacity.batch_tokens, self.capacity.kv_tokens), 1):
+            # Unlike tokens reach more of the experts.
+            tokens = [index * 7919 % self._vocabulary_size for index in range(count)]
+            try:
+                self.decode([Chunk(self.scratch, 0, tokens, min(count, self.capacity.batch_outputs))])
+            except RuntimeError as error:  # Metal lets too much be allocated, and fails only here.
+                raise OutOfMemory(f"llama.cpp cannot run a batch of {count} tokens: {error}") from None
+            self.clear(self.scratch)
 
     def decode(self, chunks: list[Chunk]) -> list[Logits] | None:
         outputs = self._batch.fill(chunks, self._vocabulary_size)
@@ -46,12 +74,14 @@ class Context(Memory):
                 self.compact_window(chunk)
             if chunk.guesses:
                 self.begin_draft(chunk)
-        status = llama_cpp.llama_decode(self._pointer, self._batch.struct)
-        if status == _NO_ROOM:
-            self.clear(self.scratch)
-            return None
-        if status != 0:
-            raise RuntimeError(f"llama_decode returned {status}: {self._model.take_error()}")
+        with log.transcript() as said:
+            status = llama_cpp.llama_decode(self._pointer, self._batch.struct)
+            if status not in (0, _NO_ROOM):
+                raise RuntimeError(f"llama_decode returned {status}: {said.cause}")
+            if status == _NO_ROOM:
+                said.errors.clear()  # The engine makes room and tries again.
+                self.clear(self.scratch)
+                return None
         llama_cpp.llama_synchronize(self._pointer)  # A GPU is still at work, and the engine times this call.
         return [self._logits(index) for index in outputs]
 
@@ -60,30 +90,23 @@ class Context(Memory):
         return np.frombuffer(ctypes.cast(row, self._row_type).contents, np.float32)
 
 
-def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any, Capacity]:
-    """The bindings cannot tell how much of a GPU is free, so a default size is halved until it fits."""
-    shape = model.shape
-    budget = (usable_memory() - (0 if model.on_gpu else model.weight_bytes)) // 3
-    capacity = plan_capacity(settings, shape, budget)
-    while not (pointer := llama_cpp.llama_init_from_model(model.pointer, _params(capacity, threads))):
-        reason = model.take_error()
-        smaller = plan_capacity(settings, shape, capacity.kv_tokens * shape.kv_bytes_per_token // 2)
-        if smaller == capacity:
-            raise StartupError(
-                f"llama.cpp cannot hold {capacity.kv_tokens} tokens in {capacity.slots} slots ({reason}): "
-                "lower --context, --kv-tokens or --slots"
-            )
-        capacity = smaller
-    return pointer, capacity
+def _state_format(kv_type: str, has_flash_attention: bool) -> str:
+    parts = [f"llama-cpp-python {llama_cpp.__version__}", kv_type]
+    parts.append(f"flash attention {'on' if has_flash_attention else 'off'}")
+    if unrotated := os.environ.get("LLAMA_ATTN_ROT_DISABLE"):  # Otherwise quantised keys are stored rotated.
+        parts.append(f"unrotated {unrotated}")
+    return ", ".join(parts)
 
 
-def _params(capacity: Capacity, threads: int) -> llama_cpp.llama_context_params:
+def _params(capacity: Capacity, kv_type: str, threads: int) -> llama_cpp.llama_context_params:
+    sizes = generation_sizes(capacity, kv_type)
     params = llama_cpp.llama_context_default_params()
-    params.n_ctx = max(capacity.kv_tokens, capacity.batch_tokens)  # llama.cpp cuts n_batch to n_ctx.
+    params.n_ctx = sizes.cells
     params.n_batch = capacity.batch_tokens
-    params.n_ubatch = min(capacity.batch_tokens, _MAX_MICRO_BATCH)
-    params.n_seq_max = capacity.seq_ids + 1  # And the scratch sequence.
-    params.n_outputs_max = max(capacity.batch_outputs, params.n_seq_max)
+    params.n_ubatch = sizes.micro_batch
+    params.n_seq_max = sizes.sequences
+    params.n_outputs_max = sizes.outputs
+    params.type_k = params.type_v = _KV_TYPES[kv_type]  # CUDA has kernels only for equal pairs.
     params.n_threads = params.n_threads_batch = threads
     params.kv_unified = True
     params.swa_full = False

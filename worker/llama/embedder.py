@@ -1,20 +1,19 @@
 """One llama.cpp context, as the embedding engine's backend."""
 
 import ctypes
-import math
 from typing import Any
 
 import llama_cpp
 import numpy as np
 
-from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.embedding.backend import Capacity, Pooled
 from worker.engine.backend import Chunk
+from worker.llama import log
 from worker.llama.batch import Batch
-from worker.llama.model import Model
+from worker.llama.model import Model, OutOfMemory, failure
 from worker.llama.resources import usable_cores
-from worker.llama.sizing import plan_embedding
+from worker.plan.capacity import embedding_capacity, embedding_sizes, largest_batch
 
 _PARTS_SEQ_ID = 0
 # More replicas would have fewer threads each, so a query would wait longer for a batch to end.
@@ -31,7 +30,7 @@ class Embedder:
         self._pointer, self.capacity = _allocate(model, settings, self.threads)
         self._memory = llama_cpp.llama_get_memory(self._pointer)
         self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model.pointer))
-        self._batch = Batch(_largest_batch(self.capacity))
+        self._batch = Batch(largest_batch(self.capacity))
         self._so_far: Pooled = np.zeros(self.width, np.float32)
         has_replicas = not (is_replica or model.on_gpu or self._memory)
         self.replicas = _replicas(model, self.capacity, self.threads) if has_replicas else []
@@ -40,6 +39,15 @@ class Embedder:
         for replica in self.replicas:
             replica.close()
         llama_cpp.llama_free(self._pointer)
+
+    def warm_up(self) -> None:
+        """A GPU takes scratch memory only when it needs it. On a CPU the longest input could take long."""
+        longest = largest_batch(self.capacity) if self._model.on_gpu else self.capacity.batch_tokens
+        count = min(longest, self.capacity.context)
+        try:
+            self.embed([[0] * count])
+        except RuntimeError as error:
+            raise OutOfMemory(f"llama.cpp cannot embed {count} tokens: {error}") from None
 
     def embed(self, inputs: list[list[int]]) -> Pooled:
         if len(inputs) > self.capacity.batch_inputs:
@@ -58,9 +66,9 @@ class Embedder:
             llama_cpp.llama_memory_seq_rm(self._memory, _PARTS_SEQ_ID, -1, -1)
         # llama.cpp pools only what one batch holds.
         row: Pooled = self._run([Chunk(_PARTS_SEQ_ID, position, tokens, len(tokens))])[0]
-        if position == 0 or self._model.pooling == "last":
+        if position == 0 or self._model.facts.pooling == "last":
             self._so_far = row
-        elif self._model.pooling == "mean":
+        elif self._model.facts.pooling == "mean":
             self._so_far = self._so_far + (row - self._so_far) * (len(tokens) / (position + len(tokens)))
         return self._so_far
 
@@ -72,8 +80,9 @@ class Embedder:
             raise ValueError("an input is empty or longer than the context")
         self._batch.fill(chunks, self._vocabulary_size)
         run = llama_cpp.llama_decode if self._memory else llama_cpp.llama_encode
-        if status := run(self._pointer, self._batch.struct):
-            raise RuntimeError(f"llama.cpp returned {status} for a batch: {self._model.take_error()}")
+        with log.transcript() as said:
+            if status := run(self._pointer, self._batch.struct):
+                raise RuntimeError(f"llama.cpp returned {status} for a batch: {said.cause}")
         rows = np.empty((len(chunks), self.width), np.float32)
         for row, chunk in zip(rows, chunks, strict=True):
             pooled = llama_cpp.llama_get_embeddings_seq(self._pointer, chunk.seq_id)
@@ -92,14 +101,13 @@ def _replicas(model: Model, capacity: Capacity, threads: int) -> list[Embedder]:
 
 def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any, Capacity]:
     def attempt(*, can_split: bool) -> tuple[Any, Capacity]:
-        capacity = plan_embedding(settings, model.shape, can_split=can_split)
-        if pointer := llama_cpp.llama_init_from_model(model.pointer, _params(capacity, threads)):
-            return pointer, capacity
-        raise StartupError(
-            f"llama.cpp cannot hold {capacity.context} tokens ({model.take_error()}): lower --context"
-        )
+        capacity = embedding_capacity(model.facts, settings, on_gpu=model.on_gpu, can_split=can_split)
+        with log.transcript() as said:
+            if pointer := llama_cpp.llama_init_from_model(model.pointer, _params(capacity, threads)):
+                return pointer, capacity
+            raise failure(f"llama.cpp cannot hold {capacity.context} tokens", said)
 
-    pointer, capacity = attempt(can_split=model.is_causal)
+    pointer, capacity = attempt(can_split=model.facts.is_causal)
     # It may be an encoder whose file does not say so.
     if capacity.can_split and not llama_cpp.llama_get_memory(pointer):
         llama_cpp.llama_free(pointer)
@@ -107,17 +115,13 @@ def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any
     return pointer, capacity
 
 
-def _largest_batch(capacity: Capacity) -> int:
-    return capacity.batch_tokens if capacity.can_split else max(capacity.batch_tokens, capacity.context)
-
-
 def _params(capacity: Capacity, threads: int) -> llama_cpp.llama_context_params:
     params = llama_cpp.llama_context_default_params()
     params.embeddings = True
-    params.n_seq_max = sequences = capacity.batch_inputs + 1
-    # Pooling does not span micro-batches. And mean pooling aborts unless the sequences divide their size.
-    params.n_batch = params.n_ubatch = math.ceil(_largest_batch(capacity) / sequences) * sequences
-    params.n_ctx = capacity.context + params.n_batch  # An input that is partway, and a batch beside it.
+    sizes = embedding_sizes(capacity)
+    params.n_seq_max = sizes.sequences
+    params.n_batch = params.n_ubatch = sizes.micro_batch
+    params.n_ctx = sizes.cells
     params.n_threads = params.n_threads_batch = threads
     params.kv_unified = True
     params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO

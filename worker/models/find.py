@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shared.errors import StartupError
-from worker.models import cache, gguf_file, listing
+from worker import gguf_file
+from worker.models import cache, listing
 
 if TYPE_CHECKING:
     from worker.models.hub import Snapshot

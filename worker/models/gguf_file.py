@@ -1,183 +1,19 @@
-"""Check that a GGUF is whole, and name its weights with a digest.
+"""What `serve` needs to know of its models to divide the prompt cache's RAM among them."""
 
-The `gguf` package's reader takes seconds over a large vocabulary. This one skips through the header.
-"""
-
-import hashlib
-import mmap
-import re
-import struct
 from dataclasses import dataclass
-from math import prod
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from shared.errors import StartupError
-
-_SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE | re.DOTALL)
-_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-_STRING, _ARRAY = 8, 9
-_SAMPLE_BYTES = 4096
-
-
-def stem(file: str) -> str:
-    name = PurePosixPath(file).name
-    split = _SPLIT.fullmatch(name)
-    return split[1] if split else re.sub(r"(?i)\.gguf$", "", name)
-
-
-def part_names(file: str) -> list[str]:
-    """Every part of the model that `file` is, or is a part of."""
-    split = _SPLIT.fullmatch(file)
-    if not split or not int(split[3]):
-        return [file]
-    return [f"{split[1]}-{number:05}-of-{split[3]}{split[4]}" for number in range(1, int(split[3]) + 1)]
-
-
-def first_part(path: Path) -> Path:
-    return path.with_name(part_names(path.name)[0])
-
-
-def digest(path: Path) -> str:
-    """Hash each part's header and a sample of every tensor, so that fine-tunes of one base differ."""
-    parts = [path.with_name(name) for name in part_names(path.name)]
-    hasher = hashlib.sha256()
-    for part in parts:
-        if not part.exists():
-            raise StartupError(f"{part} is missing: it is one of the model's {len(parts)} parts.")
-        hasher.update(_hash_part(part, len(parts)))
-    return hasher.hexdigest()[:32]
+from worker.plan.costs import kv_bytes_per_token
+from worker.plan.header import read_facts
 
 
 @dataclass(frozen=True)
-class Facts:
-    """What a model will need, known without loading it. A size that the file does not give is 0."""
-
+class Summary:
     embeds: bool
-    context: int
     weight_bytes: int
-    kv_bytes_per_token: int  # As if every layer attended to everything, which is an upper bound.
+    kv_bytes_per_token: int
 
 
-def facts(path: Path) -> Facts:
-    """Read the sizes from a file that `digest` has already checked."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        values = _read_header(_Cursor(data)).values
-
-    def number(key: bytes, default: int = 0) -> int:
-        architecture = values.get(b"general.architecture")
-        value = values.get(architecture + b"." + key) if isinstance(architecture, bytes) else None
-        return value if isinstance(value, int) else default
-
-    heads = number(b"attention.head_count") or 1
-    width = number(b"embedding_length") // heads
-    widths = number(b"attention.key_length", width) + number(b"attention.value_length", width)
-    return Facts(
-        embeds=number(b"pooling_type") > 0,
-        context=number(b"context_length"),
-        weight_bytes=sum(path.with_name(name).stat().st_size for name in part_names(path.name)),
-        kv_bytes_per_token=number(b"block_count") * number(b"attention.head_count_kv", heads) * widths * 2,
-    )
-
-
-def _hash_part(path: Path, parts: int) -> bytes:
-    _check_magic(path)
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        try:
-            header = _read_header(_Cursor(data))
-        except (struct.error, KeyError, OverflowError, ZeroDivisionError, RecursionError) as error:
-            raise StartupError(f"{path} is cut short or damaged in its header. Download it again.") from error
-        _check_whole(path, header, len(data), parts)
-        hasher = hashlib.sha256(data[: header.size])
-        for start, end in header.tensors:
-            middle = (start + end) // 2
-            file.seek(max(start, middle - _SAMPLE_BYTES // 2))
-            hasher.update(file.read(min(_SAMPLE_BYTES, end - start)))
-        return hasher.digest()
-
-
-def _check_magic(path: Path) -> None:
-    if not path.is_file():
-        raise StartupError(f"{path} is not a regular file.")
-    with path.open("rb") as file:
-        start = file.read(32)
-    if start.startswith(b"version https://git-lfs"):
-        raise StartupError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    if not start.startswith(b"GGUF"):
-        hint = " For safetensors, name the folder." if path.suffix == ".safetensors" else ""
-        raise StartupError(f"{path} is not a GGUF file.{hint}")
-    if len(start) >= 8 and (version := int.from_bytes(start[4:8], "little")) not in (2, 3):
-        raise StartupError(f"{path} has GGUF version {version}, which llama.cpp cannot read.")
-
-
-@dataclass(frozen=True)
-class _Header:
-    size: int
-    values: dict[bytes, object]
-    tensors: list[tuple[int, int]]  # Where each starts and ends in the file.
-
-
-def _check_whole(path: Path, header: _Header, size: int, parts: int) -> None:
-    needed = max((end for _, end in header.tensors), default=0)
-    if size < needed:
-        raise StartupError(f"{path} is cut short: it has {size:,} of {needed:,} bytes. Download it again.")
-    if (count := header.values.get(b"split.count") or 1) != parts:
-        raise StartupError(
-            f"{path} says that its model has {count} part(s), but its name says {parts}. "
-            "Parts must keep names like model-00001-of-00003.gguf."
-        )
-    if parts == 1 and not header.tensors:
-        raise StartupError(f"{path} holds no weights.")
-    if header.values.get(b"general.architecture") == b"clip":
-        raise StartupError(f"{path} is a vision projector (mmproj), not a language model.")
-    if (kind := header.values.get(b"general.type")) in (b"adapter", b"imatrix"):
-        raise StartupError(f"{path} is an {'adapter' if kind == b'adapter' else 'imatrix'}, not a model.")
-
-
-class _Cursor:
-    def __init__(self, data: mmap.mmap) -> None:
-        self.data = data
-        self.at = 8  # Past the magic and the version.
-
-    def number(self, code: str) -> int:
-        value: int = struct.unpack_from("<" + code, self.data, self.at)[0]
-        self.at += struct.calcsize("<" + code)
-        return value
-
-    def string(self) -> bytes:
-        size = self.number("Q")
-        start, self.at = self.at, self.at + size
-        return self.data[start : start + min(size, 256)]  # No string that we use is longer.
-
-    def value(self, kind: int) -> object:
-        if kind == _STRING:
-            return self.string()
-        if kind != _ARRAY:
-            return self.number(_SCALARS[kind])
-        kind, count = self.number("I"), self.number("Q")
-        if kind != _STRING:
-            self.at += count * struct.calcsize("<" + _SCALARS[kind])
-            return None
-        length_at, data, at = struct.Struct("<Q").unpack_from, self.data, self.at
-        for _ in range(count):
-            at += 8 + length_at(data, at)[0]
-        self.at = at
-        return None
-
-
-def _read_header(cursor: _Cursor) -> _Header:
-    tensor_count, value_count = cursor.number("Q"), cursor.number("Q")
-    values = {cursor.string(): cursor.value(cursor.number("I")) for _ in range(value_count)}
-    spans = [_read_tensor(cursor) for _ in range(tensor_count)]
-    alignment = values.get(b"general.alignment")
-    base = cursor.at + -cursor.at % (alignment if isinstance(alignment, int) else 32)
-    return _Header(cursor.at, values, [(base + offset, base + offset + size) for offset, size in spans])
-
-
-def _read_tensor(cursor: _Cursor) -> tuple[int, int]:
-    from gguf.constants import GGML_QUANT_SIZES
-
-    cursor.string()
-    elements = prod(cursor.number("Q") for _ in range(cursor.number("I")))
-    # llama.cpp may know types that the gguf package does not. Assume at least one bit a weight.
-    block, block_bytes = GGML_QUANT_SIZES.get(cursor.number("I"), (8, 1))  # type: ignore[call-overload]
-    return cursor.number("Q"), elements // block * block_bytes
+def facts(path: Path) -> Summary:
+    found = read_facts(path)
+    return Summary(bool(found.pooling), found.weight_bytes, kv_bytes_per_token(found, "f16"))

@@ -5,7 +5,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from shared.errors import StartupError
-from worker.models import gguf_file
+from worker import gguf_file
 
 SETTINGS_FILES = (
     "config.json",
@@ -31,7 +31,7 @@ _QUANT = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![A-Z0-9])"
 )
 # Vision projectors, importance matrices and draft heads are GGUF files too, but no models.
-_COMPANION = re.compile(r"mmproj|(^|[._-])imatrix(_\w+)?\.gguf$|^mtp-", re.IGNORECASE)
+_COMPANION = re.compile(r"mmproj|(^|[._-])imatrix(_\w+)?\.gguf$|^(mtp|eagle3|dflash|dspark)-", re.IGNORECASE)
 
 
 def is_gguf(file: str) -> bool:

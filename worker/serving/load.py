@@ -7,12 +7,14 @@ from contextlib import closing, contextmanager
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.formats.chat import ChatFormat
-from worker.llama.context import Context
+from worker.formats.families import find_family
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
-from worker.llama.resources import usable_memory
 from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.models import ModelFile
+from worker.plan.facts import Facts
+from worker.plan.header import read_facts
+from worker.serving.allocate import Allocation, allocate
 from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
 from worker.serving.model import ServedModel
@@ -21,60 +23,67 @@ from worker.serving.sampling import OPENAI_DEFAULTS, defaults_of
 
 logger = logging.getLogger(__name__)
 
+_UNSERVED = {
+    "t5": "an encoder-decoder model",
+    **dict.fromkeys(("dream", "llada", "llada-moe", "rnd1"), "a diffusion model"),
+    **dict.fromkeys(("eagle3", "dflash", "dspark"), "a draft head for another model"),
+}
+
 
 @contextmanager
 def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
-    name, template = settings.name or file.name, _own_template(settings)
-    with closing(Model(file.path, settings.gpu_layers)) as model:
-        _check_kind(model, name)
+    name, facts = settings.name or file.name, read_facts(file.path)
+    check_kind(facts, name)
+    template = _own_template(settings)
+    find_family("", settings.family)  # A wrong name is told before the weights load, which may take minutes.
+    with allocate(file, facts, settings) as allocation:
+        model, backend = allocation.model, allocation.backend
         vocabulary = load_vocabulary(model.pointer)
-        if model.pooling:
+        if isinstance(backend, Embedder):
             head, tail = load_frame(model.pointer)
-            with closing(Embedder(model, settings)) as embedder:
-                _announce(name, model, embedder, pooling=model.pooling, dimensions=embedder.width)
-                yield EmbeddingModel(name, file.digest, embedder, vocabulary, head, tail)
+            _announce(name, allocation, pooling=facts.pooling, dimensions=backend.width)
+            yield EmbeddingModel(name, file.digest, backend, vocabulary, head, tail)
         else:
             template = template or model.chat_template
             chat = ChatFormat(vocabulary, template, settings.family)
             has_own_defaults = settings.sampling_defaults == "model"
-            defaults = defaults_of(file, model._metadata) if has_own_defaults else OPENAI_DEFAULTS
-            with closing(Context(model, settings)) as context:
-                store = open_store(
-                    f"{file.digest} {context.state_format}", settings, _spare_bytes(model, context)
-                )
-                folder = folder_of(settings)
-                cache = {"cache_ram_mb": store.ram.limit_bytes // 10**6, "cache_dir": folder and str(folder)}
-                _announce(
-                    name,
-                    model,
-                    context,
-                    family=chat.family.name,
-                    kv_tokens=context.capacity.kv_tokens,
-                    **cache,
-                    **defaults.model_dump(),
-                )
-                yield GenerationModel(name, file.digest, context, vocabulary, chat, store, template, defaults)
+            defaults = defaults_of(file, model.metadata) if has_own_defaults else OPENAI_DEFAULTS
+            identity = f"{file.digest} {backend.state_format}"
+            store = open_store(identity, settings, allocation.plan.spare_host_bytes)
+            folder = folder_of(settings)
+            cache = {"cache_ram_mb": store.ram.limit_bytes // 10**6, "cache_dir": folder and str(folder)}
+            details = {"family": chat.family.name, "kv_tokens": backend.capacity.kv_tokens, **cache}
+            _announce(name, allocation, **details, **defaults.model_dump())
+            yield GenerationModel(name, file.digest, backend, vocabulary, chat, store, template, defaults)
 
 
-def _spare_bytes(model: Model, context: Context) -> int:
-    """Host memory beside the weights and the pool, which a container's limit does not show as taken."""
-    taken = 0 if model.on_gpu else model.weight_bytes + context.capacity.kv_tokens * model.kv_bytes_per_token
-    return usable_memory() - taken
+@contextmanager
+def load_format(file: ModelFile, settings: WorkerSettings) -> Iterator[ChatFormat]:
+    """The format that `load` would give a chat model, without its weights."""
+    with closing(Model(file.path, vocab_only=True)) as model:
+        template = _own_template(settings) or model.chat_template
+        yield ChatFormat(load_vocabulary(model.pointer), template, settings.family)
 
 
-def _check_kind(model: Model, name: str) -> None:
-    if model.pooling == "rank":
-        raise StartupError(f"{name} is a reranker. Only chat and embedding models are served.")
-    if not model.is_causal and not model.pooling:
+def check_kind(facts: Facts, name: str) -> None:
+    kind = "a reranker" if facts.pooling == "rank" else _UNSERVED.get(facts.architecture)
+    if kind:
+        raise StartupError(f"{name} is {kind}. Only chat and embedding models are served.")
+    if not facts.pooling and (not facts.is_causal or facts.architecture == "t5encoder"):
         raise StartupError(
             f"{name} is an encoder whose file names no pooling, so it makes neither text nor embeddings. "
             "It may be a reranker, or a base model without sentence-transformers' settings."
         )
 
 
-def _announce(name: str, model: Model, backend: Context | Embedder, **details: object) -> None:
+def _announce(name: str, allocation: Allocation, **details: object) -> None:
+    backend, placement = allocation.backend, allocation.plan.placement
     sizes = {"context": backend.capacity.context, "slots": backend.capacity.slots, "threads": backend.threads}
-    logger.info("loaded", extra={"fields": {"model": name, **details, **sizes, "gpu": model.on_gpu}})
+    places: dict[str, object] = {"gpu": bool(placement.shares)}
+    if placement.shares:
+        places["layers"] = ",".join(f"{share.device.name}:{len(share.layers)}" for share in placement.shares)
+        places |= {"cpu_layers": placement.spill.layers, "cpu_expert_layers": placement.spill.expert_layers}
+    logger.info("loaded", extra={"fields": {"model": name, **details, **sizes, **places}})
 
 
 def _own_template(settings: WorkerSettings) -> str | None:

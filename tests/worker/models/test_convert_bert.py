@@ -17,7 +17,8 @@ from tests.worker.models.bert import (
     bert_weights,
     write_bert,
 )
-from worker.models import fetch, gguf_file
+from worker.models import fetch
+from worker.plan.header import read_facts
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -71,8 +72,8 @@ def test_llama_cpp_computes_what_the_source_model_would(tmp_path, pooling, rows)
 
 
 def test_the_header_tells_an_embedding_model_and_its_positions(tmp_path):
-    facts = gguf_file.facts(fetch(str(write_bert(tmp_path / "m"))).path)
-    assert (facts.embeds, facts.context) == (True, 32)
+    facts = read_facts(fetch(str(write_bert(tmp_path / "m"))).path)
+    assert (facts.pooling, facts.trained_context) == ("mean", 32)
 
 
 @pytest.mark.parametrize("lowercased_before", [False, True])

@@ -12,8 +12,7 @@ from tokenizers import Tokenizer
 
 from tests.support.needs import MODEL
 from tests.worker.models.builders import BYTE_LEVEL, llama_weights, write_checkpoint
-from worker.llama.model import Model
-from worker.models import fetch, gguf_file, hub
+from worker.models import fetch, hub
 from worker.models.convert.bpe import LLAMA3_WORDS
 
 LLAMA3_STEPS = [
@@ -68,16 +67,6 @@ def test_so_are_those_of_the_other_pre_tokenizers(source, home, tmp_path, steps,
     folder = write_checkpoint(tmp_path / "m", config=config, tokenizer=tokenizer, weights=weights)
     (folder / "tokenizer_config.json").unlink()
     assert_same_ids(Llama(str(fetch(str(folder)).path), vocab_only=True, verbose=False), tokenizer)
-
-
-def test_the_header_tells_what_the_loaded_model_does(model_path):
-    facts = gguf_file.facts(model_path)
-    with closing(Model(model_path, 0)) as loaded:
-        assert (facts.context, facts.kv_bytes_per_token) == (
-            loaded.trained_context,
-            loaded.kv_bytes_per_token,
-        )
-        assert not facts.embeds and 1 < facts.weight_bytes / loaded.weight_bytes < 1.02
 
 
 def test_it_answers_a_question_and_stops(model):

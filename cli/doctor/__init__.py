@@ -1,0 +1,1 @@
+"""`llamarelay doctor`: what a worker would find on this machine, and what it would do."""

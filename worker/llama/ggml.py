@@ -1,0 +1,85 @@
+"""The parts of ggml's C interface that the bindings leave out."""
+
+import ctypes
+import functools
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
+
+import llama_cpp
+from llama_cpp._ggml import libggml
+
+from shared.errors import StartupError
+from worker.llama import log
+
+CPU, GPU, INTEGRATED_GPU = 0, 1, 2
+
+
+class Properties(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("description", c_char_p),
+        ("free", c_size_t),
+        ("total", c_size_t),
+        ("type", c_int),
+        ("bus_id", c_char_p),
+        ("capabilities", ctypes.c_bool * 16),
+    )
+
+
+class BufferOverride(ctypes.Structure):
+    """Tensors whose names match go to this type of buffer. An empty one ends a list of them."""
+
+    _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_backend_{name}", libggml))
+
+
+backend_count = _function("reg_count", c_size_t)
+backend_at = _function("reg_get", c_void_p, c_size_t)
+backend_name = _function("reg_name", c_char_p, c_void_p)
+device_count = _function("reg_dev_count", c_size_t, c_void_p)
+device_at = _function("reg_dev_get", c_void_p, c_void_p, c_size_t)
+device_by_type = _function("dev_by_type", c_void_p, c_int)
+cpu_buffer_type = _function("cpu_buffer_type", c_void_p)
+_get_properties = _function("dev_get_props", None, c_void_p, POINTER(Properties))
+_backend_by_name = _function("reg_by_name", c_void_p, c_char_p)
+_procedure = _function("reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+
+
+@functools.cache
+def start() -> log.Transcript:
+    """Returns what the backends said as they looked for devices, such as that a driver is too old."""
+    log.listen()
+    with log.transcript() as said:
+        llama_cpp.llama_backend_init()
+        backend_count()
+    return said
+
+
+def backends() -> dict[str, int]:
+    """Those that the build has, by name."""
+    start()
+    return {backend_name(each).decode(): each for each in map(backend_at, range(backend_count()))}
+
+
+def devices_of(backend: int) -> list[int]:
+    return [device_at(backend, index) for index in range(device_count(backend))]
+
+
+def properties(device: int) -> Properties:
+    found = Properties()
+    _get_properties(device, found)
+    return found
+
+
+def rpc_function(name: str, result: Any, *arguments: Any) -> Any:
+    start()
+    if not (backend := _backend_by_name(b"RPC")):
+        raise StartupError(
+            "this build of llama.cpp lacks RPC, which joins machines. `make run` rebuilds it. With pip: "
+            "CMAKE_ARGS=-DGGML_RPC=ON pip install --force-reinstall --no-deps --no-cache-dir "
+            f"llama-cpp-python=={llama_cpp.__version__}"
+        )
+    return ctypes.CFUNCTYPE(result, *arguments)(_procedure(backend, f"ggml_backend_rpc_{name}".encode()))

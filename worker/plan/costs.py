@@ -1,0 +1,83 @@
+"""How many bytes llama.cpp allocates for a model, given the sizes of its context."""
+
+from dataclasses import dataclass
+
+from worker.plan.facts import Facts, Layer
+
+CELL_PADDING = 256
+# The quantised types store 32 numbers and a scale in each block.
+_BYTES_PER_32 = {"f16": 64, "bf16": 64, "q8_0": 34, "q4_0": 18}
+_F16, _F32 = 2, 4
+# When devices work as a pipeline, llama.cpp keeps this many copies of a graph's inputs.
+_PIPELINE_COPIES = 4
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The parameters of a llama.cpp context that its memory depends on."""
+
+    cells: int
+    sequences: int
+    micro_batch: int
+    outputs: int
+    kv_type: str = "f16"
+
+
+@dataclass(frozen=True)
+class Usage:
+    weight_bytes: int = 0
+    kv_bytes: int = 0
+    """The pool, the windows and the recurrent states."""
+    compute_bytes: int = 0
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weight_bytes + self.kv_bytes + self.compute_bytes
+
+
+def kv_bytes_per_token(facts: Facts, kv_type: str) -> int:
+    """What one more cell of the pool costs. Windows and recurrent states are paid for by the sequence."""
+    return sum(_cell_bytes(layer, kv_type) for layer in facts.layers if not layer.has_window)
+
+
+def kv_bytes(facts: Facts, layer: Layer, sizes: Sizes) -> int:
+    cells = _window_cells(facts, sizes) if layer.has_window else _padded(sizes.cells)
+    return cells * _cell_bytes(layer, sizes.kv_type) + sizes.sequences * layer.state_bytes
+
+
+def compute_bytes(facts: Facts, sizes: Sizes, *, has_output: bool, is_pipelined: bool = False) -> int:
+    """The buffer for one micro-batch's activations, on each device. It assumes flash attention."""
+    activations = sizes.micro_batch * (facts.activation_width + 4 * facts.width) * _F32
+    logits = min(sizes.outputs, sizes.micro_batch) * facts.vocabulary_size * _F32 if has_output else 0
+    inputs = input_bytes(facts, sizes) * (_PIPELINE_COPIES if is_pipelined else 1)
+    return max(activations, logits) + inputs
+
+
+def input_bytes(facts: Facts, sizes: Sizes) -> int:
+    """A micro-batch's embeddings and attention masks, which the host writes and each device copies."""
+    cells = _padded(sizes.cells) + (_window_cells(facts, sizes) if facts.window else 0)
+    return sizes.micro_batch * (cells * _F16 + facts.width * _F32)
+
+
+def logits_bytes(facts: Facts, sizes: Sizes) -> int:
+    """The rows that a batch returns, on the host."""
+    return sizes.outputs * facts.vocabulary_size * _F32
+
+
+def dequantised_bytes(facts: Facts, sizes: Sizes) -> int:
+    """To prefill on a quantised pool, a GPU converts one layer of it at a time to F16."""
+    if sizes.kv_type.endswith("f16"):
+        return 0
+    return _padded(sizes.cells) * max((layer.kv_width for layer in facts.layers), default=0) * _F16
+
+
+def _cell_bytes(layer: Layer, kv_type: str) -> int:
+    return layer.kv_width * _BYTES_PER_32[kv_type] // 32
+
+
+def _window_cells(facts: Facts, sizes: Sizes) -> int:
+    return _padded(min(sizes.cells, facts.window * sizes.sequences + sizes.micro_batch))
+
+
+def _padded(cells: int) -> int:
+    return -(-cells // CELL_PADDING) * CELL_PADDING

@@ -1,0 +1,70 @@
+"""Puts a model and its context into memory: by the plan, or by a smaller one if that does not hold."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from shared.settings import WorkerSettings
+from worker.engine.backend import Capacity
+from worker.llama import rpc
+from worker.llama.context import Context
+from worker.llama.devices import pointer_of, survey
+from worker.llama.embedder import Embedder
+from worker.llama.model import Model, OutOfMemory
+from worker.llama.resources import usable_cores
+from worker.llama.spinning import adaptive_spinning
+from worker.models import ModelFile
+from worker.plan.advice import advise
+from worker.plan.facts import Facts
+from worker.plan.fit import Plan, shrinking_plans
+from worker.serving.starts import Starts
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Allocation:
+    plan: Plan
+    model: Model
+    backend: Context | Embedder
+
+
+@contextmanager
+def allocate(file: ModelFile, facts: Facts, settings: WorkerSettings) -> Iterator[Allocation]:
+    machine = survey(settings)
+    starts = Starts(f"{file.digest} {[device.description for device in machine.devices]}")
+    plans = list(shrinking_plans(facts, machine, settings))
+    if starts.deaths and len(plans) > 1:
+        logger.warning("the last %d start(s) of this model died, so this one plans smaller", starts.deaths)
+        plans = plans[min(starts.deaths, len(plans) - 1) :]
+    with adaptive_spinning(settings.threads or usable_cores()), ExitStack() as stack:
+        for plan in plans:
+            try:
+                allocation = stack.enter_context(_by_plan(file, plan, settings, starts))
+                break
+            except OutOfMemory as error:
+                if plan is plans[-1]:
+                    advice = "Lower --context, --kv-tokens, --slots or --gpu-layers"
+                    raise OutOfMemory(f"{error}. {advice}") from None
+                logger.warning("%s. Planning smaller", error)
+        for note in advise(facts, machine, settings, allocation.plan):
+            logger.warning("%s", note)
+        yield allocation
+
+
+@contextmanager
+def _by_plan(file: ModelFile, plan: Plan, settings: WorkerSettings, starts: Starts) -> Iterator[Allocation]:
+    lent = [(each.endpoint, pointer_of(each)) for each in plan.placement.devices if each.endpoint]
+    with ExitStack() as stack:
+        stack.enter_context(rpc.watching(lent, settings.rpc_timeout))
+        model = stack.enter_context(closing(Model(file.path, plan.placement)))
+        with starts.attempt():
+            backend: Context | Embedder
+            if isinstance(plan.capacity, Capacity):
+                backend = Context(model, settings, plan.capacity)
+            else:
+                backend = Embedder(model, settings)
+            stack.callback(backend.close)
+            backend.warm_up()
+        yield Allocation(plan, model, backend)
