@@ -9,7 +9,7 @@ PYTEST = PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -q -rfE
 # Many tests wait on a timer, so more run at once than a small machine has cores.
 PARALLEL = --numprocesses 4 --dist worksteal
 
-.PHONY: run quick test check lock settings install install-dev
+.PHONY: run quick test agents check lock settings install install-dev
 
 # Spaces separate models, unless all of MODEL is one path (with or without a :QUANT).
 # `exec` hands Ctrl-C and SIGTERM straight to the server.
@@ -32,6 +32,10 @@ test: install-dev
 	$(PYTEST) -m model --junitxml "$$results/real-models.xml" || status=1; \
 	$(VENV)/bin/python -m tests.support.report "$$results/scripted.xml" "$$results/real-models.xml"; \
 	rm -r "$$results"; exit $$status
+
+# Real Codex, Claude Code and opencode, from npm. docs/agents.md says what it needs.
+agents: install-dev
+	$(VENV)/bin/python -m tests.agents $(VENV)/agents
 
 check: install-dev
 	$(VENV)/bin/ruff check .
