@@ -16,7 +16,7 @@ _BRACKETED = re.compile(rb"<.+>|\[.+\]")
 # Gemma has user-defined tokens for these, as it has for runs of spaces. They are ordinary text.
 _HTML_TAG = re.compile(
     rb"</?(?:[abisu]|h[1-6]|t[dhr]|table|thead|tbody|tfoot|caption|blockquote|strong|em|su[bp]|code"
-    rb"|html|body|img|chunk|ul|li|div|iframe|footer)>"
+    rb"|html|body|img|span|ul|li|div|iframe|footer)>"
 )
 
 

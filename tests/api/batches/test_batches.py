@@ -8,6 +8,7 @@ import numpy as np
 
 from api.batches.check import Findings, check_input
 from api.batches.record import Problem
+from api.batches.transaction import Transaction
 from shared.redis import keys
 from tests.support.batches import (
     ended,
@@ -317,22 +318,26 @@ async def test_a_batch_whose_input_redis_has_lost_fails_with_what_it_has(stack):
     assert await stack.redis.keys(keys.STATE + "*") == []
 
 
-async def test_pods_that_take_steps_from_each_other_write_no_line_twice(stack):
+async def test_pods_that_take_steps_from_each_other_write_no_line_twice(stack, monkeypatch):
+    commit, stolen, one_at_a_time = Transaction.commit, [], asyncio.Lock()
+
+    async def commit_late(self, **options):
+        """A step that has written results waits until another pod has taken it, and then commits."""
+        name = f"anonymous:{self.batch.id}"
+        if self.batch.output.lines and self.size and len(stolen) < 3 and not one_at_a_time.locked():
+            async with one_at_a_time:
+                token = await stack.redis.hget(keys.ITEM + name, "token")
+                while await stack.redis.hget(keys.ITEM + name, "token") == token:
+                    await stack.redis.zadd(keys.BATCHES, {name: 0}, xx=True)
+                    await asyncio.sleep(0.01)
+                stolen.append(token)
+        await commit(self, **options)
+
+    monkeypatch.setattr(Transaction, "commit", commit_late)
     await stack.worker()
     clients = [await stack.api() for _ in range(3)]
-    batch = await submit(clients[0], sayings(50))
-
-    async def cut_leases():
-        """The pauses grow, so that steps are cut short at first and get through later, on any machine."""
-        pause_s = 0.005
-        while True:
-            await stack.redis.zadd(keys.BATCHES, {f"anonymous:{batch['id']}": 0}, xx=True)
-            await asyncio.sleep(pause_s)
-            pause_s *= 1.3
-
-    cutting = asyncio.create_task(cut_leases())
-    batch = await ended(clients[2], batch)
-    cutting.cancel()
+    batch = await ended(clients[2], await submit(clients[0], sayings(50)))
+    assert stolen
     output, _ = await results(clients[1], batch)
     assert all(text_of(result) == name for name, result in output.items()) and len(output) == 50
 

@@ -12,7 +12,7 @@ from worker.llama.vocabulary import load_vocabulary
 TOKENS = {
     "<unk>": TokenType.UNKNOWN,
     **dict.fromkeys(["<s>", "</s>", "[INST]", "~odd~"], TokenType.CONTROL),
-    **dict.fromkeys(["<|start|>", "<b>", "\n\n"], TokenType.USER_DEFINED),
+    **dict.fromkeys(["<|start|>", "<b>", "<span>", "</span>", "\n\n"], TokenType.USER_DEFINED),
     **{f"<0x{byte:02X}>": TokenType.BYTE for byte in range(256)},
     **dict.fromkeys(["▁", "a", "<", "|", "▁a", "<|", "a<"], TokenType.NORMAL),
 }

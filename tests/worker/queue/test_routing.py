@@ -57,3 +57,12 @@ async def test_a_cache_key_picks_the_worker_unless_it_is_full(stack):
     long, _ = await midway(client, exactly(4000, prompt_cache_key="k"))
     assert (await streamed(client, ask("say x", prompt_cache_key="k"))).workers[0] not in workers
     long.cancel()
+
+
+async def test_tokenizing_needs_no_free_slot(stack):
+    await stack.worker(slots=1, step_s=0.05)
+    client = await stack.api()
+    long, _ = await midway(client, exactly(4000), chunks=2)
+    assert (await client.post("/tokenize", json={"content": "ab"})).json()["tokens"] == [97, 98]
+    assert not long.done()
+    long.cancel()
