@@ -46,7 +46,7 @@ async def run_worker(
         async with running(publisher.run(), heartbeat.run(), consumer.main(), _watch(engine)):
             logger.info("taking jobs", extra={"fields": {"worker": heartbeat.worker_id, "model": model.name}})
             await shutdown.asked.wait()
-            await _drain(heartbeat, engine, shutdown)
+            await _drain(heartbeat, consumer, engine, shutdown)
     finally:
         engine.stop()
         # Not awaited, as no cancellation may let the model be freed while a thread is using it.
@@ -57,22 +57,27 @@ async def run_worker(
     logger.info("stopped", extra={"fields": {"worker": heartbeat.worker_id}})
 
 
-async def _drain(heartbeat: Heartbeat, engine: Loop[Any], shutdown: Shutdown) -> None:
-    """Hand over what peers have room for, and go on with the rest until the grace period ends."""
-    heartbeat.takes_jobs = False
-    while True:
+async def _drain(heartbeat: Heartbeat, consumer: Consumer, engine: Loop[Any], shutdown: Shutdown) -> None:
+    """Hand over what peers can finish, and go on with the rest until the grace period ends."""
+    heartbeat.is_draining = True
+    while not shutdown.overdue.is_set():
+        await heartbeat.beat()
+        # A peer may have handed over a job just before the heartbeat told it that this worker leaves too.
+        await consumer.claim()
         await heartbeat.hand_back_below(Priority.INTERACTIVE)
-        room = await heartbeat.beat()
-        if heartbeat.held and (room > 0 or shutdown.overdue.is_set()):
+        if await heartbeat.can_hand_over():
             await asyncio.to_thread(engine.prepare_hand_over)
-        for lease in list(heartbeat.leases):
-            if not lease.ended.is_set() and (room > 0 or shutdown.overdue.is_set()):
-                room -= lease.slots
-                await heartbeat.hand_back(lease)
+            await heartbeat.hand_over()
         if not heartbeat.held:
-            return
+            break
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(shutdown.overdue.wait(), _DRAIN_POLL_S)
+    heartbeat.takes_jobs = False
+    await heartbeat.beat()
+    if heartbeat.held:
+        await asyncio.to_thread(engine.prepare_hand_over)
+    for lease in heartbeat.held:
+        await heartbeat.hand_back(lease)
 
 
 async def _watch(engine: Loop[Any]) -> None:

@@ -50,7 +50,7 @@ class PodMetrics:
         if context.error:
             self._errors.labels(context.error_code).inc()
         # Only a job that was queued has a stream, so the model's name is a known one, not a client's text.
-        if stream := context.stream:
+        if (stream := context.stream) and stream.computes:
             self._count_job(stream.model, stream.timings, context.began)
             if not stream.finished and not context.error:
                 self._cancelled.labels(stream.model).inc()

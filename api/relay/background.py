@@ -37,5 +37,12 @@ class BackgroundJobs:
         entries = await read_all(self._scripts, job_id)
         timings = Timings()
         timings.record(events_in(entries))
-        cost_ms = timings.total_tokens * self._ms_per_token
-        await settle(self._scripts, job_id, tenant, cost_ms, sum(len(e.events) for e in entries))
+        log_bytes = sum(len(entry.events) for entry in entries)
+        await settle(
+            self._scripts,
+            job_id,
+            tenant,
+            timings.spent,
+            default_token_ms=self._ms_per_token,
+            log_bytes=log_bytes,
+        )

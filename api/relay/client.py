@@ -18,7 +18,7 @@ from shared.protocol.job import Job
 from shared.protocol.timers import Timers
 from shared.redis import keys
 from shared.redis.fleet import read_fleet
-from shared.redis.jobs import Background, Limits, enqueue, release
+from shared.redis.jobs import Background, Limits, Spent, enqueue, release
 from shared.redis.pubsub import Subscriber
 from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
@@ -36,7 +36,7 @@ class Relay:
         self._subscriber = Subscriber(redis, timers)
         self._audiences: dict[str, tuple[set[EventStream], asyncio.Future[bool]]] = {}
         """By job id, the streams that follow a background job, and their one subscription."""
-        self._releases: asyncio.Queue[tuple[str, str, float]] = asyncio.Queue()
+        self._releases: asyncio.Queue[tuple[str, str, Spent]] = asyncio.Queue()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -54,7 +54,7 @@ class Relay:
     @contextlib.asynccontextmanager
     async def submit(self, job: Job, cache_key: str | None = None) -> AsyncIterator[EventStream]:
         """Leaving the block cancels an unfinished job, with no await that a cancellation could skip."""
-        stream = EventStream(self.scripts, job.id, job.model)
+        stream = EventStream(self.scripts, job.id, job.model, computes=job.slots > 0)
         channel = keys.EVENTS + job.id
         if not await self._subscribe(channel, stream):
             raise redis_unavailable()
@@ -65,8 +65,9 @@ class Relay:
         finally:
             self.watchdog.discard(stream)
             self._subscriber.unsubscribe(channel)
-            tokens = stream.tokens if job.slots else 0  # Tokenizing is not charged.
-            self._releases.put_nowait((job.id, job.tenant, tokens * self._ms_per_token))
+            self._releases.put_nowait(
+                (job.id, job.tenant, stream.timings.spent if stream.computes else Spent())
+            )
 
     async def submit_background(self, job: Job, cache_key: str | None, keep_s: float) -> None:
         """Submit a job that outlives this pod. Its log is kept until `keep_s` from now."""
@@ -118,10 +119,10 @@ class Relay:
 
     async def _release(self) -> None:
         while True:
-            job_id, tenant, token_cost_ms = await self._releases.get()
+            job_id, tenant, spent = await self._releases.get()
             while True:
                 with contextlib.suppress(RedisError):
-                    await release(self.scripts, job_id, tenant, token_cost_ms)
+                    await release(self.scripts, job_id, tenant, spent)
                     break
                 await asyncio.sleep(self.scripts.timers.watchdog_s / 4)
             self._releases.task_done()
@@ -132,5 +133,5 @@ def _limits(settings: ApiSettings) -> Limits:
         max_queue=settings.max_queue,
         fair_share=math.ceil(settings.max_queue / max(len(settings.api_key), 1)),
         request_cost_ms=_MINUTE_MS / settings.requests_per_minute if settings.requests_per_minute else 0,
-        limits_tokens=settings.tokens_per_minute is not None,
+        token_cost_ms=_MINUTE_MS / settings.tokens_per_minute if settings.tokens_per_minute else 0,
     )

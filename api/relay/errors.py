@@ -5,7 +5,7 @@ import math
 from redis.exceptions import OutOfMemoryError
 
 from shared.errors import RelayError
-from shared.redis.jobs import Refusal
+from shared.redis.jobs import Obstacle, Refusal
 from shared.settings import ApiSettings
 
 
@@ -31,9 +31,15 @@ def too_many(refusal: Refusal, settings: ApiSettings) -> RelayError:
     return RelayError(429, message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
 
 
-def queue_timeout(model: str, has_workers: bool, timeout_s: float) -> RelayError:
-    why = f"All workers for {model!r} were busy" if has_workers else f"No worker for {model!r} was alive"
-    code = "queue_timeout" if has_workers else "no_worker"
+def queue_timeout(model: str, obstacle: Obstacle, timeout_s: float) -> RelayError:
+    why, code = {
+        "busy": (f"All workers for {model!r} were busy", "queue_timeout"),
+        "no_worker": (f"No worker for {model!r} was alive", "no_worker"),
+        "unlike": (
+            f"No worker for {model!r} had the model file, chat template and context to finish this request",
+            "cannot_resume",
+        ),
+    }[obstacle]
     return RelayError(
         503, f"{why} during the {timeout_s:g} s that a request may wait.", code=code, retry_after_s=5
     )

@@ -9,8 +9,8 @@ from redis.exceptions import RedisError
 
 from api.relay.timings import Timings
 from shared.errors import RelayError
-from shared.protocol.events import Event, Failure, Usage, decode_events
-from shared.redis.event_log import BEFORE_FIRST, PAGE, Entry, read_page
+from shared.protocol.events import Event, Failure, Usage
+from shared.redis.event_log import BEFORE_FIRST, PAGE, UNREADABLE, Entry, read_page
 from shared.redis.jobs import Progress
 from shared.redis.scripts import Scripts
 
@@ -20,9 +20,11 @@ _RETRY_S = 0.1
 
 
 class EventStream:
-    def __init__(self, scripts: Scripts, job_id: str, model: str) -> None:
+    def __init__(self, scripts: Scripts, job_id: str, model: str, *, computes: bool = True) -> None:
         self.job_id = job_id
         self.model = model
+        self.computes = computes
+        """False for a job that only tokenizes, which counts neither as usage nor in the model's metrics."""
         self.finished = False
         self.timings = Timings()
         self.alive_at = self.probed_at = time.monotonic()
@@ -87,7 +89,9 @@ class EventStream:
         events: list[Event] = []
         while self._mailbox:
             entry = Entry.decode(self._mailbox.popleft())
-            if entry.number > self._last.number + 1:
+            if not entry.number:
+                self.fail(UNREADABLE.error())
+            elif entry.number > self._last.number + 1:
                 self._check_log = True
             elif entry.number > self._last.number:
                 events += self._accept(entry)
@@ -117,7 +121,7 @@ class EventStream:
             self.fail(_lost())  # Redis lost what the client has seen, and another worker wrote on from there.
             return []
         self._last = entry
-        events = decode_events(entry.events)
+        events = entry.read()
         self.timings.record(events)
         if isinstance(last := events[-1], Failure):
             self.fail(last.error())

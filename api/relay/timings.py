@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from shared.protocol.events import Delta, Event, Started, Usage
+from shared.redis.jobs import Spent
 
 
 @dataclass(slots=True)
@@ -45,8 +46,12 @@ class Timings:
         return self.starts[0][1].prompt_tokens if self.starts else 0
 
     @property
+    def spent(self) -> Spent:
+        """What a key is charged, also for an unfinished job."""
+        return Spent(self.prompt_tokens, self.streamed_tokens)
+
+    @property
     def total_tokens(self) -> int:
-        """Of prompt and answer so far: what the rate limit charges, also for an unfinished job."""
         return self.prompt_tokens + self.streamed_tokens
 
     @property

@@ -14,8 +14,8 @@ from api.relay.event_stream import EventStream
 from shared.errors import RelayError
 from shared.redis.background import due
 from shared.redis.connection import describe
-from shared.redis.fleet import announce, read_fleet
-from shared.redis.jobs import probe
+from shared.redis.fleet import announce
+from shared.redis.jobs import probe, why_waiting
 from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
 
@@ -73,11 +73,9 @@ class Watchdog:
             await asyncio.sleep(self._timers.watchdog_s)
             with contextlib.suppress(RedisError):  # `watch_streams` reports it.
                 while jobs := await due(self._scripts):
-                    served = await self._models_with_workers()
                     for job in jobs:
                         if model := job.waits_for:
-                            error = queue_timeout(model, model in served, self._settings.queue_timeout)
-                            await self._background.end(job.job_id, error)
+                            await self._background.end(job.job_id, await self._timeout_of(job.job_id, model))
                         await self._background.settle(job.job_id, job.tenant)
 
     async def _probe_silent_jobs(self) -> None:
@@ -97,10 +95,10 @@ class Watchdog:
         overdue = [
             stream for stream in silent if self._streams.get(stream) and now - stream.alive_at > timeout
         ]
-        if overdue:
-            served = await self._models_with_workers()
-            for stream in overdue:
-                stream.fail(queue_timeout(stream.model, stream.model in served, timeout))
+        for stream in overdue:
+            stream.fail(await self._timeout_of(stream.job_id, stream.model))
 
-    async def _models_with_workers(self) -> set[str]:
-        return {model.name for model in await read_fleet(self._scripts) if model.workers}
+    async def _timeout_of(self, job_id: str, model: str) -> RelayError:
+        return queue_timeout(
+            model, await why_waiting(self._scripts, job_id, model), self._settings.queue_timeout
+        )

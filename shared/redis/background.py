@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from shared.redis.event_log import BEFORE_FIRST, Entry
+from shared.redis.jobs import Spent
 from shared.redis.scripts import Scripts
 
 _PAGE = 100
@@ -30,6 +31,11 @@ async def seize(scripts: Scripts, job_id: str, token: str) -> Entry | None:
     return Entry.decode(last) if last else BEFORE_FIRST
 
 
-async def settle(scripts: Scripts, job_id: str, tenant: str, token_cost_ms: float, log_bytes: int) -> None:
-    """Charge an ended job to its tenant. Only the first call counts."""
-    await scripts.run("settle", job_id, tenant, token_cost_ms, log_bytes)
+async def settle(
+    scripts: Scripts, job_id: str, tenant: str, spent: Spent, *, default_token_ms: float, log_bytes: int
+) -> None:
+    """Charge an ended job to its tenant. Only the first call counts.
+
+    The default price is for a job whose pod, of the first release, stored none.
+    """
+    await scripts.run("settle", job_id, tenant, spent.prompt, spent.answer, default_token_ms, log_bytes)

@@ -8,6 +8,7 @@ from shared.protocol.job import Job
 from shared.redis.scripts import Scripts
 
 Phase = Literal["waiting", "running", "ended"]
+Obstacle = Literal["no_worker", "unlike", "busy"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,16 @@ class Limits:
     """A tenant with fewer waiting jobs than this is admitted even to a full queue."""
     request_cost_ms: float
     """A request's part of its tenant's minute. 0 means no limit."""
-    limits_tokens: bool
+    token_cost_ms: float
+    """The same for a token."""
+
+
+@dataclass(frozen=True)
+class Spent:
+    """A job's tokens, so far."""
+
+    prompt: int = 0
+    answer: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,7 +68,7 @@ async def enqueue(
         "enqueue",
         *(job.id, write_envelope(job), job.model, job.tenant, pod, job.slots),
         *(affinity.previous, affinity.own),
-        *(limits.max_queue, limits.fair_share, limits.request_cost_ms, limits.limits_tokens),
+        *(limits.max_queue, limits.fair_share, limits.request_cost_ms, limits.token_cost_ms),
         *(background.keep_s * 1000, background.queue_timeout_s * 1000),
     )
     return None if verdict == b"ok" else Refusal(verdict.decode(), retry_after_ms)
@@ -68,6 +78,12 @@ async def probe(scripts: Scripts, job_ids: list[str]) -> list[Progress]:
     return [Progress(phase.decode(), length) for phase, length in await scripts.run("probe", *job_ids)]
 
 
-async def release(scripts: Scripts, job_id: str, tenant: str, token_cost_ms: float) -> None:
+async def why_waiting(scripts: Scripts, job_id: str, model: str) -> Obstacle:
+    """With "unlike", the model has workers but none of them can finish this job."""
+    obstacle: Obstacle = (await scripts.run("why_waiting", job_id, model)).decode()
+    return obstacle
+
+
+async def release(scripts: Scripts, job_id: str, tenant: str, spent: Spent) -> None:
     """Remove a job and its log, which also cancels it, and charge its tokens to the tenant."""
-    await scripts.run("release", job_id, tenant, token_cost_ms)
+    await scripts.run("release", job_id, tenant, spent.prompt, spent.answer)

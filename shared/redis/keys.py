@@ -11,6 +11,7 @@ from shared.protocol.job import Priority
 _V1 = "llamarelay:1:"
 
 JOB = job_key_prefix  # + job id: the job, in arq's envelope
+METER = _V1 + "meter:"  # + job id: hash of what its tokens cost and what is paid, if its key has a limit
 TRIES = retry_key_prefix  # + job id: how many workers have started it and not handed it back
 STATE = _V1 + "state:"  # + job id: hash of its place and its lease, while it is unfinished
 LOG = _V1 + "log:"  # + job id: stream of its entries
@@ -37,11 +38,12 @@ LINES = _V1 + "lines:"  # + tenant:id: hash of a batch's lines that are jobs now
 
 MODELS = _V1 + "models"  # model names by when they are forgotten
 MODEL = _V1 + "model:"  # + model: hash of what its workers say about it
+CONTEXTS = _V1 + "contexts:"  # + model: its workers' context sizes, by when they are forgotten
 WORKERS = _V1 + "workers:"  # + model: worker ids by when they count as dead
 WORKER = _V1 + "worker:"  # + worker id: hash of its load
 PRESENCE = _V1 + "presence:"  # + worker id: channel to which only that worker subscribes
 POD = _V1 + "pod:"  # + pod id: exists while the pod lives
-RATE = _V1 + "rate:"  # + requests:tenant or tokens:tenant: when its allowance is whole again
+RATE = _V1 + "rate:"  # + requests:, tokens: or answers: + tenant: when its allowance is whole again
 
 
 def queue_name(model: str, priority: Priority) -> str:

@@ -62,8 +62,9 @@ async def test_a_hand_back_costs_no_try(cluster, client):
     assert await stream == await whole(client, exactly(400))
 
 
-async def test_a_worker_with_another_model_file_does_not_resume(cluster, client):
-    worker = cluster.worker(grace=0)
+async def test_a_worker_with_another_model_file_does_not_resume(cluster, connect):
+    cluster.redis()
+    worker, client = cluster.worker(grace=0), connect(cluster.api(queue_timeout=2))
     stream, _ = await midway(client, exactly(4000))
     stop(worker)
     cluster.worker(digest="other")

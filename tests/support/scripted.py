@@ -208,7 +208,9 @@ def _chat_format(template):
 
 def scripted_model(*, name=NAME, digest="scripted", template=CHATML, store=None, **backend):
     backend = ScriptedBackend(**backend)
-    return GenerationModel(name, digest, backend, VOCABULARY, _chat_format(template), store or Store())
+    return GenerationModel(
+        name, digest, backend, VOCABULARY, _chat_format(template), store or Store(), template
+    )
 
 
 async def main(timers=TIMERS):
@@ -221,6 +223,8 @@ async def main(timers=TIMERS):
     if os.environ.get("SCRIPTED_EMBEDS"):
         model = scripted_embedder(**given)
     else:
+        if settings.chat_template:
+            given["template"] = settings.chat_template.read_text()
         memory = os.environ.get("SCRIPTED_MEMORY", "plain")
         store = open_store(given["digest"] + memory, settings, spare_bytes=40_000_000)
         model = scripted_model(memory=memory, store=store, **given)

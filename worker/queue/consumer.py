@@ -58,6 +58,7 @@ class Consumer(Worker):
         self._runner = runner
         self._timers = runner.scripts.timers
         self._doorbell = asyncio.Event()
+        self._claiming = asyncio.Lock()
         self._current: dict[str, Lease] = {}
 
     async def main(self) -> None:
@@ -73,15 +74,21 @@ class Consumer(Worker):
             finally:
                 await cancel_all(list(self.tasks.values()))
 
-    async def _poll_iteration(self) -> None:
-        self._doorbell.clear()
-        leases: list[Lease] = []
-        passed_over = False
-        with contextlib.suppress(RedisError):  # The heartbeat reports it.
-            leases, passed_over = await self._heartbeat.claim()
+    async def claim(self) -> bool:
+        """Start the jobs that are this worker's to take. Returns whether one was left for a peer."""
+        async with self._claiming:
+            try:
+                leases, passed_over = await self._heartbeat.claim()
+            except RedisError:  # The heartbeat reports it.
+                return False
         for lease in leases:
             earlier = self.tasks.get(lease.job_id)
             self.tasks[lease.job_id] = self._group.create_task(self._hold(lease, earlier))
+        return passed_over
+
+    async def _poll_iteration(self) -> None:
+        self._doorbell.clear()
+        passed_over = await self.claim()
         # The timeout covers a doorbell message that pub/sub has lost.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SECOND_LOOK_S if passed_over else self._timers.heartbeat_s):

@@ -6,13 +6,14 @@ import logging
 import secrets
 import socket
 import time
+from collections import Counter
 from typing import Any
 
 from redis.exceptions import RedisError
 
 from shared.protocol.job import Priority
 from shared.redis.connection import describe
-from shared.redis.leases import Load, Registration, claim, hand_back, heartbeat
+from shared.redis.leases import Held, Load, Registration, claim, hand_back, hand_over, heartbeat
 from shared.redis.scripts import Scripts
 from worker.engine.loop import Loop
 from worker.queue.lease import Lease
@@ -25,12 +26,20 @@ class Heartbeat:
     def __init__(self, scripts: Scripts, model: ServedModel, engine: Loop[Any]) -> None:
         self.worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self.leases: set[Lease] = set()
+        self.is_draining = False
+        """Then it takes only the begun answers that no other worker could finish."""
         self.takes_jobs = True
         self._scripts = scripts
         self._timers = scripts.timers
         self._engine = engine
         self._registration = Registration(
-            self.worker_id, model.name, model.digest, model.context, model.slots, "embed" in model.tasks
+            self.worker_id,
+            model.name,
+            model.digest,
+            model.variant,
+            model.context,
+            model.slots,
+            "embed" in model.tasks,
         )
         self._contact_at = self._trusted_from = time.monotonic()
         self._reachable = True
@@ -46,7 +55,12 @@ class Heartbeat:
             return [], False
         token = secrets.token_hex(8)
         claims = await claim(
-            self._scripts, self._registration, self._load(), token, trusts_clock=self._trusts_clock()
+            self._scripts,
+            self._registration,
+            self._load(),
+            token,
+            is_draining=self.is_draining,
+            trusts_clock=self._trusts_clock(),
         )
         leases = [Lease(won, token, logged=won.log_length) for won in claims.won]
         self.leases.update(leases)
@@ -63,32 +77,38 @@ class Heartbeat:
             if lease.priority > priority:
                 await self.hand_back(lease)
 
-    async def beat(self) -> int:
-        """Returns how many slots are free on peers that could resume this worker's jobs."""
+    async def can_hand_over(self) -> bool:
+        return bool(await self._movable(only_ask=True))
+
+    async def hand_over(self) -> None:
+        """Return to the queue the jobs that a peer can finish and has room for."""
+        for lease in await self._movable(only_ask=False):
+            lease.ended.set()
+
+    async def beat(self) -> None:
         leases = self.held
         try:
-            renewal = await heartbeat(
+            kept = await heartbeat(
                 self._scripts,
                 self._registration,
                 self._load(),
                 self._engine.stats(),
                 [(lease.job_id, lease.token) for lease in leases],
-                takes_jobs=self.takes_jobs,
+                takes_jobs=not self.is_draining,
                 trusts_clock=self._trusts_clock(),
             )
         except RedisError as error:
             if self._reachable:
                 logger.warning("cannot reach Redis, and will keep trying: %s", describe(error))
             self._reachable = False
-            return 0
+            return
         if not self._reachable:
             logger.info("Redis is back")
         self._note_outage()
         self._reachable, self._contact_at = True, time.monotonic()
-        for lease, is_kept in zip(leases, renewal.kept, strict=True):
+        for lease, is_kept in zip(leases, kept, strict=True):
             if not is_kept:
                 lease.ended.set()
-        return renewal.peer_room
 
     async def run(self) -> None:
         """Runs on the event loop, so leases are renewed however long a step of the engine takes."""
@@ -96,13 +116,25 @@ class Heartbeat:
             await self.beat()
             await asyncio.sleep(self._timers.heartbeat_s)
 
+    async def _movable(self, *, only_ask: bool) -> list[Lease]:
+        leases = self.held
+        jobs = [Held(lease.job_id, lease.token, lease.slots, lease.started) for lease in leases]
+        try:
+            moves = await hand_over(self._scripts, self._registration, jobs, only_ask=only_ask)
+        except RedisError:  # `beat` reports it.
+            return []
+        return [lease for lease, is_moved in zip(leases, moves, strict=True) if is_moved]
+
     def _load(self) -> Load:
-        taken = dict.fromkeys(Priority, 0)
+        taken, by_tenant = dict.fromkeys(Priority, 0), Counter[str]()
         for lease in self.leases:
-            taken[lease.priority] += lease.slots
+            slots = lease.slots
+            taken[lease.priority] += slots
+            if slots and lease.priority is Priority.INTERACTIVE:
+                by_tenant[lease.claim.tenant] += slots
         if self._engine.kv_full:
             taken[Priority.INTERACTIVE] = max(taken[Priority.INTERACTIVE], self._registration.slots)
-        return Load(taken, slotless=sum(not lease.claim.slots for lease in self.leases))
+        return Load(taken, sum(not lease.claim.slots for lease in self.leases), by_tenant)
 
     def _trusts_clock(self) -> bool:
         """Whether an expired lease or pod registration means that its holder is dead."""

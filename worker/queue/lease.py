@@ -4,9 +4,10 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass, field
 
-from shared.protocol.events import Event, Failure, Usage, encode_events
+from shared.protocol.events import Delta, Event, Failure, Started, Usage, encode_events
 from shared.protocol.job import Priority
-from shared.redis.event_log import BEFORE_FIRST, Entry
+from shared.redis.event_log import BEFORE_FIRST, PAGE, Append, Binding, Entry
+from shared.redis.jobs import Spent
 from shared.redis.leases import Claim
 from worker.engine.loop import Work
 
@@ -20,11 +21,17 @@ class Lease:
     """arq has counted a try."""
     sent_first_token: bool = False
     work: Work | None = None
+    binding: Binding = field(default_factory=Binding)
+    """What a successor must have, once this worker has written part of the answer."""
 
     pending: deque[Event] = field(default_factory=deque)
     """Events that are in no entry yet."""
     entries: list[Entry] = field(default_factory=list)
     """The whole log, kept to write again whatever Redis loses."""
+    _unbound: int = 0
+    """The number of the last entry that held nothing but the start."""
+    _spent: dict[int, Spent] = field(default_factory=dict)
+    """By number, the tokens of the entries that this worker made."""
     logged: int = 0
     """How many of the entries Redis is known to have."""
     complete: bool = False
@@ -57,4 +64,29 @@ class Lease:
             self.complete = isinstance(events[-1], Usage | Failure)
         if events:
             last = self.entries[-1] if self.entries else BEFORE_FIRST
-            self.entries.append(last.followed_by(encode_events(events)))
+            entry = last.followed_by(encode_events(events))
+            self.entries.append(entry)
+            self._spent[entry.number] = _tokens_in(events)
+            if all(isinstance(event, Started) for event in events):
+                self._unbound = entry.number
+
+    def unlogged(self) -> list[Append]:
+        """The next entries that Redis lacks."""
+        return [
+            Append(
+                self.job_id,
+                self.token,
+                entry,
+                is_last=self.complete and entry is self.entries[-1],
+                spent=self._spent.get(entry.number, Spent()),
+                binding=self.binding if entry.number > self._unbound else Binding(),
+            )
+            for entry in self.entries[self.logged : self.logged + PAGE]
+        ]
+
+
+def _tokens_in(events: list[Event]) -> Spent:
+    return Spent(
+        prompt=sum(event.prompt_tokens for event in events if isinstance(event, Started)),
+        answer=sum(len(event.tokens) for event in events if isinstance(event, Delta)),
+    )

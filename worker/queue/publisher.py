@@ -5,8 +5,8 @@ import contextlib
 
 from redis.exceptions import RedisError
 
-from shared.protocol.events import Delta, Event, Started
-from shared.redis.event_log import PAGE, Append, append
+from shared.protocol.events import Delta, Event, Failure, Started
+from shared.redis.event_log import Append, append
 from shared.redis.scripts import Scripts
 from worker.queue.lease import Lease
 
@@ -15,6 +15,12 @@ from worker.queue.lease import Lease
 _LINGER_S = 0.05
 _HEAD_START_S = 0.005
 _RETRY_S = 0.1
+
+_OVERDRAWN = Failure(
+    429,
+    "The answer was ended, as this key's running answers are more than a minute past its tokens per minute.",
+    code="rate_limit_exceeded",
+)
 
 
 class Publisher:
@@ -59,22 +65,23 @@ class Publisher:
         for lease in leases:
             if not lease.ended.is_set():
                 lease.pack()
-                for entry in lease.entries[lease.logged : lease.logged + PAGE]:
-                    is_last = lease.complete and entry is lease.entries[-1]
-                    appends.append(Append(lease.job_id, lease.token, entry, is_last))
-                    writers.append(lease)
+                unlogged = lease.unlogged()
+                appends += unlogged
+                writers += [lease] * len(unlogged)
         if not appends:
             return
         try:
-            lengths = await append(self._scripts, appends)
+            receipts = await append(self._scripts, appends)
         except RedisError:  # The heartbeat reports it. Appending an entry twice is harmless.
             self._due.update(writers)
             await asyncio.sleep(_RETRY_S)
             return
-        for lease, length in dict(zip(writers, lengths, strict=True)).items():
-            if length is None:
+        for lease, receipt in dict(zip(writers, receipts, strict=True)).items():
+            if (length := receipt.log_length) is None:
                 lease.ended.set()
                 continue
+            if receipt.overdrawn and not lease.complete:
+                self.post(lease, [_OVERDRAWN])
             lease.logged = length
             if length < len(lease.entries):
                 self._due.add(lease)

@@ -1,16 +1,20 @@
 """One job on this worker, from its claim to its last event."""
 
 import asyncio
+import contextlib
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from redis.exceptions import RedisError
+
 from shared.errors import RelayError
 from shared.protocol.envelope import RawJob
 from shared.protocol.events import Failure, Started, decode_events
 from shared.protocol.job import Job, Priority
-from shared.redis.event_log import events_in, read_all
+from shared.redis.event_log import Binding, events_in, read_all
+from shared.redis.leases import Room, pass_on
 from shared.redis.scripts import Scripts
 from worker.engine.engine import failure_of
 from worker.engine.loop import Loop, Work
@@ -43,9 +47,12 @@ class Runner:
             try:
                 prepared = await self._prepare(lease, job)
             except Exception as error:
-                report.failure = failure_of(error)
-                await self.fail(lease, report.failure)
+                await self._refuse(lease, failure_of(error), report)
                 return
+            if self._is_too_small(lease, prepared.room):
+                await self._pass_on(lease, prepared.room)
+                return
+            lease.binding = Binding(self.model.variant, min(prepared.room.prefers, self.model.context))
             started = Started(self.worker_id, prepared.fingerprint, prepared.work.usage().prompt_tokens)
             if self.model.is_quick(job) or not job.slots:
                 lease.pending.append(started)  # It travels with the answer.
@@ -56,6 +63,26 @@ class Runner:
     async def fail(self, lease: Lease, failure: Failure) -> None:
         self.publisher.post(lease, [failure])
         await lease.ended.wait()
+
+    async def _refuse(self, lease: Lease, failure: Failure, report: Report) -> None:
+        """Fail a job, unless the fault lies with this worker and another may do better."""
+        more_room = Room(needs=self.model.context + 1)
+        if failure.code == "cannot_resume":
+            await self._pass_on(lease, Room(), declined_by=self.worker_id)
+        elif failure.code == "context_length_exceeded" and self._is_too_small(lease, more_room):
+            await self._pass_on(lease, more_room)
+        else:
+            report.failure = failure
+            await self.fail(lease, failure)
+
+    def _is_too_small(self, lease: Lease, room: Room) -> bool:
+        """Only a worker can count a job's tokens, so the first to claim it may find that it is another's."""
+        return not lease.claim.is_bound and self.model.context < lease.claim.ceilings.least_for(room)
+
+    async def _pass_on(self, lease: Lease, room: Room, declined_by: str = "") -> None:
+        with contextlib.suppress(RedisError):  # Then the job is handed back as it came.
+            await pass_on(self.scripts, lease.job_id, lease.token, room, declined_by=declined_by)
+        lease.ended.set()
 
     async def _prepare(self, lease: Lease, job: Job) -> Prepared:
         def prepare_if_wanted() -> Prepared:

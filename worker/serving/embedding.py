@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from shared.errors import RelayError, context_exceeded
 from shared.protocol.events import Event, Vectors
 from shared.protocol.job import Embed, Job, Tokenize, Truncation
+from shared.redis.leases import Room
 from worker.embedding.backend import Backend
 from worker.embedding.engine import EmbeddingEngine
 from worker.embedding.work import Embedding
@@ -33,6 +34,10 @@ class EmbeddingModel:
 
     tasks = frozenset({"embed"})
     chat_template = None
+
+    @property
+    def variant(self) -> str:
+        return self.digest
 
     @property
     def slots(self) -> int:
@@ -68,7 +73,8 @@ class EmbeddingModel:
         fingerprint = fingerprint_of(self.digest, inputs)
         written = written_under(fingerprint, history)
         work.done = sum(len(event.base64) for event in written if isinstance(event, Vectors))
-        return Prepared(work, fingerprint)
+        longest = max(map(len, inputs))
+        return Prepared(work, fingerprint, Room(needs=longest, prefers=longest))
 
     def framed(self, tokens: list[int]) -> list[int]:
         return self.head + tokens + self.tail

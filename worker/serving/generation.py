@@ -5,7 +5,8 @@ from functools import partial
 
 from shared.errors import context_exceeded
 from shared.protocol.events import Delta, Event, Scores, Tokens
-from shared.protocol.job import Chat, Complete, Job, Tokenize
+from shared.protocol.job import Chat, Complete, Job, Sampling, Tokenize
+from shared.redis.leases import Room
 from worker.cache.store import Store
 from worker.engine.backend import Backend
 from worker.engine.engine import Engine
@@ -17,9 +18,12 @@ from worker.formats.raw import RawReader, check_tokens, raw_prompt
 from worker.formats.vocabulary import Vocabulary
 from worker.serving.boundaries import find_boundaries
 from worker.serving.model import Emit, Prepared, not_supported
-from worker.serving.resume import cannot_resume, fingerprint_of, written_under
+from worker.serving.resume import cannot_resume, fingerprint_of, variant_of, written_under
 from worker.serving.sampling import OPENAI_DEFAULTS, SamplingDefaults, completed
 from worker.serving.tokenize import listing_of, tokens_of_text
+
+# What an answer with no token limit is taken to need. Asking for all would leave smaller workers idle.
+_ASSUMED_ANSWER_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,10 @@ class GenerationModel:
     tasks = frozenset({"chat", "complete"})
 
     @property
+    def variant(self) -> str:
+        return variant_of(self.digest, self.chat_template or "", self.chat.family.name)
+
+    @property
     def slots(self) -> int:
         return self.backend.capacity.slots
 
@@ -85,21 +93,21 @@ class GenerationModel:
                 raise not_supported(self)
         fingerprint = fingerprint_of(self.digest, inputs.prompts)
         sampling = completed(job.sampling, self.defaults, self.vocabulary)
-        generation = Generation(
-            job.tenant, inputs.prompts, sampling, self.context, self.vocabulary.pieces, emit
-        )
+        written = _progress(history, len(inputs.readers), fingerprint)
+        context = min([self.context, *_contexts_reached(written, inputs.prompts, sampling)])
+        generation = Generation(job.tenant, inputs.prompts, sampling, context, self.vocabulary.pieces, emit)
         generation.retention = job.retention
         generation.boundaries = inputs.boundaries
         generation.prediction = inputs.prediction
         listed = {event.prompt for event in history if isinstance(event, Tokens)}
         generation.opening += [listing for listing in inputs.listings if listing.prompt not in listed]
-        for choice, progress in enumerate(_progress(history, len(inputs.readers), fingerprint)):
+        for choice, progress in enumerate(written):
             scored = progress.scores if inputs.scores_prompts else None
             sequence = Sequence(generation, choice, inputs.readers[choice], progress.deltas, scored)
             if sequence.replayed_to_end != any(delta.finish for delta in progress.deltas):
                 raise cannot_resume("context limit")
             generation.sequences.append(sequence)
-        return Prepared(generation, fingerprint)
+        return Prepared(generation, fingerprint, _room(generation))
 
     def _chat(self, job: Job, task: Chat) -> _Inputs:
         prepared = self.chat.prepare(job, self.context)
@@ -137,3 +145,21 @@ def _progress(history: list[Event], choices: int, fingerprint: str) -> list[_Pro
         elif isinstance(event, Scores):
             progress[event.choice].scores += len(event.logprobs)
     return progress
+
+
+def _contexts_reached(written: list[_Progress], prompts: list[list[int]], sampling: Sampling) -> list[int]:
+    """Where a smaller worker's context ended a choice. The other choices must end there too."""
+    lengths = []
+    for choice, progress in enumerate(written):
+        tokens = sum(len(delta.tokens) for delta in progress.deltas)
+        if any(delta.finish == "length" for delta in progress.deltas) and tokens != sampling.max_tokens:
+            lengths.append(len(prompts[choice // sampling.n]) + tokens)
+    return lengths
+
+
+def _room(generation: Generation) -> Room:
+    if (max_tokens := generation.sampling.max_tokens) is None:
+        longest = max(len(sequence.tokens) for sequence in generation.sequences)
+        return Room(needs=longest + 1, prefers=longest + _ASSUMED_ANSWER_TOKENS)
+    most = max(map(len, generation.prompts)) + max_tokens
+    return Room(needs=most, prefers=most)

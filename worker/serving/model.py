@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from shared.errors import RelayError
 from shared.protocol.events import Event
 from shared.protocol.job import Job, Tokenize
+from shared.redis.leases import Room
 from worker.engine.loop import Loop, Work
 from worker.formats.vocabulary import Vocabulary
 
@@ -15,6 +16,7 @@ Emit = Callable[[list[Event]], None]
 class Prepared(NamedTuple):
     work: Work
     fingerprint: str
+    room: Room = Room()
 
 
 class ServedModel(Protocol):
@@ -24,6 +26,10 @@ class ServedModel(Protocol):
     @property
     def digest(self) -> str:
         """Names the weights."""
+
+    @property
+    def variant(self) -> str:
+        """Names the weights, the template and the family. Only workers of one variant share an answer."""
 
     @property
     def vocabulary(self) -> Vocabulary: ...

@@ -93,16 +93,29 @@ local function keep_model_known(model, ttl_ms)
 end
 
 -- The other workers of a model that take jobs, by id.
+-- A worker of the first release names no variant, and writes its context only as the model's.
 local function peers_of(model, worker)
   local peers = {}
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', WORKERS .. model, whole(now), '+inf')) do
-    local slots, busy, bulk, digest, open =
-      unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'bulk', 'digest', 'open'))
+    local slots, busy, bulk, open, variant, context =
+      unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'bulk', 'open', 'variant', 'context'))
     if id ~= worker and open == '1' then
-      peers[id] = {slots = tonumber(slots), busy = tonumber(busy), bulk = tonumber(bulk) or 0, digest = digest}
+      peers[id] = {
+        id = id, slots = tonumber(slots), busy = tonumber(busy), bulk = tonumber(bulk) or 0, variant = variant,
+        context = tonumber(context or redis.call('HGET', MODEL .. model, 'context')) or 0,
+      }
     end
   end
   return peers
+end
+
+-- The largest context of a model's workers. That of a worker which has just left still counts, as it may restart.
+local function promised_context(model)
+  local largest = 0
+  for _, context in ipairs(redis.call('ZRANGEBYSCORE', CONTEXTS .. model, whole(now), '+inf')) do
+    largest = math.max(largest, tonumber(context))
+  end
+  return largest
 end
 
 -- Rate limits keep one time per tenant: when its allowance for a minute is whole again.
@@ -113,4 +126,13 @@ end
 local function charge(key, cost_ms)
   local debt = debt_ms(key) + cost_ms
   redis.call('SET', key, string.format('%.3f', now + debt), 'PX', whole(debt + 1))
+end
+
+-- Charge what the job's workers have not. Those of the first release charge nothing, and its pods start no meter.
+local function close_meter(id, tenant, tokens, default_token_ms)
+  local token_ms, prompt, answer = unpack(redis.call('HMGET', METER .. id, 'token_ms', 'prompt', 'answer'))
+  local unpaid = tokens - (tonumber(prompt) or 0) - (tonumber(answer) or 0)
+  local cost_ms = unpaid * (tonumber(token_ms) or default_token_ms)
+  if cost_ms > 0 then charge(RATE .. 'tokens:' .. tenant, cost_ms) end
+  redis.call('DEL', METER .. id)
 end

@@ -129,10 +129,13 @@ async def test_its_tokens_are_charged_once(stack, ending):
         await poll(client, path, text_of)
         await client.delete(path)
     debt = keys.RATE + "tokens:anonymous"
-    await until(lambda: stack.redis.exists(debt))
+
+    async def is_settled():
+        return not await stack.redis.exists(keys.DETACHED)
+
+    await until(is_settled)
     assert 100 < await stack.redis.ttl(debt) < 230  # A second for each token. Twice would be above 238.
     assert (await client.post(RESPONSES, json=LONG)).status_code == 429
-    assert not await stack.redis.exists(keys.DETACHED)
 
 
 async def test_a_job_that_redis_lost_has_failed(stack):

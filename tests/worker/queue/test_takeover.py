@@ -71,3 +71,12 @@ def test_another_model_may_start_a_job_but_not_resume_it(other):
 def test_a_smaller_context_does_not_pass_for_the_end():
     with pytest.raises(RelayError, match="another context limit"):
         prepare(scripted_model(context=32), job_of(), [Delta(0, [97] * 20)], print)
+
+
+def test_a_larger_context_ends_all_choices_where_the_smaller_one_ended_the_first():
+    job = job_of(n=2, ignore_eos=True)
+    (uncut,) = Bench(scripted_model(context=40, slots=1)).run(job)
+    first_end = next(n for n, event in enumerate(uncut) if isinstance(event, Delta) and event.finish)
+    logged = uncut[: first_end + 3]
+    (rest,) = Bench(scripted_model()).run(job, history=logged)
+    assert summary(logged + rest) == summary(uncut)

@@ -5,5 +5,8 @@ write_even_if_full()
 if pod ~= '' then redis.call('SET', POD .. pod, '', 'PX', POD_TTL_MS) end
 for i = 2, #ARGV do
   keep_model_known(ARGV[i], POD_TTL_MS)
+  -- With no pod, the caller is a worker that is loading. It may be the one with the largest context, restarting.
+  local context = pod == '' and promised_context(ARGV[i]) or 0
+  if context > 0 then add_expiring(CONTEXTS .. ARGV[i], now + CONTEXT_TTL_MS, context, CONTEXT_TTL_MS) end
 end
 redis.call('ZREMRANGEBYSCORE', MODELS, '-inf', whole(now))

@@ -11,7 +11,7 @@ for _, model in ipairs(redis.call('ZRANGEBYSCORE', MODELS, whole(now), '+inf')) 
   end
   local created, context, embeds = unpack(redis.call('HMGET', MODEL .. model, 'created', 'context', 'embeds'))
   table.insert(models, {
-    model, created or 0, context or 0, embeds or 0,
+    model, created or 0, math.max(tonumber(context) or 0, promised_context(model)), embeds or 0,
     redis.call('ZCARD', QUEUE .. model), redis.call('ZCARD', RUNNING .. model),
     redis.call('ZCARD', QUEUE .. model .. BULK), redis.call('ZCARD', RUNNING .. model .. BULK),
     workers,

@@ -1,7 +1,7 @@
 -- Admit a job. Returns {'ok'}, or why not and after how many milliseconds to try again.
 local id, envelope, model, tenant, pod, weight, wants, leaves = unpack(ARGV, 1, 8)
 local max_queue, fair_share = tonumber(ARGV[9]), tonumber(ARGV[10])
-local request_cost_ms, limits_tokens = tonumber(ARGV[11]), ARGV[12] == '1'
+local request_cost_ms, token_cost_ms = tonumber(ARGV[11]), tonumber(ARGV[12])
 -- With no pod the job is detached: its log is kept for `keep_ms`, and it waits for `patience_ms` at most.
 local keep_ms, patience_ms = tonumber(ARGV[13]), tonumber(ARGV[14])
 
@@ -15,7 +15,7 @@ if redis.call('ZCARD', QUEUE .. model) >= max_queue and redis.call('ZCARD', shar
   return {'queue_full', 1000}
 end
 
-if limits_tokens then
+if token_cost_ms > 0 then
   local wait_ms = debt_ms(RATE .. 'tokens:' .. tenant) - 60000
   if wait_ms > 0 then return {'tokens', wait_ms} end
 end
@@ -26,6 +26,11 @@ if request_cost_ms > 0 then
 end
 
 add_job(id, envelope, model, tenant, weight, wants, leaves)
+-- Tokenizing, which takes no slot, is not charged.
+if token_cost_ms > 0 and weight ~= '0' then
+  redis.call('HSET', METER .. id, 'token_ms', ARGV[12])
+  redis.call('PEXPIRE', METER .. id, JOB_TTL_MS)
+end
 if pod == '' then
   redis.call('HSET', STATE .. id, 'keep_until', whole(now + keep_ms), 'patience', whole(patience_ms))
   look_again(id, tenant, now + patience_ms)

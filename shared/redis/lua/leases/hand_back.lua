@@ -5,7 +5,7 @@ write_even_if_full()
 local was_holder = holds(id, token)
 -- A worker that was presumed dead and still calls had only lost its connection, which is not the job's fault.
 if was_holder or redis.call('HDEL', STATE .. id, 'presumed:' .. token) == 1 then
-  if was_started and redis.call('EXISTS', TRIES .. id) == 1 then redis.call('DECR', TRIES .. id) end
+  if was_started then refund_try(id) end
   if was_holder then put_in_queue(id) end
 elseif redis.call('EXISTS', STATE .. id) == 0 then
   -- arq counts a try without asking whether the job was cancelled a moment before.

@@ -1,13 +1,28 @@
 -- Register a worker, renew its leases, given as (job id, token) each, and requeue the jobs of dead workers.
--- Returns the free slots of peers that could resume its jobs, and 1 or 0 for each lease: kept or lost.
-local model, worker, digest, context, slots, busy, bulk, open, stats, embeds = unpack(ARGV, 1, 10)
-local trusts_clock = ARGV[11] == '1'
+-- Returns 1 or 0 for each lease: kept or lost.
+local model, worker, digest, variant, context, slots, busy, bulk, open, stats, embeds = unpack(ARGV, 1, 11)
+local trusts_clock = ARGV[12] == '1'
+
+-- A worker of the first release writes its own context as the model's, and would undo what is written here.
+local function publish_context()
+  local is_contested = false
+  add_expiring(CONTEXTS .. model, now + CONTEXT_TTL_MS, context, CONTEXT_TTL_MS)
+  for _, peer in pairs(peers_of(model, worker)) do
+    if not peer.variant then
+      is_contested = true
+      add_expiring(CONTEXTS .. model, now + CONTEXT_TTL_MS, peer.context, CONTEXT_TTL_MS)
+    end
+  end
+  redis.call('ZREMRANGEBYSCORE', CONTEXTS .. model, '-inf', whole(now))
+  if not is_contested then redis.call('HSET', MODEL .. model, 'context', promised_context(model)) end
+end
 
 write_even_if_full()
 keep_model_known(model, MODEL_TTL_MS)
-redis.call('HSET', MODEL .. model, 'context', context, 'embeds', embeds)
-redis.call('HSET', WORKER .. worker, 'digest', digest, 'slots', slots, 'busy', busy, 'bulk', bulk,
-  'open', open, 'stats', stats)
+publish_context()
+redis.call('HSET', MODEL .. model, 'embeds', embeds)
+redis.call('HSET', WORKER .. worker, 'digest', digest, 'variant', variant, 'context', context, 'slots', slots,
+  'busy', busy, 'bulk', bulk, 'open', open, 'stats', stats)
 -- A worker of the first release has no such channel, and writes no `present_at`.
 local is_present = redis.call('PUBLISH', PRESENCE .. worker, '') > 0
 redis.call('HSET', WORKER .. worker, 'present_at', is_present and whole(now) or '')
@@ -16,7 +31,7 @@ add_expiring(WORKERS .. model, now + LEASE_MS, worker, LEASE_MS)
 redis.call('ZREMRANGEBYSCORE', WORKERS .. model, '-inf', whole(now))
 
 local kept = {}
-for i = 12, #ARGV, 2 do
+for i = 13, #ARGV, 2 do
   local id = ARGV[i]
   if trusts_clock and is_orphan(id) then
     forget_job(id)
@@ -60,9 +75,4 @@ if trusts_clock then
     end
   end
 end
-
-local peer_room = 0
-for _, peer in pairs(peers_of(model, worker)) do
-  if peer.digest == digest then peer_room = peer_room + math.max(peer.slots - peer.busy, 0) end
-end
-return {peer_room, kept}
+return kept
