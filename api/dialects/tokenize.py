@@ -16,7 +16,7 @@ from api.dialects.common.openai_json import spelled
 from api.dialects.common.origin import origin_of
 from api.dialects.common.reply import run_to_end
 from api.dialects.common.tools import Toolbox
-from api.http.body import Fields, read_body
+from api.http.body import Fields, body_chunks, read_body
 from api.http.context import relay_of
 from api.http.errors import refuse
 from api.http.ignored import Ignored, ignored_of
@@ -85,6 +85,7 @@ async def detokenize(request: Request) -> Response:
 @router.get("/tokenizer_info")
 async def describe_tokenizer(request: Request, model: str | None = None) -> Response:
     """The special tokens and the chat template, under the names of tokenizer_config.json, as on vLLM."""
+    await anext(body_chunks(request))  # The empty body would otherwise pass for the client's leaving.
     status = await _model(request, model)
     events = await _run(request, status.name, Tokenize(kind="tokenize", source="", reports="tokenizer"))
     info = next(event for event in events if isinstance(event, TokenizerInfo))

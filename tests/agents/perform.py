@@ -79,7 +79,7 @@ async def run(command, env, project):
         agent = await asyncio.create_subprocess_exec(
             *command,
             cwd=project,
-            env=os.environ | env,
+            env=os.environ | env | {"PWD": str(project)},
             stdin=asyncio.subprocess.DEVNULL,
             stdout=output,
             stderr=output,

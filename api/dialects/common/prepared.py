@@ -45,8 +45,8 @@ class PreparedRequest:
 
 def with_own_param(error: RelayError, params: Mapping[str, str]) -> RelayError:
     if error.param and (own := params.get(error.param)):
-        if error.message.startswith(f"{error.param}:"):
-            error.message = own + error.message.removeprefix(error.param)
+        if error.param == "grammar" or error.message.startswith(f"{error.param}:"):
+            error.message = f"{own}: " + error.message.removeprefix(f"{error.param}: ")
         error.message = error.message.replace(f"Shorten the {error.param}", f"Shorten the {own}")
         error.param = own
     return error

@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 
 from shared.errors import RelayError
-from shared.protocol.job import Sampling
+from shared.protocol.job import Dry, Sampling
 from worker.engine.sampler import Sampler, describe_token
+from worker.engine.sampling.candidates import Candidates
+from worker.engine.sampling.filters import FILTERS
+from worker.engine.sampling.penalties import penalties_of
 
 # Spread over several blocks of a vocabulary whose other tokens are all but impossible.
 CHANCES = {3: 0.5, 700: 0.25, 256: 0.15, 999: 0.1}
@@ -42,6 +45,19 @@ def scaled(weights):
         ({"top_k": 2, "top_p": 0.6}, {3: 1}),
         ({"min_p": 0.4}, {3: 0.5, 700: 0.25}),
         ({"min_p": 1}, {3: 1}),
+        ({"top_n_sigma": 0.25}, {3: 0.5, 700: 0.25}),
+        ({"typical_p": 0.2}, {700: 1}),
+        ({"typical_p": 0.5}, {3: 0.5, 700: 0.25}),
+        ({"xtc_probability": 1, "xtc_threshold": 0.12}, {256: 0.15, 999: 0.1}),
+        ({"xtc_probability": 1, "xtc_threshold": 0.3}, CHANCES),
+        ({"xtc_probability": 0.5, "xtc_threshold": 0.2}, {3: 0.25, 700: 0.375, 256: 0.225, 999: 0.15}),
+        (
+            {"xtc_probability": 1, "xtc_threshold": 0.2, "temperature": 0, "order": ["xtc", "temperature"]},
+            {700: 1},
+        ),
+        ({"temperature": 0.5, "top_p": 0.7}, {3: 1}),
+        ({"temperature": 0.5, "top_p": 0.7, "order": ["top_p", "temperature"]}, {3: 0.25, 700: 0.0625}),
+        ({"top_k": 1, "order": []}, CHANCES),
         ({"logit_bias": {3: -100, 999: math.log(4)}}, {700: 0.25, 256: 0.15, 999: 0.4}),
     ],
 )
@@ -62,6 +78,7 @@ def test_only_allowed_tokens_are_drawn(sampling):
         ({"presence_penalty": 1.5}, [0], [0, 1, 0, 0]),
         ({"frequency_penalty": 0.6}, [0], [0, 0, 1, 0]),
         ({"repetition_penalty": 2}, [0], [1, 0, 0, 0]),
+        ({"repetition_penalty": 2, "penalty_window": 1}, [0], [1, 0, 1, 0]),
     ],
 )
 def test_penalties(sampling, prompt, expected):
@@ -70,6 +87,44 @@ def test_penalties(sampling, prompt, expected):
         tokens.append(sampler.sample(np.array([4, 3, 0], np.float32), None))
         sampler.accept(tokens[-1])
     assert tokens == expected
+
+
+def dry_by_definition(tokens, dry, size):
+    breakers, tokens = {token for (token,) in dry.breaker_tokens}, tokens[-dry.window :]
+    lengths = np.zeros(size)
+    for end, token in enumerate(tokens):
+        n = 0
+        while n < end and tokens[end - n - 1] == tokens[-n - 1] and tokens[-n - 1] not in breakers:
+            n += 1
+        lengths[token] = max(lengths[token], 0 if token in breakers else n)
+    return np.where(
+        lengths >= dry.allowed_length, dry.multiplier * dry.base ** (lengths - dry.allowed_length), 0
+    )
+
+
+@pytest.mark.parametrize("window", [0, 16])
+def test_dry_follows_its_definition_however_the_tokens_came(window):
+    rng = np.random.default_rng(0)
+    dry = Dry(multiplier=0.8, window=window, breaker_tokens=[[3]])
+    tokens = rng.choice(4, 200, p=[0.5, 0.3, 0.15, 0.05]).tolist()
+    sampling = Sampling(seed=0, dry=dry)
+    (running,) = penalties_of(sampling, [])
+    for end, token in enumerate(tokens, 1):
+        running.accept(token)
+        for penalty in (running, *penalties_of(sampling, tokens[:end])):
+            penalty.apply(scores := np.zeros(4, np.float32))
+            assert -scores == pytest.approx(dry_by_definition(tokens[:end], dry, 4))
+
+
+@pytest.mark.parametrize("spread", [0.3, 2, 6])
+@pytest.mark.parametrize("top_p", [0.1, 0.95, 0.999])
+def test_top_p_keeps_what_a_full_sort_keeps(spread, top_p):
+    logits = np.random.default_rng(1).normal(0, spread, 150_000).astype(np.float32)
+    order = np.argsort(-logits)
+    mass = np.exp(logits[order].astype(np.float64)).cumsum()
+    expected = order[: mass.searchsorted(top_p * mass[-1]) + 1]
+    kept = FILTERS["top_p"].apply(Candidates(logits), Sampling(seed=0, top_p=top_p), None).tokens
+    assert len(set(kept) ^ set(expected)) <= len(expected) // 10_000  # float32 rounds the total.
 
 
 @pytest.mark.parametrize(("logits", "allowed"), [([np.nan, 1], None), ([1, 2], np.array([False, False]))])

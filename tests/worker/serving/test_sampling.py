@@ -1,0 +1,37 @@
+import json
+
+import pytest
+
+from shared.protocol.job import Dry, Sampling
+from tests.support.vocabulary import byte_vocabulary
+from worker.models import ModelFile
+from worker.serving.sampling import SamplingDefaults, completed, defaults_of
+
+
+def defaults(folder, config, metadata):
+    (folder / "generation_config.json").write_text(config)
+    return defaults_of(ModelFile(folder / "m.gguf", "m", ""), lambda key: metadata.get(key, "")).model_dump()
+
+
+def test_each_default_comes_from_the_first_place_that_has_it(tmp_path):
+    metadata = {"general.sampling.temp": "0.600000", "general.sampling.min_p": "0.000000"}
+    found = defaults(
+        tmp_path, "\ufeff" + json.dumps({"temperature": 2, "top_k": 20, "top_p": None}), metadata
+    )
+    assert found == {"temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0}
+
+
+@pytest.mark.parametrize("config", ["{", "[1]", '{"top_p": 7, "top_k": "many", "temperature": NaN}'])
+def test_what_cannot_be_used_is_logged_and_left_out(tmp_path, caplog, config):
+    assert defaults(tmp_path, config, {}) == SamplingDefaults().model_dump()
+    assert "cannot be" in caplog.text
+
+
+def test_a_released_pods_job_is_sampled_as_it_says():
+    assert completed(Sampling(seed=1), SamplingDefaults(), byte_vocabulary()) == Sampling(seed=1)
+
+
+def test_a_breaker_counts_inside_a_token_and_across_tokens():
+    sampling = Sampling(seed=1, dry=Dry(multiplier=1, breakers=["\n", "ab"]))
+    found = completed(sampling, SamplingDefaults(), byte_vocabulary(words=[".\n"])).dry.breaker_tokens
+    assert set(map(tuple, found)) == {(10,), (258,), (97, 98)}
