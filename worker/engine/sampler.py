@@ -41,7 +41,7 @@ class Sampler:
         candidates = allowed_best(scores, allowed, self._top_k)
         for narrow in self._filters:
             if len(candidates.scores) > 1:
-                candidates = narrow(candidates, self._sampling, self._uniform)
+                candidates = narrow(candidates.without_gaps(), self._sampling, self._uniform)
         return candidates.draw(self._uniform())
 
     def _uniform(self, name: str = "") -> float:

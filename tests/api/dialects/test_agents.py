@@ -29,6 +29,7 @@ from worker.formats.prompt.instructions import write_calls
 HEADER = "x-llamarelay-ignored"
 TEXT = 'a "b"\n\\ é 🙂'
 GOAL = {"type": "function", "name": "get", "parameters": {"type": "object", "properties": {}}}
+CHOICE = {"type": "object", "properties": {"a": {"type": "boolean"}}, "required": ["a"]}
 GOALS = {"type": "namespace", "name": "goals", "description": "Aims.", "tools": [GOAL]}
 PATCH = {"type": "custom", "name": "patch"}
 SEARCH = {"type": "tool_search", "execution": "client"}
@@ -113,7 +114,11 @@ async def test_each_call_comes_back_in_the_form_of_its_tool_and_can_be_sent_agai
     results = [
         {"type": "function_call_output", "call_id": ids[0], "output": "none"},
         {"type": "custom_tool_call_output", "call_id": ids[1], "output": "patched"},
-        {"type": "tool_search_output", "call_id": ids[2], "tools": [{**GOAL, "name": "late"}]},
+        {
+            "type": "tool_search_output",
+            "call_id": ids[2],
+            "tools": [{**GOAL, "name": "late", "parameters": CHOICE}],
+        },
     ]
     late = {"tools": body["tools"], "tool_choice": {"type": "function", "name": "late"}}
     stored = ok(

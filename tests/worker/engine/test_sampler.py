@@ -117,13 +117,15 @@ def test_dry_follows_its_definition_however_the_tokens_came(window):
 
 
 @pytest.mark.parametrize("spread", [0.3, 2, 6])
-@pytest.mark.parametrize("top_p", [0.1, 0.95, 0.999])
+@pytest.mark.parametrize("top_p", [0, 0.1, 0.95, 0.999])
 def test_top_p_keeps_what_a_full_sort_keeps(spread, top_p):
     logits = np.random.default_rng(1).normal(0, spread, 150_000).astype(np.float32)
     order = np.argsort(-logits)
     mass = np.exp(logits[order].astype(np.float64)).cumsum()
     expected = order[: mass.searchsorted(top_p * mass[-1]) + 1]
-    kept = FILTERS["top_p"].apply(Candidates(logits), Sampling(seed=0, top_p=top_p), None).tokens
+    kept = (
+        FILTERS["top_p"].apply(Candidates(logits), Sampling(seed=0, top_p=top_p), None).without_gaps().tokens
+    )
     assert len(set(kept) ^ set(expected)) <= len(expected) // 10_000  # float32 rounds the total.
 
 

@@ -27,6 +27,7 @@ class Candidates:
     """None stands for every token, in the order of their ids."""
     temperature: float = 1.0
     _weights: Logits | None = None
+    _has_gaps: bool = False
 
     @property
     def peak(self) -> float:
@@ -48,6 +49,15 @@ class Candidates:
         tokens = indexes if self.tokens is None else self.tokens[indexes]
         weights = None if self._weights is None else self._weights[indexes]
         return Candidates(self.scores[indexes], tokens, self.temperature, weights)
+
+    def at_least(self, weight: float) -> "Candidates":
+        """Only zeroes the other weights. That is enough for a draw, but a filter needs `without_gaps`."""
+        return Candidates(
+            self.scores, self.tokens, self.temperature, self.weights * (self.weights >= weight), True
+        )
+
+    def without_gaps(self) -> "Candidates":
+        return self.only((self.weights > 0).nonzero()[0]) if self._has_gaps else self
 
     def draw(self, uniform: float) -> int:
         index = locate(self.weights, uniform)

@@ -1,5 +1,6 @@
 """The stages that narrow or reshape the candidates. To add one, write its function and list it in FILTERS."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shared.protocol.job import Sampling
+from worker.engine.backend import Logits
 from worker.engine.sampling.candidates import Candidates, best, locate
 
 Uniform = Callable[[str], float]
@@ -14,8 +16,10 @@ Uniform = Callable[[str], float]
 
 # Below this, dividing by the temperature overflows, and all but the best token are lost anyway.
 GREEDY_BELOW = 1e-4
-# Most of the time, the tokens within this factor of the best one hold top_p of the mass.
+# Mostly the best token has at least 1/_PEAKED of the mass, and those within _LIKELY of it hold top_p.
+_PEAKED = 20
 _LIKELY = 1e-3
+_STRIDE = 64
 
 
 def _temperature(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
@@ -31,24 +35,39 @@ def _top_k(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates
 def _top_p(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
     """The fewest best tokens that hold top_p of the mass, and any that tie with the last."""
     weights = candidates.weights
-    total = float(weights.sum())
+    total, peak = float(weights.sum()), float(weights.max())
     wanted = sampling.top_p * total
-    # All the tokens below this floor together weigh less than what top_p leaves out.
-    floor = (total - wanted) / len(weights)
-    indexes = (weights >= max(floor, _LIKELY * float(weights.max()))).nonzero()[0]
-    likely = weights[indexes]
-    if (mass := float(likely.sum())) < wanted:
-        indexes = (weights >= floor).nonzero()[0]
-        likely = weights[indexes]
-        mass = float(likely.sum())
-    ascending = np.sort(likely)
-    least = ascending[locate(ascending, max(1 - wanted / mass, 0))]
-    return candidates.only(indexes[(likely >= least).nonzero()[0]])
+    # In the usual order min_p is next, so nothing below it needs a look.
+    floor = sampling.min_p if sampling.order is None else 0
+    if floor or total < _PEAKED * peak:
+        likely = candidates.only((weights >= (floor or _LIKELY) * peak).nonzero()[0])
+        if (mass := float(likely.weights.sum())) >= wanted:
+            return likely.at_least(_weight_after(likely.weights, mass - wanted))
+        if floor:
+            return likely
+    return candidates.at_least(_weight_in_long_tail(weights, total - wanted))
+
+
+def _weight_after(weights: Logits, mass: float) -> float:
+    """The lowest weight that is left when the lowest ones are dropped, up to this mass."""
+    ascending = np.sort(weights)
+    return float(ascending[locate(ascending, mass / float(ascending.sum()))])
+
+
+def _weight_in_long_tail(weights: Logits, mass: float) -> float:
+    """As `_weight_after`. A sample suggests a narrow band. If the answer is in it, only that is sorted."""
+    sample = np.sort(weights[::_STRIDE])
+    guess = int((sample.cumsum() * _STRIDE).searchsorted(mass))
+    margin = 2 * math.isqrt(len(sample))
+    is_below = weights < (sample[guess - margin] if guess > margin else 0)
+    is_within = weights <= (sample[guess + margin] if guess + margin < len(sample) else 1)
+    band = weights[(is_within ^ is_below).nonzero()[0]]
+    rest = mass - float((weights * is_below).sum())
+    return _weight_after(band, rest) if 0 <= rest < band.sum() else _weight_after(weights, mass)
 
 
 def _min_p(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
-    weights = candidates.weights
-    return candidates.only((weights >= sampling.min_p * float(weights.max())).nonzero()[0])
+    return candidates.at_least(sampling.min_p * float(candidates.weights.max()))
 
 
 def _top_n_sigma(candidates: Candidates, sampling: Sampling, _: Uniform) -> Candidates:
