@@ -124,9 +124,10 @@ class GenerationModel:
         for index, prompt in enumerate(task.prompts):
             prompts.append(raw_prompt(prompt, task.suffix, self.vocabulary))
             self._check_length(prompts[-1], room, f"prompt[{index}]" if task.prompts[1:] else "prompt")
+        readers: list[Reader] = list(self.chat.completion_readers(job, task))
         return _Inputs(
             prompts,
-            [RawReader(self.vocabulary, job.sampling) for _ in range(job.choices)],
+            readers or [RawReader(self.vocabulary, job.sampling) for _ in range(job.choices)],
             [listing_of(index, prompt, self.vocabulary) for index, prompt in enumerate(prompts) if task.echo],
             scores_prompts=task.echo and job.sampling.logprobs is not None,
         )

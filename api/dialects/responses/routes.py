@@ -41,7 +41,7 @@ async def create_response(request: Request) -> Response:
     await relay.submit_background(draft.job, body.prompt_cache_key, relay.settings.response_ttl)
     try:
         await store.save(draft.response, draft.items)
-    except RedisError as error:
+    except Exception as error:
         failure = error_response(request.scope, error)
         failure.background = BackgroundTask(_cancel_unsaved, request, draft.job.id)
         return failure

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.batches import ok
-from tests.support.chat import PATH, SCRIPTED, ask, exactly, whole
+from tests.support.chat import PATH, SCRIPTED, ask, exactly, midway, whole
 from tests.support.dialects import COMPLETIONS, MESSAGES, RESPONSES, message, respond, stream, text_of
 from tests.support.embedder import EMBEDDER
 from tests.support.scripted import scripted_model
@@ -95,6 +95,19 @@ async def test_each_sampler_changes_the_answer_and_repeats_it(client):
     ):
         first, second = [await whole(client, exactly(60, temperature=1, **fields)) for _ in range(2)]
         assert first.status == 200 and first.text == second.text != plain, fields
+
+
+async def test_the_whole_chain_survives_a_takeover(stack):
+    first, client = await stack.worker(step_s=0.005), await stack.api()
+    body = exactly(
+        150, dry_multiplier=1, dry_allowed_length=1, xtc_probability=0.5, xtc_threshold=0.02, typical_p=0.9
+    )
+    body |= {"top_n_sigma": 3, "repeat_penalty": 1.1, "repeat_last_n": 8}
+    reading, _ = await midway(client, body)
+    first.ask(0)
+    await stack.worker()
+    moved = await reading
+    assert len(moved.workers) == 2 and moved == await whole(client, body)
 
 
 @pytest.mark.parametrize("path", [PATH, COMPLETIONS])
