@@ -10,12 +10,15 @@ from redis.exceptions import RedisError
 from cli.fetch import fetch_aside
 from shared.errors import StartupError
 from shared.process.shutdown import Shutdown, running
+from shared.protocol.offer import Offer
 from shared.protocol.timers import TIMERS, Timers
+from shared.redis.catalog import make_offers, new_owner
 from shared.redis.connection import connected
 from shared.redis.fleet import announce
 from shared.redis.scripts import Scripts
 from shared.settings import WorkerSettings
 from worker.models import ModelFile, model_name
+from worker.models.card import read_card
 from worker.service import run_worker
 from worker.serving.load import load
 
@@ -33,11 +36,13 @@ async def work(
     redis: ArqRedis, file: ModelFile, settings: WorkerSettings, shutdown: Shutdown, timers: Timers = TIMERS
 ) -> None:
     name = settings.name or file.name
+    offer = Offer(name=name, aliases=settings.alias, card=read_card(file))
     with contextlib.ExitStack() as stack:
-        async with running(_declare(Scripts(redis, timers), name)):
-            served = await asyncio.to_thread(stack.enter_context, load(file, settings))
-        async with running(_show_health(settings.health_file)):
-            await run_worker(redis, served, shutdown, timers)
+        async with running(_offer(Scripts(redis, timers), offer)):
+            async with running(_declare(Scripts(redis, timers), name)):
+                served = await asyncio.to_thread(stack.enter_context, load(file, settings))
+            async with running(_show_health(settings.health_file)):
+                await run_worker(redis, served, shutdown, timers)
 
 
 async def _show_health(path: Path | None) -> None:
@@ -59,4 +64,12 @@ async def _declare(scripts: Scripts, name: str) -> None:
     while True:
         with contextlib.suppress(RedisError):
             await announce(scripts, [name])
+        await asyncio.sleep(scripts.timers.pod_ttl_s / 4)
+
+
+async def _offer(scripts: Scripts, offer: Offer) -> None:
+    owner = new_owner()
+    while True:
+        with contextlib.suppress(RedisError):
+            await make_offers(scripts, owner, [offer])
         await asyncio.sleep(scripts.timers.pod_ttl_s / 4)

@@ -112,6 +112,9 @@ class ApiSettings(Settings):
 
 class WorkerSettings(HardwareSettings, Settings):
     name: str | None = Field(None, description="The model's id for clients. Default: from MODEL.")
+    alias: Strings = Field(
+        [], description="Another name for the model, in which * stands for any text. Repeatable."
+    )
     slots: int = Field(
         16, ge=1, le=256, description="How many choices run at once. Unless set, fewer if memory is short."
     )

@@ -8,6 +8,7 @@ from api.batches.lines import parse_line, read_lines
 from api.batches.record import Batch, Problem, problem_of
 from api.files.store import ItemStore
 from api.http.errors import refuse
+from api.relay.catalog import Catalog
 from api.relay.errors import unknown_model
 from shared.errors import RelayError
 from shared.redis.fleet import read_fleet
@@ -25,9 +26,9 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
 
 
-async def check_input(batch: Batch, store: ItemStore) -> Findings:
+async def check_input(batch: Batch, store: ItemStore, catalog: Catalog) -> Findings:
     """Does not validate the lines' bodies: a bad body fails only its own line."""
-    checker = _Checker(batch, [model.name for model in await read_fleet(store.scripts)])
+    checker = _Checker(batch, [model.name for model in await read_fleet(store.scripts)], catalog)
     findings, splitter = checker.findings, Splitter(Place())
     try:
         async for line in read_lines(store, batch.input_file_id, splitter):
@@ -55,10 +56,11 @@ def _reason_to_stop(findings: Findings, line: Line) -> RelayError | None:
 
 
 class _Checker:
-    def __init__(self, batch: Batch, known_models: list[str]) -> None:
+    def __init__(self, batch: Batch, known_models: list[str], catalog: Catalog) -> None:
         self.findings = Findings()
         self._endpoint = batch.endpoint
         self._known_models = known_models
+        self._catalog = catalog
         self._first_use: dict[bytes, int] = {}  # By digest, so that long ids take no more memory.
 
     async def check(self, line: Line) -> None:
@@ -80,6 +82,7 @@ class _Checker:
     def _check_model(self, model: object) -> None:
         if not isinstance(model, str) or not 0 < len(model) <= 512:
             raise refuse("body.model", "should be the name of a model", "invalid_request")
+        model = self._catalog.resolve(model, embeds=self._endpoint == "/v1/embeddings")
         if not self.findings.model:
             self.findings.model = model
             if model not in self._known_models:

@@ -73,7 +73,7 @@ class BatchStep:
 
     async def _validate(self) -> None:
         batch, settings = self._batch, self._relay.settings
-        findings = await check_input(batch, self._transaction.store)
+        findings = await check_input(batch, self._transaction.store, self._relay.catalog)
         if findings.problems:
             batch.problems = findings.problems
             await self._end("failed")
@@ -128,7 +128,11 @@ class BatchStep:
             await self._transaction.write(result.not_run(self._batch.ending), succeeded=False)
             return
         async with self._catching_line_errors(result):
-            origin = Origin(self._transaction.store.tenant, request_id(self._batch.id, number))
+            origin = Origin(
+                self._transaction.store.tenant,
+                request_id(self._batch.id, number),
+                catalog=self._relay.catalog,
+            )
             self._transaction.submit((await self._translate(request, data, origin)).job, number, data)
 
     async def _collect(self, line: Pending) -> None:
@@ -141,7 +145,9 @@ class BatchStep:
                 await self._begin(line.number, line.data, request)
                 return
             tenant, name = self._transaction.store.tenant, request_id(self._batch.id, line.number)
-            origin = Origin(tenant, name, job_id=line.job_id, created=line.created)
+            origin = Origin(
+                tenant, name, job_id=line.job_id, created=line.created, catalog=self._relay.catalog
+            )
             await self._write_result(await self._translate(request, line.data, origin), events, result)
 
     async def _write_result(self, prepared: PreparedRequest, events: list[Event], result: Result) -> None:

@@ -1,5 +1,6 @@
 """The models that workers have registered or an operator has declared."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -7,9 +8,9 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from api.dialects.messages.errors import speaks_anthropic
-from api.http.context import relay_of
+from api.http.context import relay_of, visible_models
 from api.relay.errors import unknown_model
-from shared.redis.fleet import ModelStatus, read_fleet
+from shared.redis.fleet import ModelStatus
 
 router = APIRouter(tags=["Models"])
 
@@ -43,7 +44,12 @@ class AnthropicModelList(BaseModel):
 @router.get("/v1/models")
 async def list_models(request: Request) -> ModelList | AnthropicModelList:
     """In Anthropic's shape if the request has an `anthropic-version` header."""
-    fleet = await read_fleet(relay_of(request).scripts)
+    named = {model.name: model for model in await visible_models(request)}
+    aliases = relay_of(request).catalog.plain_aliases().items()
+    fleet = [
+        *named.values(),
+        *(replace(named[model], name=alias) for alias, model in aliases if model in named),
+    ]
     if speaks_anthropic(request.scope):
         return AnthropicModelList(data=list(map(_for_anthropic, fleet)))
     return ModelList(data=[Model(id=m.name, created=m.created, context_length=m.context) for m in fleet])
@@ -52,6 +58,7 @@ async def list_models(request: Request) -> ModelList | AnthropicModelList:
 @router.get("/v1/models/{model:path}")
 async def retrieve_model(request: Request, model: str) -> Model | AnthropicModel:
     known = {entry.id: entry for entry in (await list_models(request)).data}
+    model = model if model in known else relay_of(request).catalog.resolve(model, embeds=None)
     if model not in known:
         raise unknown_model(model, list(known))
     return known[model]

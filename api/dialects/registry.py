@@ -4,6 +4,7 @@ from api.dialects.chat import routes as chat
 from api.dialects.completions import routes as completions
 from api.dialects.embeddings import routes as embeddings
 from api.dialects.messages import routes as messages
+from api.dialects.ollama import routes as ollama
 from api.dialects.responses import routes as responses
 
 DIALECTS = [
@@ -12,6 +13,7 @@ DIALECTS = [
     messages.DIALECT,
     completions.DIALECT,
     embeddings.DIALECT,
+    ollama.DIALECT,
 ]
 
 BATCH_ENDPOINTS = {dialect.batch.url: dialect.batch for dialect in DIALECTS if dialect.batch}

@@ -17,7 +17,7 @@ from api.dialects.common.origin import origin_of
 from api.dialects.common.reply import run_to_end
 from api.dialects.common.tools import Toolbox
 from api.http.body import Fields, body_chunks, read_body
-from api.http.context import relay_of
+from api.http.context import relay_of, visible_models
 from api.http.errors import refuse
 from api.http.ignored import Ignored, ignored_of
 from api.http.json import Json, json_response
@@ -25,7 +25,7 @@ from api.http.openapi import json_body
 from api.relay.errors import unknown_model
 from shared.protocol.events import Event, TokenizerInfo, Tokens
 from shared.protocol.job import MAX_LISTED_TOKENS, Chat, Detokenize, JsonObject, Sampling, Task, Tokenize
-from shared.redis.fleet import ModelStatus, read_fleet
+from shared.redis.fleet import ModelStatus
 
 router = APIRouter(tags=["Tokens"])
 
@@ -108,10 +108,10 @@ def _source(body: TokenizeRequest, ignored: Ignored) -> Chat | str:
 
 
 async def _model(request: Request, name: str | None) -> ModelStatus:
-    fleet = {model.name: model for model in await read_fleet(relay_of(request).scripts)}
+    fleet = {model.name: model for model in await visible_models(request)}
     if name is None and len(fleet) != 1:
         raise refuse("model", f"is required, as {len(fleet)} models are known")
-    name = next(iter(fleet)) if name is None else name
+    name = next(iter(fleet)) if name is None else relay_of(request).catalog.resolve(name, embeds=None)
     if name not in fleet:
         raise unknown_model(name, list(fleet))
     return fleet[name]

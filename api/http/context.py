@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from api.relay.client import Relay
 from api.relay.event_stream import EventStream
 from shared.errors import RelayError
+from shared.redis.fleet import ModelStatus, read_fleet
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,13 @@ def context_of(scope: Scope) -> RequestContext:
 def relay_of(request: Request) -> Relay:
     relay: Relay = request.app.state.relay
     return relay
+
+
+async def visible_models(request: Request) -> list[ModelStatus]:
+    """Also brings the pod's catalog up to date."""
+    relay = relay_of(request)
+    await relay.catalog.refresh(relay.scripts)
+    return await read_fleet(relay.scripts)
 
 
 def route_of(scope: Scope) -> str:

@@ -10,6 +10,7 @@ from redis.exceptions import RedisError
 
 from api.relay.affinity import affinity_of
 from api.relay.background import BackgroundJobs
+from api.relay.catalog import Catalog
 from api.relay.errors import redis_unavailable, too_many, unknown_model
 from api.relay.event_stream import EventStream
 from api.relay.watchdog import Watchdog
@@ -33,6 +34,7 @@ class Relay:
         self._ms_per_token = _MINUTE_MS / settings.tokens_per_minute if settings.tokens_per_minute else 0
         self.background = BackgroundJobs(self.scripts, self._ms_per_token)
         self.watchdog = Watchdog(self.scripts, settings, self.background)
+        self.catalog = Catalog()
         self._subscriber = Subscriber(redis, timers)
         self._audiences: dict[str, tuple[set[EventStream], asyncio.Future[bool]]] = {}
         """By job id, the streams that follow a background job, and their one subscription."""
@@ -41,8 +43,11 @@ class Relay:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self.watchdog.announce()
+        await self.catalog.refresh(self.scripts)
+        self._subscriber.subscribe(keys.CATALOG, self.catalog.mark_stale)
         async with running(
             self._subscriber.run(),
+            self.catalog.follow(self.scripts),
             self._release(),
             self.watchdog.watch_streams(),
             self.watchdog.watch_background_jobs(),

@@ -41,6 +41,7 @@ def names(models: list[str], first: str | None) -> list[str]:
 
 def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
     workers = [Worker(name, file, settings).with_(name=name) for name, file in files.items()]
+    workers[1:] = [worker.with_(alias=[]) for worker in workers[1:]]
     if len(workers) == 1:
         return workers
     facts = {name: read_facts(file.path) for name, file in files.items()}

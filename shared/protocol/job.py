@@ -18,6 +18,9 @@ Retention = Literal["none", "memory", "disk"]
 """How far down the tiers of the prompt cache a request may go. With "none" it also reuses nothing."""
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
 
+MODEL_SETTINGS = ("temperature", "top_p", "top_k", "min_p")
+"""The sampling settings for which a model has defaults of its own."""
+
 
 class Priority(IntEnum):
     """A job gets only the slots and the time that jobs of a lower number leave. Each has its own queue."""
@@ -155,6 +158,8 @@ class Sampling(Stored):
     seed: int
     uses_model_defaults: bool = False
     """The worker replaces temperature, top_p, top_k and min_p with the model's own."""
+    overrides: list[str] = []
+    """Those of the four that it leaves as they are."""
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = 0

@@ -39,6 +39,7 @@ LINES = _V1 + "lines:"  # + tenant:id: hash of a batch's lines that are jobs now
 MODELS = _V1 + "models"  # model names by when they are forgotten
 MODEL = _V1 + "model:"  # + model: hash of what its workers say about it
 CONTEXTS = _V1 + "contexts:"  # + model: its workers' context sizes, by when they are forgotten
+CATALOG = _V1 + "catalog"  # channel that tells pods of a change in the models' offers
 WORKERS = _V1 + "workers:"  # + model: worker ids by when they count as dead
 WORKER = _V1 + "worker:"  # + worker id: hash of its load
 PRESENCE = _V1 + "presence:"  # + worker id: channel to which only that worker subscribes

@@ -10,9 +10,6 @@ from benchmarks.stand_ins import Size, write_stand_in
 from tests.support.needs import EMBEDDING_MODEL, MODEL
 from tests.support.processes import Cluster
 
-# A second name for a model is not offered yet.
-LEFT_OUT = {"model_alias"}
-
 
 def arguments(reply):
     return json.loads(reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"])
@@ -44,6 +41,7 @@ def is_mostly_cached(reply):
 
 
 RIGHT = {
+    "model_alias": lambda reply: reply["model"] == MODEL and is_answered(reply),
     "responses_hosted_tool_listed": is_answered,
     "responses_namespace_tool": lambda reply: (
         fields(reply["output"][-1], "type", "namespace", "name")
@@ -94,7 +92,7 @@ def cases(reference):
 
 
 def test_every_kind_has_its_check(cases):
-    assert {case["kind"] for case in cases} == RIGHT.keys() | LEFT_OUT
+    assert {case["kind"] for case in cases} == RIGHT.keys()
 
 
 @pytest.mark.parametrize("kind", RIGHT)
@@ -104,6 +102,8 @@ def test_a_reported_request_gets_what_is_due(kind, cases, server, reference, mod
         with Cluster(tmp_path) as cluster:
             if name == EMBEDDING_MODEL:
                 url = cluster.serve(name).url
+            elif kind == "model_alias":
+                url = cluster.serve(MODEL, alias="claude-*", context=1024).url
             elif "template" in case:
                 path = stand_in(case["stand_in"], model_path, tmp_path) if "stand_in" in case else model_path
                 template = reference / "families/templates" / case["template"]

@@ -60,7 +60,8 @@ def _generation_config(file: ModelFile) -> Mapping[str, object]:
 
 def completed(sampling: Sampling, defaults: SamplingDefaults, vocabulary: Vocabulary) -> Sampling:
     if sampling.uses_model_defaults:
-        sampling = sampling.model_copy(update=defaults.model_dump() | {"top_k": max(defaults.top_k, 0)})
+        own = defaults.model_dump() | {"top_k": max(defaults.top_k, 0)}
+        sampling = sampling.model_copy(update={name: own[name] for name in own.keys() - sampling.overrides})
     if sampling.dry and sampling.dry.breakers:
         tokens = _breaker_tokens(sampling.dry.breakers, vocabulary)
         sampling = sampling.model_copy(

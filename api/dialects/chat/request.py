@@ -211,7 +211,7 @@ _EXAMPLE: JsonObject = {
 class ChatRequest(SamplingFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    model: ModelName
+    model: ModelName = ""
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()

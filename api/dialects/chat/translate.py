@@ -35,7 +35,13 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
 
 async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
     toolbox = Toolbox(origin.ignored)
-    job = origin.job(request.model, to_chat(request, toolbox), to_sampling(request), request.retention)
+    job = origin.job(
+        request.model,
+        to_chat(request, toolbox),
+        to_sampling(request),
+        request.retention,
+        given=request.model_fields_set,
+    )
     constraint = request.constraint(format_constraint(request.response_format))
     await toolbox.check_schemas(constraint)
     renderer = ChatRenderer(

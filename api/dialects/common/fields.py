@@ -11,7 +11,9 @@ MAX_STOPS = 64
 MAX_STOP_LENGTH = 1024
 MAX_GRAMMAR_LENGTH = 100_000
 
-ModelName = Annotated[str, Field(max_length=512)]
+ModelName = Annotated[
+    str, Field(max_length=512, description="A name or an alias. May be left out if only one model suits.")
+]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
 
 

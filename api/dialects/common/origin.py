@@ -2,14 +2,17 @@
 
 import secrets
 import time
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from starlette.requests import Request
 
 from api.dialects.common.fields import MAX_TOOLS
-from api.http.context import context_of
+from api.dialects.common.presets import preset_sampling, preset_task
+from api.http.context import context_of, relay_of
 from api.http.errors import refuse
 from api.http.ignored import Ignored, ignored_of
+from api.relay.catalog import Catalog
 from shared.protocol.job import FORMAT_VERSION, Chat, Job, Retention, Sampling, Task
 
 
@@ -24,10 +27,23 @@ class Origin:
     created: int = field(default_factory=lambda: int(time.time()))
     ignored: Ignored = field(default_factory=Ignored)
     """Collects what the translation leaves out."""
+    catalog: Catalog = field(default_factory=Catalog)
 
-    def job(self, model: str, task: Task, sampling: Sampling, retention: Retention = "disk") -> Job:
+    def job(
+        self,
+        model: str,
+        task: Task,
+        sampling: Sampling,
+        retention: Retention = "disk",
+        *,
+        given: Set[str] = frozenset(),
+    ) -> Job:
+        """`model` may be an alias, or empty. No default replaces the fields named in `given`."""
         if isinstance(task, Chat) and any(len(message.calls) > MAX_TOOLS for message in task.messages):
             raise refuse("messages", f"one turn must not hold more than {MAX_TOOLS} calls")
+        model = self.catalog.resolve(model, embeds=_needs_embedder(task))
+        if offer := self.catalog.offer_of(model):
+            task, sampling = preset_task(task, offer), preset_sampling(sampling, offer, given)
         return Job(
             version=FORMAT_VERSION,
             id=self.job_id,
@@ -42,6 +58,19 @@ class Origin:
         )
 
 
+def _needs_embedder(task: Task) -> bool | None:
+    """None if either kind of model will do."""
+    if task.kind == "detokenize" or (task.kind == "tokenize" and isinstance(task.source, str)):
+        return None
+    return task.kind == "embed"
+
+
 def origin_of(request: Request) -> Origin:
     context = context_of(request.scope)
-    return Origin(context.tenant, context.request_id, context.trace, ignored=ignored_of(request.scope))
+    return Origin(
+        context.tenant,
+        context.request_id,
+        context.trace,
+        ignored=ignored_of(request.scope),
+        catalog=relay_of(request).catalog,
+    )

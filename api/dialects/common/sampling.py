@@ -9,9 +9,8 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 from api.dialects.common.constraints import ConstraintFields
 from api.dialects.common.fields import MAX_CHOICES, CountOrAll, Integer, Stops, TokenCount
 from api.http.errors import refuse
-from shared.protocol.job import Dry, Retention, Sampling
+from shared.protocol.job import MODEL_SETTINGS, Dry, Retention, Sampling
 
-_LEFT_TO_THE_MODEL = ("temperature", "top_p", "top_k", "min_p")
 _PENALTIES = ("penalties", "dry")
 _LLAMA_CPP_ORDER = ["top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
 _OTHER_NAMES = {"typical_p": "typ_p", "typical": "typ_p", "nucleus": "top_p", "temp": "temperature"}
@@ -101,7 +100,7 @@ class SamplingFields(ConstraintFields):
 
     @property
     def uses_model_defaults(self) -> bool:
-        return self.model_fields_set.isdisjoint(_LEFT_TO_THE_MODEL)
+        return self.model_fields_set.isdisjoint(MODEL_SETTINGS)
 
     def sampling(self, limit: int | None, logprobs: int | None) -> Sampling:
         """`limit` is from the dialect's own field. Of that and n_predict, the lower counts."""

@@ -31,7 +31,7 @@ _EXAMPLE: JsonObject = {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "prompt"
 class CompletionRequest(SamplingFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    model: ModelName
+    model: ModelName = ""
     prompt: Annotated[
         list[str | list[int]],
         PlainValidator(_as_prompts, json_schema_input_type=str | list[int] | list[str] | list[list[int]]),

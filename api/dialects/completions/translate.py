@@ -38,7 +38,7 @@ async def translate(request: CompletionRequest, origin: Origin) -> PreparedReque
     )
     has_limit = request.model_fields_set & {"max_tokens", "n_predict"}
     sampling = request.sampling(request.max_tokens if has_limit else _DEFAULT_LIMIT, request.logprobs)
-    job = origin.job(request.model, task, sampling, request.retention)
+    job = origin.job(request.model, task, sampling, request.retention, given=request.model_fields_set)
     renderer = CompletionsRenderer(job, task, include_usage=request.stream_options.include_usage)
     params = {"grammar": constraint.param, "response_format": constraint.param}
     return PreparedRequest(job, renderer, request.prompt_cache_key, params)

@@ -26,7 +26,9 @@ class EmbeddingsRenderer:
         """The body's JSON in small pieces. A failed job raises here, before the first piece is sent."""
         tokens = usage_of(events).prompt_tokens
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-        return self._pieces({"object": "list", "model": self.model, "usage": usage}, self._vectors(events))
+        return self._pieces(
+            {"object": "list", "model": self.model, "usage": usage}, vectors_in(events, self.count)
+        )
 
     def _pieces(self, head: Json, vectors: list[str]) -> Iterator[bytes]:
         opening = to_json(head)[:-1] + b',"data":['
@@ -37,25 +39,26 @@ class EmbeddingsRenderer:
             after = b"]}" if first + step >= self.count else b""
             yield before + items + after
 
-    def _vectors(self, events: list[Event]) -> list[str]:
-        vectors: list[str] = []
-        for event in events:
-            if isinstance(event, Vectors):
-                if event.first != len(vectors):
-                    raise ValueError("the vectors are out of order")
-                vectors += event.base64
-        if len(vectors) != self.count:
-            raise ValueError("the vectors are not one for each input")
-        return vectors
-
     def _items(self, vectors: list[str], first: int) -> list[Json]:
-        rendered = vectors if self.encoding == "base64" else map(_floats, vectors)
+        rendered = vectors if self.encoding == "base64" else map(floats_of, vectors)
         return [
             {"object": "embedding", "index": index, "embedding": vector}
             for index, vector in enumerate(rendered, first)
         ]
 
 
-def _floats(vector: str) -> list[float]:
+def vectors_in(events: list[Event], count: int) -> list[str]:
+    vectors: list[str] = []
+    for event in events:
+        if isinstance(event, Vectors):
+            if event.first != len(vectors):
+                raise ValueError("the vectors are out of order")
+            vectors += event.base64
+    if len(vectors) != count:
+        raise ValueError("the vectors are not one for each input")
+    return vectors
+
+
+def floats_of(vector: str) -> list[float]:
     data = b64decode(vector)
     return list(struct.unpack(f"<{len(data) // 4}f", data))

@@ -30,7 +30,7 @@ _EXAMPLE: JsonObject = {"model": "sentence-transformers/all-MiniLM-L6-v2", "inpu
 class EmbeddingRequest(OpenFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    model: ModelName
+    model: ModelName = ""
     input: Annotated[
         list[Any],
         PlainValidator(_as_inputs, json_schema_input_type=str | list[int] | list[str] | list[list[int]]),

@@ -29,8 +29,9 @@ async def translate(request: EmbeddingRequest, origin: Origin) -> PreparedReques
     task = Embed(
         kind="embed", inputs=request.input, dimensions=request.dimensions, truncation=_truncation(request)
     )
-    renderer = EmbeddingsRenderer(request.model, len(task.inputs), request.encoding_format)
-    return PreparedRequest(origin.job(request.model, task, Sampling(seed=0)), renderer)
+    job = origin.job(request.model, task, Sampling(seed=0))
+    renderer = EmbeddingsRenderer(job.model, len(task.inputs), request.encoding_format)
+    return PreparedRequest(job, renderer)
 
 
 def _truncation(request: EmbeddingRequest) -> Truncation | None:

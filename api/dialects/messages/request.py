@@ -141,7 +141,7 @@ class OutputConfig(Fields):
 
 
 class CountRequest(SamplingFields):
-    model: ModelName
+    model: ModelName = ""
     messages: list[Turn] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     system: Texts = []
     tools: list[ClientTool] = Field([], max_length=MAX_TOOLS)

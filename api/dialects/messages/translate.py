@@ -19,7 +19,13 @@ _OPENAI_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "f
 async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest:
     # A limit of 0 asks for the prompt to be cached, which takes the step that draws one token.
     sampling = request.sampling(request.max_tokens or 1, None)
-    job = origin.job(request.model, await to_chat(request, origin.ignored), sampling, request.retention)
+    job = origin.job(
+        request.model,
+        await to_chat(request, origin.ignored),
+        sampling,
+        request.retention,
+        given=request.model_fields_set,
+    )
     renderer = MessagesRenderer(
         job, shows_thinking=request.thinking.display != "omitted", shows_answer=request.max_tokens != 0
     )

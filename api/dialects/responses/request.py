@@ -175,7 +175,7 @@ _EXAMPLE: JsonObject = {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "input":
 class ResponsesRequest(SamplingFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    model: ModelName
+    model: ModelName = ""
     input: Annotated[
         list[Item],
         Field(max_length=MAX_MESSAGES, fail_fast=True),

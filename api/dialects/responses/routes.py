@@ -47,7 +47,7 @@ async def create_response(request: Request) -> Response:
         return failure
     renderer = ResponsesRenderer(draft.response)
     if body.stream:
-        return BackgroundReply(relay, draft.job.id, body.model, renderer, DIALECT.framing, PARAMS)
+        return BackgroundReply(relay, draft.job.id, draft.job.model, renderer, DIALECT.framing, PARAMS)
     return origin.ignored.named_in(json_response(renderer.response))
 
 

@@ -70,7 +70,13 @@ async def draft_response(request: ResponsesRequest, origin: Origin, store: Respo
     wants_logprobs = request.top_logprobs or "message.output_text.logprobs" in request.include
     sampling = request.sampling(request.max_output_tokens, request.top_logprobs if wants_logprobs else None)
     toolbox = Toolbox(origin.ignored)
-    job = origin.job(request.model, await to_chat(request, items, toolbox), sampling, request.retention)
+    job = origin.job(
+        request.model,
+        await to_chat(request, items, toolbox),
+        sampling,
+        request.retention,
+        given=request.model_fields_set,
+    )
     return Draft(job, _response(request, job, toolbox), items)
 
 

@@ -13,7 +13,7 @@ from tests.support.chat import PATH, as_format, as_tool, ask, whole
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 CALL = {"function": {"name": "f"}}
 REFUSALS = [
-    ("model", {"model": None}),
+    ("model", {"model": 5}),
     ("messages", {"messages": []}),
     ("messages", {"messages": [{"role": "user", "content": ""}] * 10_001}),
     ("messages[0]", {"messages": ["hello"]}),

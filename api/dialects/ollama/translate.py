@@ -1,0 +1,162 @@
+"""From Ollama's requests to jobs."""
+
+import json
+
+from api.dialects.common.constraints import Constraint
+from api.dialects.common.content import newest_user_turn, note_for
+from api.dialects.common.origin import Origin
+from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.tools import Toolbox, function_tool
+from api.dialects.ollama.render import AnswerRenderer, EmbedRenderer
+from api.dialects.ollama.request import (
+    AnswerRequest,
+    Call,
+    ChatMessage,
+    EmbedRequest,
+    GenerateRequest,
+    OllamaChatRequest,
+)
+from api.http.body import Tagged
+from api.http.errors import refuse
+from api.http.ignored import Ignored
+from shared.protocol.job import MODEL_SETTINGS, Chat, Complete, Embed, Message, Sampling, ToolCall, Truncation
+
+_NO_PICTURES = "pictures are not supported by this server"
+_PICTURE = Tagged.model_construct(type="image")
+# Ollama loads a model anew for these. Here they are the operator's to set.
+_LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "num_thread", "main_gpu", "use_mmap", "use_mlock")
+
+
+async def translate_chat(request: OllamaChatRequest, origin: Origin) -> PreparedRequest:
+    toolbox = Toolbox(origin.ignored)
+    for index, tool in enumerate(request.tools):
+        function = tool.function
+        declared = function_tool(function.name, function.description, function.parameters, strict=False)
+        toolbox.add(declared, f"tools[{index}].function.parameters")
+    constraint = await _constraint(request, toolbox)
+    messages = _messages(request.messages, origin.ignored)
+    last = messages[-1]
+    chat = _chat(request, messages, constraint).model_copy(
+        update={
+            "tools": toolbox.tools,
+            "continue_final": last.role == "assistant" and bool(last.content) and not last.calls,
+        }
+    )
+    return _prepared(request, chat, origin, constraint)
+
+
+async def translate_generate(request: GenerateRequest, origin: Origin) -> PreparedRequest:
+    if request.images:
+        raise refuse("images", _NO_PICTURES)
+    if request.template:
+        raise refuse("template", "not supported. Send the finished prompt with raw", "unsupported_parameter")
+    if request.context:
+        raise refuse("context", "not supported. Send the history to /api/chat", "unsupported_parameter")
+    if request.raw and request.system:
+        raise refuse("system", "cannot be combined with raw")
+    constraint = await _constraint(request, Toolbox(origin.ignored))
+    if request.raw or request.suffix:
+        task = Complete(
+            kind="complete",
+            prompts=[request.prompt],
+            suffix=request.suffix or None,
+            answer_schema=constraint.schema,
+            answer_grammar=constraint.grammar,
+        )
+        return _prepared(request, task, origin, constraint)
+    system = [Message(role="system", content=request.system)] if request.system else []
+    chat = _chat(request, [*system, Message(role="user", content=request.prompt)], constraint)
+    return _prepared(request, chat, origin, constraint)
+
+
+def translate_embed(request: EmbedRequest, origin: Origin, *, is_old_route: bool) -> PreparedRequest:
+    task = Embed(
+        kind="embed",
+        inputs=[*request.input],
+        dimensions=request.dimensions or None,
+        truncation=Truncation() if request.truncate else None,
+    )
+    job = origin.job(request.model, task, Sampling(seed=0))
+    return PreparedRequest(job, EmbedRenderer(request.model or job.model, len(task.inputs), is_old_route))
+
+
+async def _constraint(request: AnswerRequest, toolbox: Toolbox) -> Constraint:
+    constraint = request.options.constraint(Constraint("format", request.format))
+    await toolbox.check_schemas(constraint)
+    return constraint
+
+
+def _chat(request: AnswerRequest, messages: list[Message], constraint: Constraint) -> Chat:
+    return Chat(
+        kind="chat",
+        messages=messages,
+        answer_schema=constraint.schema,
+        answer_grammar=constraint.grammar,
+        reasoning_effort=request.think,
+    )
+
+
+def _prepared(
+    request: AnswerRequest, task: Chat | Complete, origin: Origin, constraint: Constraint
+) -> PreparedRequest:
+    options, is_chat = request.options, isinstance(request, OllamaChatRequest)
+    job = origin.job(
+        request.model, task, _sampling(request), options.retention, given=options.model_fields_set
+    )
+    for name in _LOAD_OPTIONS:
+        if name in (options.model_extra or {}):
+            origin.ignored.add(name)
+    params = {"grammar": constraint.param, "response_format": constraint.param, "reasoning_effort": "think"}
+    params["messages"] = "messages" if is_chat else "prompt"
+    return PreparedRequest(job, AnswerRenderer(request.model or job.model, is_chat=is_chat), params=params)
+
+
+def _sampling(request: AnswerRequest) -> Sampling:
+    options = request.options
+    options.check_extras(inside="options.")
+    if options.n != 1:
+        raise refuse("options.n", "must be 1, as a reply has room for one answer")
+    if options.n_predict == 0:  # No limit, to Ollama.
+        options = options.model_copy(update={"n_predict": -1})
+    sampling = options.sampling(None, request.top_logprobs if request.logprobs else None)
+    # In Ollama an option replaces one of the model's own settings, and the others stay.
+    overrides = sorted(options.model_fields_set & set(MODEL_SETTINGS))
+    return sampling.model_copy(update={"uses_model_defaults": True, "overrides": overrides})
+
+
+def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
+    """Calls need have no ids. A result then answers the first open call of its tool."""
+    result: list[Message] = []
+    unanswered: dict[str, str] = {}
+    newest = newest_user_turn([message.role for message in messages])
+    for index, message in enumerate(messages):
+        calls = [_call(call, f"call_{index}_{n}") for n, call in enumerate(message.tool_calls)]
+        content, call_id = message.content, None
+        if message.role == "assistant":
+            unanswered = {call.id: call.name for call in calls}
+        elif message.role == "tool":
+            named = (call for call, name in unanswered.items() if name == message.tool_name)
+            is_known = message.tool_call_id in unanswered
+            call_id = message.tool_call_id if is_known else next(named, next(iter(unanswered), None))
+            unanswered.pop(call_id or "", None)
+        if message.images and index == newest:
+            raise refuse(f"messages[{index}].images", _NO_PICTURES)
+        if message.images:
+            content = f"{note_for(_PICTURE, ignored, None)}\n{content}"
+        result.append(
+            Message(
+                role=message.role,
+                content=content,
+                reasoning=message.thinking,
+                calls=calls,
+                call_id=call_id,
+                name=message.tool_name or None,
+            )
+        )
+    return result
+
+
+def _call(call: Call, default_id: str) -> ToolCall:
+    arguments = call.function.arguments
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(id=call.id or default_id, name=call.function.name, arguments=text)
