@@ -4,9 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
-from huggingface_hub import try_to_load_from_cache
 from pydantic import BaseModel, Field, ValidationError
 
 from shared.protocol.job import Sampling
@@ -49,8 +47,10 @@ def _generation_config(file: ModelFile) -> Mapping[str, object]:
     """The one beside the GGUF, or the one that was downloaded with the repo."""
     path = file.path.with_name(_CONFIG)
     if not path.is_file() and "/" in file.name:
-        cached = try_to_load_from_cache(file.name.partition(":")[0], _CONFIG)
-        path = Path(cached) if isinstance(cached, str) else path
+        from worker.models import hub  # Imported late, to keep the start from a file quick.
+
+        if snapshot := hub.cached(file.name.partition(":")[0]):
+            path = snapshot.folder / _CONFIG
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (OSError, TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from huggingface_hub import constants
 
 from shared.protocol.job import Dry, Sampling
 from tests.support.vocabulary import byte_vocabulary
@@ -35,3 +36,11 @@ def test_a_breaker_counts_inside_a_token_and_across_tokens():
     sampling = Sampling(seed=1, dry=Dry(multiplier=1, breakers=["\n", "ab"]))
     found = completed(sampling, SamplingDefaults(), byte_vocabulary(words=[".\n"])).dry.breaker_tokens
     assert set(map(tuple, found)) == {(10,), (258,), (97, 98)}
+
+
+def test_a_converted_repo_gets_the_settings_that_were_downloaded_with_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    snapshot = tmp_path / "models--a--b/snapshots" / ("0" * 40)
+    snapshot.mkdir(parents=True)
+    (snapshot / "generation_config.json").write_text('{"top_k": 7}')
+    assert defaults_of(ModelFile(tmp_path / "m.gguf", "a/b:Q8_0", ""), lambda key: "").top_k == 7
