@@ -33,6 +33,7 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
     app = FastAPI(
         title="llamarelay",
         version=version("llamarelay"),
+        docs_url=None,  # FastAPI's own loads from a CDN, and cannot send a key.
         redoc_url=None,
         # FastAPI's own would export query strings and the messages of exceptions, which can quote a request.
         telemetry={"tracing": False, "metrics": False, "logs": False},

@@ -1,37 +1,47 @@
-"""The live page. Its files need no key, as they hold no data: the page asks for that with the key."""
+"""The live page and /docs. Their files need no key, as they hold no data: they ask for that with the key."""
 
-from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path
 
 from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import FileResponse
 
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_FILES = {
-    file.name: (file.read_bytes(), _TYPES[suffix])
-    for file in (files("api.monitor") / "static").iterdir()
-    if (suffix := PurePath(file.name).suffix) in _TYPES
+_ROOT = Path(__file__).parent / "static"
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_ASSETS = {
+    name: path
+    for path in _ROOT.rglob("*")
+    if Path(name := path.relative_to(_ROOT).as_posix().removesuffix(".gz")).suffix in _TYPES
 }
+
+_POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+# Even if a model's text got past the sanitizer, it could run nothing and reach no other host.
+_PAGE_POLICY = f"{_POLICY}; require-trusted-types-for 'script'; trusted-types dompurify"
+_DOCS_POLICY = f"{_POLICY}; img-src 'self' data:"
 _HEADERS = {
-    # Even if a model's text got into the page as markup, it could load nothing and run nothing.
-    "content-security-policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'",
-    "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
+    "x-content-type-options": "nosniff",
+    # A browser would look up the host of each link in an answer, which tells that host's owner.
+    "x-dns-prefetch-control": "off",
 }
 
-PAGE_PATHS = {"/", *(f"/static/{name}" for name in _FILES)}
+PAGE_PATHS = {"/", "/docs", *(f"/static/{name}" for name in _ASSETS)}
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
 async def index() -> Response:
-    return await static("index.html")
+    return FileResponse(_ROOT / "index.html", headers=_HEADERS | {"content-security-policy": _PAGE_POLICY})
 
 
-@router.get("/static/{name}")
+@router.api_route("/docs", methods=["GET", "HEAD"])
+async def docs() -> Response:
+    return FileResponse(_ROOT / "docs.html", headers=_HEADERS | {"content-security-policy": _DOCS_POLICY})
+
+
+@router.get("/static/{name:path}")
 async def static(name: str) -> Response:
-    if name not in _FILES:
+    if not (path := _ASSETS.get(name)):
         raise HTTPException(404)
-    content, media_type = _FILES[name]
-    return Response(content, headers=_HEADERS, media_type=media_type)
+    encoding = {"content-encoding": "gzip"} if path.suffix == ".gz" else {}
+    return FileResponse(path, headers=_HEADERS | encoding, media_type=_TYPES[Path(name).suffix])

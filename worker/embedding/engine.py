@@ -12,6 +12,7 @@ import numpy as np
 
 from shared.errors import RelayError
 from shared.protocol.events import Event, Failure
+from shared.protocol.stats import WorkerStats
 from worker.embedding.backend import Backend, Pooled
 from worker.embedding.scheduler import Batch, InputChunk, Scheduler
 from worker.embedding.work import Embedding
@@ -26,10 +27,14 @@ class EmbeddingEngine(Loop[Embedding]):
         self._threads = ThreadPoolExecutor(thread_name_prefix="replica")
         self._running: dict[Backend, float] = {}
         """The replicas that have a batch, and since when."""
+        self._computed_tokens = 0
 
     @property
     def busy_since(self) -> float | None:
         return min(self._running.copy().values(), default=super().busy_since)
+
+    def stats(self) -> WorkerStats:
+        return WorkerStats(prefilled_tokens_total=self._computed_tokens)
 
     def _run(self) -> None:
         with self._threads:  # The model must not be freed under a replica.
@@ -51,7 +56,7 @@ class EmbeddingEngine(Loop[Embedding]):
         match work := self._scheduler.plan():
             case InputChunk():
                 row = self._backend.embed_part(work.tokens, work.position)
-                self._scheduler.note_pace(len(work.tokens), time.monotonic() - began)
+                self._count(len(work.tokens), began)
                 if work.is_last:
                     self._deliver(work.job, work.index, row[np.newaxis])
             case Batch() if replica and (self._running or self._scheduler.next_input):
@@ -70,11 +75,15 @@ class EmbeddingEngine(Loop[Embedding]):
         self._hand_out(batch, rows.result(), self._running.pop(replica))
 
     def _hand_out(self, batch: Batch, rows: Pooled, began: float) -> None:
-        self._scheduler.note_pace(sum(map(len, batch.inputs)), time.monotonic() - began)
+        self._count(sum(map(len, batch.inputs)), began)
         start = 0
         for job, indexes in batch.indexes.items():
             self._deliver(job, indexes.start, rows[start : start + len(indexes)])
             start += len(indexes)
+
+    def _count(self, tokens: int, began: float) -> None:
+        self._computed_tokens += tokens
+        self._scheduler.note_pace(tokens, time.monotonic() - began)
 
     def _deliver(self, job: Embedding, first: int, rows: Pooled) -> None:
         if job not in self._scheduler.jobs:  # It was cancelled or has failed meanwhile.

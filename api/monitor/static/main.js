@@ -1,30 +1,63 @@
-import { $ } from "./dom.js";
-import { showFleet } from "./fleet.js";
-import { offerModels } from "./playground.js";
-import { askForKey, hasKey, request } from "./server.js";
+import { followFleet } from "./chat/index.js";
+import { $, setText } from "./common/dom.js";
+import { askForKey, storedKey } from "./common/key.js";
+import { getJson, KeyNeeded, Problem } from "./common/server.js";
+import { showBatches } from "./fleet/batches.js";
+import { showFleet } from "./fleet/overview.js";
 
-const POLL_MS = 1000;
-const TIMEOUT_MS = 10_000;
+const STATUS_MS = 1000;
+const LISTS_MS = 2000;
 
-function showLink(text, isLive) {
-  if ($("link").textContent !== text) $("link").textContent = text;
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Set once the user has closed the key dialog, which a poll must then not open again. */
+let lacksKey = false;
+let isLive = false;
+
+function showLink(text) {
+  setText($("link"), text);
   $("link").className = isLive ? "live" : "lost";
   $("fleet").classList.toggle("stale", !isLive);
-  $("change-key").hidden = !hasKey();
+  $("change-key").hidden = !storedKey() && !lacksKey;
+  setText($("change-key"), storedKey() ? "Change key" : "Enter key");
 }
 
-async function poll() {
+async function refreshStatus() {
+  const askedAt = performance.now();
+  let status;
   try {
-    const { models } = await (await request("status", { timeoutMs: TIMEOUT_MS })).json();
-    showFleet(models);
-    offerModels(models.filter((model) => !model.embeds).map((model) => model.name));
-    showLink("Live", true);
+    status = await getJson("status", { asks: !lacksKey });
   } catch (error) {
-    showLink(error.name === "Error" ? error.message : "The server cannot be reached.", false);
+    isLive = false;
+    lacksKey ||= error instanceof KeyNeeded;
+    return showLink(error instanceof Problem ? error.message : "The server cannot be reached.");
   }
-  setTimeout(poll, POLL_MS);
+  isLive = true;
+  lacksKey = false;
+  showLink("Live");
+  showFleet(status.models);
+  followFleet(status.models, askedAt);
+}
+
+/** A list that cannot be read is hidden. The header tells of a server that is away. */
+async function refreshLists() {
+  const batches = await getJson("v1/batches").catch(() => null);
+  showBatches(batches?.data ?? []);
+}
+
+async function poll(refresh, intervalMs) {
+  for (;;) {
+    await pause(intervalMs);
+    await refresh().catch(reportError);
+  }
 }
 
 $("base-url").textContent = new URL("v1", location.href);
-$("change-key").onclick = () => askForKey(false);
-poll();
+$("change-key").onclick = async () => {
+  if (await askForKey()) lacksKey = false;
+};
+
+await refreshStatus();
+poll(refreshStatus, STATUS_MS);
+await refreshLists();
+poll(async () => isLive && refreshLists(), LISTS_MS);

@@ -100,6 +100,8 @@ async def test_only_the_page_itself_needs_no_key(stack):
     expected = {
         "/": 200,
         "/static/main.js": 200,
+        "/docs": 200,
+        "/openapi.json": 401,
         "/status": 401,
         "/metrics": 401,
         "/static/%2e%2e/status": 401,

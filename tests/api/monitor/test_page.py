@@ -1,137 +1,345 @@
-"""The live page in headless Chromium."""
+"""The live page and /docs in headless Chromium. The tests share one browser, and so one event loop."""
 
+import asyncio
 import json
+from pathlib import Path
 
 import pytest
+import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
-from tests.support.chat import SCRIPTED, as_tool
+from tests.support.batches import sayings, submit
+from tests.support.chat import SCRIPTED, as_tool, ask, whole
+from tests.support.embedder import EMBEDDINGS, embed
 from tests.support.programs import program
+from tests.support.stack import Stack
 from tests.support.vocabulary import CHATML
 
-MARKUP = '<img src=x onerror="document.title=1"><b>é&amp;</b>'
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+expect.set_options(timeout=30_000)
+
+MARKUP = '<img src=x onerror="document.title=1"><b>é</b>'
 CITY = {
     "type": "object",
     "properties": {"city": {"const": MARKUP}},
     "required": ["city"],
     "additionalProperties": False,
 }
+CALL = json.dumps({"name": "locate", "arguments": {"city": MARKUP}}, ensure_ascii=False)
+CHAT = "**/v1/chat/completions"
 
-expect.set_options(timeout=30_000)
 
-
-@pytest.fixture
-async def page():
-    """It fails the test if a script throws, or if anything is asked of another host."""
-    chromium, problems = program("chromium"), []
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    chromium = program("chromium")
     async with async_playwright() as playwright:
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = await playwright.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
-        page = await browser.new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or problems.append(sent.url))
-        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-        yield page
+        yield await browser.new_context(permissions=["clipboard-read", "clipboard-write"])
         await browser.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def stack():
+    stack = Stack()
+    yield stack
+    await stack.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser, stack):
+    """It fails the test if a script throws, or if anything is asked of another host.
+
+    Each pod has a port of its own, so each test starts with empty storage.
+    """
+    page, problems = await browser.new_page(), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or problems.append(sent.url))
+    page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+    yield page
+    await page.close()
     assert problems == []
+
+
+async def visit(page, client):
+    await page.goto(str(client.base_url))
+    await expect(page.get_by_role("status")).to_have_text("Live")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+async def sent_by(page, action):
+    async with page.expect_request(CHAT) as sent:
+        await action
+    return (await sent.value).post_data_json
 
 
 async def say(page, text):
     """Returns the request's body and the answer's element."""
-    await expect(page.get_by_role("button", name="Send")).to_be_visible()
-    await page.get_by_label("Message").fill(text)
-    async with page.expect_request("**/v1/chat/completions") as sent:
-        await page.keyboard.press("Enter")
-    return (await sent.value).post_data_json, page.locator(".assistant").last
+    await expect(page.locator("#send")).to_be_enabled()
+    await page.locator("#message").fill(text)
+    return await sent_by(page, page.keyboard.press("Enter")), page.locator(".assistant").last
 
 
-async def test_the_playground_streams_text_reasoning_schemas_and_calls_as_text(stack, page):
+async def answered(page, text):
+    body, answer = await say(page, text)
+    await expect(answer).to_contain_text("tokens in")
+    return body, answer
+
+
+def texts(body):
+    return [message["content"] for message in body["messages"]]
+
+
+async def clipboard(page):
+    return await page.evaluate("navigator.clipboard.readText()")
+
+
+async def give_key(page, key):
+    await page.get_by_label("API key", exact=True).fill(key)
+    await page.keyboard.press("Enter")
+
+
+async def test_markdown_is_formatted_and_can_run_and_fetch_nothing(stack, page):
     await stack.worker(name=MARKUP, template=CHATML + "{# <think> #}")
-    await stack.worker(name="0 embeds", embeds=True)
-    await page.goto(str((await stack.api()).base_url))
-    await expect(page.locator(".model h2")).to_have_text(["0 embeds", MARKUP])
-    await expect(page.locator("#model option")).to_have_text([MARKUP])
+    await visit(page, await stack.api())
+    await expect(page.locator(".model h2")).to_have_text(MARKUP)
+    fetched = set()
+    page.on("request", lambda sent: fetched.add(sent.url.split("/", 3)[3]))
 
-    _, answer = await say(page, f"say <think>Hm {MARKUP}</think>So {MARKUP}")
-    await expect(answer).to_contain_text("tokens in")
-    await expect(answer.locator(".reasoning div")).to_have_text(f"Hm {MARKUP}")
-    await expect(answer.locator(".text")).to_have_text(f"So {MARKUP}")
+    markdown = (
+        f"3. **a**\n4. b\n\n```py\nx = '<b>'\n```\n\n{MARKUP}\n\n<script>document.title=2</script>\n\n"
+        "![own](/health) ![far](http://far.test/a) [run](javascript:document.title=3) <pre><img/src=y>"
+    )
+    _, answer = await answered(page, f"say <think>{MARKUP}</think>{markdown}")
+    await expect(answer.locator(".reasoning div")).to_have_text(MARKUP)
+    await expect(answer.locator("ol[start='3'] strong")).to_have_text("a")
+    for shown in (MARKUP, "<script>document.title=2</script>", "<pre><img/src=y>"):
+        await expect(answer.locator(".markdown")).to_contain_text(shown)
+    await expect(answer.locator("a[href][rel='noopener noreferrer']")).to_have_text(["Image: far"])
+    await expect(answer.locator("a:not([href])")).to_have_text(["Image: own", "run"])
+    assert await page.locator("main :is(img, script)").count() == 0
+    assert fetched <= {"status", "v1/batches", "v1/chat/completions", "static/icon.svg"}
 
-    await page.get_by_text("System prompt, schema").click()
-    await page.get_by_label("JSON schema").fill("{")
-    await page.get_by_label("Message").fill("Where?")
-    await page.get_by_role("button", name="Send").click()
-    await expect(page.locator("#problem")).to_contain_text("The schema field is not valid JSON")
-
-    await page.get_by_label("JSON schema").fill('{"type": "nonsense"}')
-    _, answer = await say(page, "Where?")
-    await expect(answer.locator(".error")).to_contain_text("response_format")
-    await expect(page.get_by_label("Message")).to_have_value("Where?")
-
-    await page.get_by_label("JSON schema").fill(json.dumps(CITY))
-    body, answer = await say(page, "say {")
-    await expect(answer).to_contain_text("tokens in")
-    assert json.loads(await answer.locator(".text").text_content()) == {"city": MARKUP}
-    assert [message["role"] for message in body["messages"]] == ["user", "assistant", "user"]
-
-    await page.get_by_role("button", name="New chat").click()
-    await page.get_by_label("JSON schema").fill("")
-    await page.get_by_label("Tools", exact=True).fill(json.dumps([as_tool(CITY, "locate")]))
-    await page.get_by_label("Tool choice").select_option("required")
-    call = json.dumps({"name": "locate", "arguments": {"city": MARKUP}}, ensure_ascii=False)
-    _, answer = await say(page, f"say <tool_call>\n{call}\n</tool_call>")
-    await expect(page.get_by_placeholder("The result of locate")).to_be_visible()
-    name, _, arguments = (await answer.locator(".call").text_content()).partition(" ")
-    assert (name, json.loads(arguments)) == ("locate", {"city": MARKUP})
-    assert await page.locator("main img").count() == 0
-
-    body, _ = await say(page, "Sunny")
-    _, called, result = body["messages"]
-    assert result == {"role": "tool", "tool_call_id": called["tool_calls"][0]["id"], "content": "Sunny"}
-    assert body["tool_choice"] == "auto"
+    await button(answer, "Copy code").click()
+    assert await clipboard(page) == "x = '<b>'"
+    await page.evaluate("Object.defineProperty(navigator, 'clipboard', {configurable: true})")  # Plain HTTP.
+    await button(answer, "Copy").click()
+    await page.evaluate("delete navigator.clipboard")
+    assert await clipboard(page) == markdown
 
 
-async def test_with_a_key_the_fleet_and_a_takeover_can_be_watched(stack, page):
-    first = await stack.worker(step_s=0.03)
-    await page.goto(str((await stack.api(api_key=["sésame"])).base_url))
-    await page.get_by_label("API key", exact=True).fill("wrong")
-    await page.keyboard.press("Enter")
-    await expect(page.get_by_text("That key was refused")).to_be_visible()
-    await page.get_by_label("API key", exact=True).fill("sésame")
-    await page.keyboard.press("Enter")
-    await expect(page.locator(".model h2")).to_have_text(SCRIPTED)
-    await page.reload()
-    await expect(page.locator("#workers")).to_have_text("1")
-
-    text = "0123456789" * 90
-    (first_id,) = await stack.workers()
-    _, answer = await say(page, f"say {text}")
-    await expect(answer.locator(".worker")).to_have_text([first_id])
-    await expect(page.locator("#running")).to_have_text("1")
-    await expect(page.locator("#rate")).not_to_have_text("0")
-    await expect(page.locator("#chart polygon")).to_have_count(1)
-
+async def test_conversations_outlive_a_reload_and_can_be_edited_retried_and_deleted(stack, page):
     await stack.worker()
-    (second_id,) = (await stack.workers()).keys() - {first_id}
-    first.ask(0)
-    await expect(answer).to_contain_text("tokens in")
-    await expect(answer.locator(".worker")).to_have_text([first_id, second_id])
-    stretches = await answer.locator(".text span").all_text_contents()
-    assert "".join(stretches) == text and len(stretches) == 2 and all(stretches)
+    await stack.worker(name="z")
+    await visit(page, await stack.api())
+    await page.locator("#model").select_option("z")
+    await page.get_by_text("Settings").click()
+    await page.get_by_label("System prompt").fill("Be brief")
+    await answered(page, "say one")
+    await answered(page, "say two")
+    await page.locator("#message").fill("a draft")
+    await page.reload()
+    await expect(page.locator("#model option")).to_have_count(2)
+    await expect(page.locator("#model")).to_have_value("z")
+    await expect(page.locator("#message")).to_have_value("a draft")
+    await expect(page.locator(".text")).to_have_text(["one", "two"])
+
+    body = await sent_by(page, button(page, "Retry").last.click())
+    assert (body["model"], texts(body)) == ("z", ["Be brief", "say one", "one", "say two"])
+    await expect(page.locator(".assistant").last).to_contain_text("tokens in")
+    await button(page, "Edit").first.click()
+    await page.get_by_label("Edited text").fill("say three")
+    assert texts(await sent_by(page, button(page, "Save and resend").click())) == ["Be brief", "say three"]
+    await expect(page.locator(".text")).to_have_text(["three"])
+    await button(page, "Undo").click()
+    await expect(page.locator(".text")).to_have_text(["one", "two"])
+
+    await button(page, "New chat").click()
+    body, _ = await answered(page, "say four")
+    assert texts(body) == ["Be brief", "say four"]
+    await expect(page.locator("#conversations .title")).to_have_text(["say four", "say one"])
+    await page.get_by_label("Search chats").fill("TWO")
+    await page.locator("#conversations .title").click()
+    await expect(page.locator("#message")).to_have_value("a draft")
+    await button(page, "Delete “say one”").click()
+    await button(page, "Undo").click()
+    await expect(page.locator(".text")).to_have_text(["one", "two"])
+    await button(page, "Delete “say one”").click()
+
+    await page.evaluate("localStorage['llamarelay.chat.damaged'] = '{'")
+    await page.reload()
+    await expect(page.locator("#conversations .title")).to_have_text(["say four"])
+    await page.locator("#message").evaluate("box => { box.value = 'x'.repeat(6e6); box.hidden = true }")
+    await page.locator("#message").dispatch_event("input")
+    await expect(page.locator("#notice")).to_contain_text("storage is full")
 
 
-async def test_a_request_can_be_stopped_and_a_lost_connection_is_never_a_success(stack, page):
-    await page.goto(str((await stack.api(declare_model=[SCRIPTED])).base_url))
-    await expect(page.get_by_text("No worker is ready")).to_be_visible()
-    _, answer = await say(page, "Hello")
-    await stack.until_jobs(waiting=1, running=0)
-    await page.get_by_role("button", name="Stop").click()
-    await expect(answer).to_have_text("Stopped.", use_inner_text=True)
+async def test_the_model_is_sent_what_is_on_the_screen(stack, page):
+    await stack.worker(step_s=0.1)
+    await visit(page, await stack.api())
+    await page.locator("#message").fill("say " + "a" * 900)
+    await page.locator("#send").dblclick()
+    await expect(page.locator(".text")).to_contain_text("aaa")
+    await button(page, "Stop").click()
+    await expect(page.locator(".ending")).to_have_text(["Stopped."])
     await stack.until_jobs(waiting=0, running=0)
+    half = await page.locator(".text p").text_content()
 
     cut_off = ': worker w\ndata: {"choices": [{"delta": {"content": "Half"}}]}\n\n'
-    await page.route("**/v1/chat/completions", lambda route: route.fulfill(body=cut_off))
-    _, answer = await say(page, "Hello")
+    await page.route(CHAT, lambda route: route.fulfill(body=cut_off), times=1)
+    _, answer = await say(page, "Go on")
     await expect(answer.locator(".error")).to_have_text("The connection ended before the answer did.")
+    await expect(page.locator("#message")).to_have_value("")
+    body, _ = await say(page, "say .")
+    assert texts(body)[1:] == [half, "Go on", "Half", "say ."]
+
     await page.route("**/status", lambda route: route.abort())
     await expect(page.get_by_role("status")).to_have_text("The server cannot be reached.")
+
+
+async def test_schemas_and_calls(stack, page):
+    await stack.worker()
+    await visit(page, await stack.api())
+    await page.get_by_text("Settings").click()
+    schema = page.get_by_label("JSON schema")
+    for undo in (lambda: page.keyboard.press("Control+z"), button(page, "Undo").click):
+        await schema.fill("{")
+        await button(page, "Example schema").click()
+        assert "population" in await schema.input_value()
+        await undo()
+        await expect(schema).to_have_value("{")
+
+    await page.locator("#message").fill("Where?")
+    await page.locator("#send").click()
+    await expect(page.locator("#notice")).to_contain_text("The schema field is not valid JSON")
+    await expect(page.locator("#message")).to_have_value("Where?")
+    await button(page, "New chat").click()
+    await expect(page.locator("#notice")).to_be_empty()
+
+    await schema.fill('{"type": "nonsense"}')
+    _, answer = await say(page, "say {")
+    await expect(answer.locator(".error")).to_contain_text("response_format")
+    await schema.fill(json.dumps(CITY))
+    await button(answer, "Retry").click()
+    await expect(answer).to_contain_text("tokens in")
+    assert json.loads(await answer.locator(".text").text_content()) == {"city": MARKUP}
+
+    await schema.fill("")
+    await page.get_by_label("Tools", exact=True).fill(json.dumps([as_tool(CITY, "locate")]))
+    await page.get_by_label("Tool choice").select_option("required")
+    await page.get_by_label("Max tokens").fill("60")
+    _, answer = await answered(page, f"say <tool_call>\n{CALL}\n</tool_call>")
+    await expect(answer.locator(".call")).to_contain_text("This call was cut off")
+
+    body, _ = await say(page, "Next")
+    assert [message["role"] for message in body["messages"]] == ["user", "assistant", "user", "user"]
+
+    await page.get_by_label("Max tokens").fill("")
+    await button(page, "New chat").click()
+    await say(page, f"say <tool_call>\n{CALL}\n</tool_call>")
+    await expect(page.get_by_placeholder("The result of locate")).to_be_visible()
+    body, _ = await say(page, "Sunny")
+    *_, called, result = body["messages"]
+    (call,) = called["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == {"city": MARKUP}
+    assert result == {"role": "tool", "tool_call_id": call["id"], "content": "Sunny"}
+    assert body["tool_choice"] == "auto"
+    await expect(page.locator(".tool")).to_contain_text("Result of locate")
+
+
+async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page):
+    first = await stack.worker(step_s=0.05)
+    await stack.worker(name="z")
+    await visit(page, await stack.api(declare_model=["absent", SCRIPTED]))
+    await expect(page.locator("#model option")).to_have_text(["absent (no worker)", SCRIPTED, "z"])
+    await expect(page.locator("#model")).to_have_value(SCRIPTED)
+
+    text = "0123456789" * 60
+    _, answer = await say(page, f"say **{text}**")
+    await expect(page.locator("#running")).to_have_text("1")
+    await expect(page.locator("#output-rate")).not_to_have_text("0")
+    first_id = await answer.locator(".worker").text_content()
+    first.ask(0)
+    await expect(answer.locator(".wait")).to_contain_text(f"{first_id} is gone")
+
+    second = await stack.worker()
+    await expect(answer).to_contain_text("tokens in")
+    await expect(answer.locator(".worker")).to_have_count(2)
+    await expect(answer.locator(".wait")).to_have_count(0)
+    stretches = await answer.locator("strong .stretch").all_text_contents()
+    assert "".join(stretches) == text and len(stretches) == 2
+
+    second.ask(0)
+    await expect(page.locator("#model option:checked")).to_have_text(f"{SCRIPTED} (no worker)")
+    await page.reload()
+    await expect(page.locator("#notice")).to_contain_text(f"{SCRIPTED} has no worker, so z is chosen")
+    await expect(page.locator("#model")).to_have_value("z")
+
+
+async def test_on_a_phone_the_chat_fits_and_the_fleet_shows_all_kinds_of_work(stack, page):
+    await stack.worker(step_s=0.05)
+    await stack.worker(embeds=True)
+    client = await stack.api()
+    await page.set_viewport_size({"width": 360, "height": 640})
+    await visit(page, client)
+    await expect(page.locator("#model option")).to_have_text([SCRIPTED])
+    await page.get_by_text("Settings").click()
+    await page.get_by_label("Tools", exact=True).fill("x" * 500)
+    await page.locator("#message").fill("line\n" * 30)
+    await page.locator("#send").click()
+    for part in ("#model", "#notice", "#send"):
+        await expect(page.locator(part)).to_be_in_viewport(ratio=1)
+    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+
+    await button(page, "Fleet").click()
+    embedder = page.locator(".model", has_text="embeddings")
+    await client.post(EMBEDDINGS, json=embed(["x" * 200] * 5))
+    await expect(embedder.locator(".state")).to_have_text("busy")
+    await expect(embedder).not_to_contain_text("KV")
+    await expect(page.locator("#hit-rate")).to_have_text("–")
+
+    replies = [await whole(client, ask("x" * 100, max_tokens=1)) for _ in range(2)]
+    rate = replies[1].cached_tokens / (2 * replies[1].tokens[0])
+    await expect(page.locator("#hit-rate")).to_have_text(f"{rate:.0%}")
+
+    await submit(client, sayings(400))
+    await expect(page.locator("#batches")).to_contain_text("in progress")
+    await expect(page.locator("#batches progress")).not_to_have_attribute("value", "0")
+    await expect(page.locator("#running")).not_to_have_text("0")
+
+
+async def test_a_key_serves_the_page_its_curl_command_and_the_docs(stack, page):
+    await stack.worker()
+    await page.goto(str((await stack.api(api_key=["sésame"])).base_url))
+    await button(page, "Cancel").click()
+    await expect(page.get_by_role("status")).to_have_text("An API key is needed.")
+    await page.wait_for_event("response", lambda response: response.url.endswith("/status"))
+    await expect(page.get_by_role("dialog")).to_be_hidden()
+    await button(page, "Enter key").click()
+    await give_key(page, "wrong")
+    await expect(page.get_by_text("That key was refused")).to_be_visible()
+    await give_key(page, "sésame")
+    await expect(page.locator("#workers")).to_have_text("1")
+
+    text = 'it\'s "$HOME" `id` \\\nJSON\n.'
+    await page.locator("#message").fill(f"say {text}")
+    await button(page, "Copy as curl").click()
+    command = await clipboard(page)
+    assert "sésame" not in command
+    environment = {"PATH": str(Path(program("curl")).parent), "API_KEY": "sésame"}
+    shell = await asyncio.create_subprocess_shell(command, stdout=asyncio.subprocess.PIPE, env=environment)
+    assert json.loads((await shell.communicate())[0])["choices"][0]["message"]["content"] == text
+
+    # Swagger UI takes seconds to resolve the whole schema, so it gets one route.
+    spec = {"openapi": "3.1.0", "info": {}, "paths": {"/status": {"get": {"responses": {"200": {}}}}}}
+    await page.route("**/openapi.json", lambda route: route.fulfill(json=spec))
+    async with page.expect_request("**/openapi.json") as sent:
+        await page.get_by_role("link", name="API docs").click()
+    assert "authorization" in (await sent.value).headers
+    await page.locator("[data-path='/status']").click()
+    await page.locator(".try-out__btn").click()
+    await page.locator(".execute").click()
+    await expect(page.locator(".live-responses-table")).to_contain_text(SCRIPTED)

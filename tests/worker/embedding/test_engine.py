@@ -46,6 +46,7 @@ def test_any_mix_of_jobs_gets_its_own_vectors_in_order(jobs, steps_between, can_
         bench.step(steps_between)
     bench.finish()
     assert all(is_right(log, texts) for log, (texts, _) in zip(logs, jobs, strict=True))
+    assert bench._engine.stats().prefilled_tokens_total == sum(log[-1].prompt_tokens for log in logs)
 
 
 def test_jobs_share_batches_and_a_short_one_passes_a_long_one():

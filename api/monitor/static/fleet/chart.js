@@ -1,7 +1,9 @@
-import { $, colourOf, whole } from "./dom.js";
+import { patch } from "../common/dom.js";
+import { whole } from "../common/format.js";
+import { colourOf } from "../common/workers.js";
+import { SPAN_MS, total } from "./rates.js";
 
-export const SPAN_MS = 60_000;
-const MARGIN = { left: 44, right: 4, top: 8, bottom: 22 };
+const MARGIN = { left: 44, right: 4, top: 8, bottom: 18 };
 
 function shape(tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -10,19 +12,18 @@ function shape(tag, attributes, text = "") {
   return node;
 }
 
-export const total = (rates) => [...rates.values()].reduce((sum, rate) => sum + rate, 0);
-
 /** The next round number whose half is round too. */
 function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value, 10)));
   return [1, 2, 3, 4, 6, 8, 10].find((step) => step * unit >= value) * unit;
 }
 
-/** Stacks one band for each worker. A sample is `{ at, rates }`, with a Map of tokens/s by worker. */
-export function drawChart(samples) {
-  const { width, height } = $("chart").getBoundingClientRect();
+/** Stacks one band for each worker. */
+export function drawChart(svg, samples) {
+  const { width, height } = svg.getBoundingClientRect();
+  if (!width) return; // Another pane is shown.
   const now = samples.at(-1).at;
-  const top = ceiling(Math.max(...samples.map((sample) => total(sample.rates))));
+  const top = ceiling(Math.max(...samples.map(total)));
   const x = (at) => width - MARGIN.right - ((now - at) / SPAN_MS) * (width - MARGIN.left - MARGIN.right);
   const y = (rate) => height - MARGIN.bottom - (rate / top) * (height - MARGIN.top - MARGIN.bottom);
 
@@ -31,18 +32,17 @@ export function drawChart(samples) {
     shape("text", { x: MARGIN.left - 8, y: y(rate) + 4, "text-anchor": "end" }, whole(rate)),
   ]);
   const times = [
-    shape("text", { x: MARGIN.left, y: height - 4 }, `${SPAN_MS / 1000} s ago`),
-    shape("text", { x: x(now), y: height - 4, "text-anchor": "end" }, "now"),
+    shape("text", { x: MARGIN.left, y: height - 2 }, `${SPAN_MS / 1000} s ago`),
+    shape("text", { x: x(now), y: height - 2, "text-anchor": "end" }, "now"),
   ];
 
   let floor = samples.map(() => 0);
   const points = (levels) => levels.map((level, index) => `${x(samples[index].at)},${y(level)}`);
   const bands = [...new Set(samples.flatMap((sample) => [...sample.rates.keys()]))].map((worker) => {
     const roof = floor.map((level, index) => level + (samples[index].rates.get(worker) ?? 0));
-    const band = shape("polygon", { points: [...points(roof), ...points(floor).reverse()].join(" ") });
-    band.style.fill = colourOf(worker);
+    const outline = [...points(roof), ...points(floor).reverse()].join(" ");
     floor = roof;
-    return band;
+    return shape("polygon", { points: outline, "data-colour": colourOf(worker) });
   });
-  $("chart").replaceChildren(...grid, ...times, ...bands);
+  patch(svg, [...grid, ...times, ...bands]);
 }

@@ -1,0 +1,102 @@
+// How one message looks.
+
+import { actionButton, element } from "../common/dom.js";
+import { facts, whole } from "../common/format.js";
+import { colourOf, workerTag } from "../common/workers.js";
+import { wholeCalls } from "./conversation.js";
+import { codeBlock, renderMarkdown } from "./markdown.js";
+
+const ENDINGS = {
+  length: "Cut off at the token limit.",
+  stopped: "Stopped.",
+  null: "Unfinished: the page was closed, or another tab is receiving the rest.",
+};
+
+export function messageView(message, status) {
+  return message.role === "assistant" ? answerView(message, status) : inputView(message, status);
+}
+
+function inputView({ role, name, content }, { isEditing }) {
+  const label = role === "tool" && element("div", "quiet", `Result of ${name}`);
+  if (!isEditing) {
+    const actions = element("div", "actions", actionButton("edit", "Edit"), actionButton("copy", "Copy"));
+    return element("article", role, label, element("div", "bubble", content), actions);
+  }
+  const field = element("textarea", { "aria-label": "Edited text", rows: 3 }, content);
+  const actions = element("div", "actions", actionButton("cancelEdit", "Cancel"), actionButton("resend", "Save and resend"));
+  return element("article", `${role} editing`, label, field, actions);
+}
+
+function answerView(answer, { isRunning, wait }) {
+  const isCut = !isRunning && !wholeCalls(answer).length;
+  return element(
+    "article",
+    { class: "assistant", "aria-busy": isRunning && "true" },
+    routeView(answer),
+    answer.reasoning && reasoningView(answer),
+    answer.content && textView(answer),
+    ...answer.calls.map((call) => callView(call, isCut)),
+    wait && element("p", "wait", wait),
+    answer.error && element("p", "error", answer.error),
+    !isRunning && ENDINGS[answer.ending] && element("p", "ending", ENDINGS[answer.ending]),
+    !isRunning && footerView(answer),
+  );
+}
+
+function routeView({ model, workers }) {
+  const hops = workers.flatMap(({ id }, index) => [index && element("span", "takeover", "→ taken over by"), workerTag(id)]);
+  return element("div", "route", element("span", "", model), ...hops);
+}
+
+function reasoningView({ reasoning, content }) {
+  const summary = element("summary", "", "Reasoning");
+  return element("details", { class: "reasoning", open: !content }, summary, element("div", "plain", reasoning));
+}
+
+function textView({ content, isJson, workers }) {
+  const render = isJson ? (text) => element("div", "text", codeBlock(text, "json")) : renderMarkdown;
+  const node = render(content);
+  if (workers.length > 1) {
+    // An offset in the source becomes one on the screen by rendering the text before it.
+    const shown = (at) => render(content.slice(0, at)).textContent.trimEnd().length;
+    underline(node, workers.map(({ id, at }) => ({ id, at: shown(at) })));
+  }
+  return node;
+}
+
+/** Wraps each worker's stretch of the text in spans of its colour. */
+function underline(node, stretches) {
+  const walker = document.createTreeWalker(node, NodeFilter.SHOW_TEXT);
+  const texts = [];
+  while (walker.nextNode()) texts.push(walker.currentNode);
+  let offset = 0;
+  for (const text of texts) {
+    const spans = stretches.map(({ id, at }, index) => {
+      const end = stretches[index + 1]?.at ?? Infinity;
+      const part = text.data.slice(Math.max(at - offset, 0), Math.max(end - offset, 0));
+      return part && element("span", { class: "stretch", "data-colour": colourOf(id) }, part);
+    });
+    offset += text.length;
+    if (text.data.trim()) text.replaceWith(...spans.filter(Boolean));
+  }
+}
+
+function callView(call, isCut) {
+  const note = isCut && element("p", "ending", "This call was cut off, and is not sent back to the model.");
+  return element("div", "call", element("code", "plain", element("b", "", call.name), " ", call.arguments), note);
+}
+
+function footerView(answer) {
+  const copy = answer.content && actionButton("copy", "Copy");
+  const usage = answer.usage && element("span", "quiet", usageText(answer));
+  return element("div", "actions", actionButton("retry", "Retry"), copy, usage);
+}
+
+function usageText({ usage, firstMs, totalMs }) {
+  const cached = usage.prompt_tokens_details.cached_tokens;
+  return facts(
+    `${whole(usage.prompt_tokens)} tokens in${cached ? ` (${whole(cached)} cached)` : ""}`,
+    `${whole(usage.completion_tokens)} out in ${(totalMs / 1000).toFixed(1)} s`,
+    firstMs && `first after ${whole(firstMs)} ms`,
+  );
+}

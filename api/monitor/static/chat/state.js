@@ -1,0 +1,96 @@
+// All that the chat knows. Whoever changes it calls `changed` or `redraw`, and every view is drawn from it anew.
+
+import { throttled } from "../common/dom.js";
+import { isBlank, newConversation } from "./conversation.js";
+import * as storage from "./storage.js";
+
+const SAVE_MS = 300;
+
+export const state = {
+  conversations: new Map(storage.readAll().map((conversation) => [conversation.id, conversation])),
+  /** The conversation on the screen. */
+  current: null,
+  /** By conversation id, the answer that is arriving: `{ answer, controller, joinedAt }`. */
+  runs: new Map(),
+  /** The message that the user is rewriting. */
+  editing: null,
+  /** `{ text, isError, undo }`, about the last thing that the user did in this conversation. */
+  notice: null,
+  /** The last reply of /status, and when it was asked for. */
+  fleet: { models: [], askedAt: 0 },
+  /** Whether the model has been checked against the fleet since this conversation was opened. */
+  isModelSettled: false,
+  isStorageFull: false,
+};
+
+const views = [];
+const unsaved = new Set();
+const saveSoon = throttled(save, SAVE_MS);
+
+export const addView = (view) => views.push(view);
+
+export function redraw() {
+  for (const view of views) view();
+}
+
+export function changed(conversation) {
+  unsaved.add(conversation.id);
+  saveSoon();
+  redraw();
+}
+
+export function notify(notice) {
+  state.notice = notice;
+  redraw();
+}
+
+export const newestFirst = () => [...state.conversations.values()].sort((a, b) => b.updated - a.updated);
+
+export function open(conversation) {
+  const left = state.current;
+  if (left && left !== conversation && isBlank(left)) forget(left);
+  state.conversations.set(conversation.id, conversation);
+  Object.assign(state, { current: conversation, editing: null, notice: null, isModelSettled: false });
+  storage.writeOpenId(conversation.id);
+  changed(conversation);
+}
+
+export function forget({ id }) {
+  state.conversations.delete(id);
+  unsaved.delete(id);
+  storage.erase(id);
+  saveSoon(); // There may be room now for one that did not fit.
+}
+
+function save() {
+  for (const id of unsaved) {
+    const conversation = state.conversations.get(id);
+    if (!conversation || storage.write(conversation)) unsaved.delete(id);
+  }
+  if (state.isStorageFull === unsaved.size > 0) return;
+  state.isStorageFull = unsaved.size > 0;
+  redraw();
+}
+
+/** Takes over another tab's change, unless this tab is writing to the same conversation. */
+function adopt(id, theirs) {
+  if (state.runs.has(id) || unsaved.has(id)) return;
+  if (id !== state.current.id) {
+    if (theirs) state.conversations.set(id, theirs);
+    else state.conversations.delete(id);
+  } else if (theirs) {
+    Object.assign(state.current, theirs);
+  } else {
+    Object.assign(state.current, { messages: [], draft: "" });
+  }
+  redraw();
+}
+
+storage.onOtherTab(adopt);
+addEventListener("pagehide", save);
+// A phone may end a page in the background with no `pagehide`.
+document.addEventListener("visibilitychange", save);
+
+state.current = state.conversations.get(storage.readOpenId()) ?? newestFirst()[0] ?? newConversation();
+state.conversations.set(state.current.id, state.current);
+storage.writeOpenId(state.current.id);

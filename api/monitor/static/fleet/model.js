@@ -1,0 +1,56 @@
+// One model's card: its state, its queue and its workers.
+
+import { element } from "../common/dom.js";
+import { counted, facts, size, whole } from "../common/format.js";
+import { workerTag } from "../common/workers.js";
+import { hitRate } from "./cache.js";
+import { gauge } from "./gauge.js";
+
+export const canAnswer = (model) => model.workers.some((worker) => !worker.draining);
+
+export function stateOf(model) {
+  if (canAnswer(model)) return "loaded";
+  return model.workers.length ? "draining" : "no worker";
+}
+
+export function modelView(model, rates) {
+  const badge = element("span", canAnswer(model) ? "badge good" : "badge warning", stateOf(model));
+  const cache = !model.embeds && hitRate(model.workers);
+  const summary = facts(
+    model.embeds && "embeddings",
+    model.context && `context ${whole(model.context)}`,
+    `${whole(model.running)} running`,
+    `${whole(model.waiting)} waiting`,
+    model.batch_running && `${counted(model.batch_running, "batch line")} running`,
+  );
+  return element(
+    "div",
+    "card model",
+    element("div", "bar", element("h2", "", model.name), badge),
+    element("p", "quiet", summary),
+    cache.tiers && element("p", "quiet", `Cache hits ${cache.rate}: ${cache.tiers}`),
+    !model.workers.length && element("p", "quiet", "No worker is ready. Requests wait for one."),
+    ...model.workers.map((worker) => workerView(worker, model, rates)),
+  );
+}
+
+function workerView(worker, model, { input, output }) {
+  const { stats } = worker;
+  // A short job begins and ends between two polls, and shows only in the counters.
+  const isBusy = worker.busy || input.of(worker) || output.of(worker);
+  const state = worker.draining ? "draining" : isBusy ? "busy" : "idle";
+  const speed = facts(`${whole(input.of(worker))} in`, !model.embeds && `${whole(output.of(worker))} out`);
+  return element(
+    "div",
+    "row",
+    element("div", "bar", workerTag(worker.id), element("span", `state ${state}`, state), element("span", "speed", speed)),
+    element(
+      "div",
+      "gauges",
+      gauge("Slots", worker.busy, worker.slots),
+      stats.kv_tokens && gauge("KV tokens", stats.kv_used_tokens, stats.kv_tokens),
+      stats.ram_limit_bytes && gauge("RAM cache", stats.ram_bytes, stats.ram_limit_bytes, size),
+      stats.disk_limit_bytes && gauge("Disk cache", stats.disk_bytes, stats.disk_limit_bytes, size),
+    ),
+  );
+}
