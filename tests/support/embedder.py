@@ -122,7 +122,7 @@ class EmbeddingBench:
     def add(self, inputs, *, priority=Priority.INTERACTIVE, history=()):
         """Returns the job's log, which grows with each step."""
         log, job = [], job_of().model_copy(update={"task": Embed(kind="embed", inputs=inputs)})
-        work, fingerprint = prepare(self.model, job, list(history), log.extend)
+        work, fingerprint, _ = prepare(self.model, job, list(history), log.extend)
         log.append(Started("w", fingerprint, work.usage().prompt_tokens))
         work.priority = priority
         self._engine._add(work)
