@@ -17,8 +17,10 @@ from api.http import ignored
 from api.http.auth import AuthMiddleware
 from api.http.context import ContextMiddleware
 from api.http.errors import ErrorBody, error_response
+from api.http.intake import IntakeMiddleware
 from api.http.openapi import hoist_definitions
 from api.http.paths import PathMiddleware
+from api.http.work import Resources
 from api.monitor import health, page
 from api.monitor import routes as monitor
 from api.monitor.metrics import MetricsMiddleware, PodMetrics
@@ -50,6 +52,7 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
     app.openapi = partial(hoist_definitions, app.openapi)  # type: ignore[method-assign]
 
     # The last one added is the outermost. CORS is outside auth, as a preflight carries no key.
+    app.add_middleware(IntakeMiddleware, Resources(settings.request_memory_mb), streaming_paths={"/v1/files"})
     app.add_middleware(AuthMiddleware, settings, open_paths={"/health", "/ready", *page.PAGE_PATHS})
     if settings.cors_origin:
         app.add_middleware(

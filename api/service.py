@@ -12,7 +12,7 @@ from redis.asyncio import Redis
 
 from api.app import create_app
 from api.batches.poller import poll_batches
-from api.http.protocol import NoUpgradeProtocol
+from api.http.deadlines import deadline_protocol
 from api.relay.client import Relay
 from shared.errors import RelayError, StartupError
 from shared.process.shutdown import Shutdown, running
@@ -52,7 +52,7 @@ async def run_api(
     config = uvicorn.Config(
         create_app(relay, settings, shutdown),
         lifespan="off",
-        http=NoUpgradeProtocol,
+        http=deadline_protocol(),
         ws="none",
         log_config=None,
         access_log=False,

@@ -1,5 +1,6 @@
 """The CPU time that one request may take before and beside the model."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,15 +8,19 @@ from contextvars import ContextVar
 
 from shared.errors import RelayError
 
-REQUEST_CPU_S = 5.0
+POD_CPU_S = 3.0
+WORKER_CPU_S = 10.0
+"""A worker does a pod's work on schemas again, and also renders, tokenizes and compiles the grammar."""
 
 
 class Budget:
     """Work that runs `with budget.charged()` calls `checkpoint` often, and is stopped there."""
 
-    def __init__(self, limit_s: float = REQUEST_CPU_S) -> None:
+    def __init__(self, limit_s: float = POD_CPU_S) -> None:
         self.limit_s = limit_s
         self.spent_s = 0.0
+        self.is_cancelled = False
+        """Set from any thread, once nobody waits for the result."""
 
     @contextmanager
     def charged(self) -> Iterator[None]:
@@ -32,6 +37,18 @@ class Budget:
 _running: ContextVar[tuple[Budget, float] | None] = ContextVar("budget", default=None)
 
 
+class OverBudget(RelayError):
+    def __init__(self, limit: str) -> None:
+        advice = "Send fewer or simpler tools, schemas and patterns, or fewer messages."
+        super().__init__(
+            400, f"The request is over the limit of {limit}. {advice}", code="request_too_complex"
+        )
+
+
+def client_left() -> RelayError:
+    return RelayError(499, "The client left.")
+
+
 @contextmanager
 def budgeted() -> Iterator[None]:
     """Run under the caller's budget, or else under a new one."""
@@ -42,9 +59,23 @@ def budgeted() -> Iterator[None]:
             yield
 
 
+def remaining_s() -> float:
+    if not (running := _running.get()):
+        return math.inf
+    budget, started = running
+    return budget.limit_s - budget.spent_s - (time.thread_time() - started)
+
+
+def charge(seconds: float) -> None:
+    """Count work that was done elsewhere: in another process, or earlier for a cache."""
+    if running := _running.get():
+        running[0].spent_s += seconds
+    checkpoint()
+
+
 def checkpoint() -> None:
     if running := _running.get():
-        budget, started = running
-        if budget.spent_s + time.thread_time() - started > budget.limit_s:
-            message = f"The request's schemas are over the limit on compile time of {budget.limit_s:g} s."
-            raise RelayError(400, message)
+        if running[0].is_cancelled:
+            raise client_left()
+        if remaining_s() < 0:
+            raise OverBudget(f"{running[0].limit_s:g} s of CPU beside the model")

@@ -104,6 +104,9 @@ class ApiSettings(Settings):
         description="Seconds that a file, or a batch that has ended, is kept.",
     )
     file_quota_mb: float = Field(512, gt=0, description="MB of Redis for the files and batches of all keys.")
+    request_memory_mb: float = Field(
+        128, ge=1, description="MB for the large requests that a pod holds at once. A key gets half."
+    )
     cors_origin: Strings = Field([], description="A browser origin that may call the API, or *. Repeatable.")
     declare_model: Strings = Field(
         [], description="A model whose requests wait even before it has a worker. Repeatable."

@@ -9,8 +9,8 @@ from typing import Any
 from llguidance import LLMatcher, LLParserLimits
 
 from shared.budget import checkpoint
-from shared.protocol.job import JsonObject
 from shared.schemas.cache import SizedCache
+from shared.schemas.keywords import JsonObject
 
 LARGEST_EXACT = 2**53 - 1
 
@@ -48,14 +48,22 @@ def limits(parts: int = 1) -> LLParserLimits:
 
 def compile_error(schema: JsonObject) -> str:
     """Why the schema does not compile, or nothing."""
-    checkpoint()
-    grammar = f"start: {json_rule(schema)}"
 
-    def compile_it() -> tuple[str, int]:
-        error = explain(LLMatcher.validate_grammar(grammar, limits=limits()))
+    def make() -> tuple[str, int]:
+        error = compile_afresh(schema)
         return error, len(error)
 
-    return _errors.get(sha256(grammar.encode()).digest(), compile_it)
+    return _errors.get(sha256(json.dumps(schema).encode()).digest(), make)
+
+
+def compile_afresh(schema: JsonObject) -> str:
+    """Like `compile_error`, but it takes the time that a worker's compiling will."""
+    return grammar_error(f"start: {json_rule(schema)}")
+
+
+def grammar_error(grammar: str, parts: int = 1) -> str:
+    checkpoint()
+    return explain(LLMatcher.validate_grammar(grammar, limits=limits(parts)))
 
 
 def allows_nothing(schema: JsonObject) -> bool:

@@ -10,10 +10,9 @@ from functools import partial
 from itertools import islice
 
 from shared.budget import checkpoint
-from shared.protocol.job import JsonObject
 from shared.schemas.branch import ARRAY, OBJECT, STRING, Branch
 from shared.schemas.compiler import Unenforceable
-from shared.schemas.keywords import DEPENDENCIES
+from shared.schemas.keywords import DEPENDENCIES, JsonObject
 from shared.schemas.negation import always_breaks, ways_to_break
 from shared.schemas.node import (
     ALL_TYPES,

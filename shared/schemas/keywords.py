@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from shared.protocol.job import JsonObject
+JsonObject = dict[str, Any]
+"""As in the protocol, whose import would double the time and memory that the sandbox needs to start."""
 
 TYPES = ("string", "number", "integer", "boolean", "null", "object", "array")
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")

@@ -3,7 +3,6 @@
 from typing import Any
 
 from shared.budget import checkpoint
-from shared.protocol.job import JsonObject
 from shared.schemas import formats
 from shared.schemas.compiler import LARGEST_EXACT, Unenforceable, is_written_exactly
 from shared.schemas.keywords import (
@@ -13,6 +12,7 @@ from shared.schemas.keywords import (
     DEPENDENCIES,
     SHAPES,
     UNSUPPORTED,
+    JsonObject,
     draft_of,
     modernize,
     unknown_to,

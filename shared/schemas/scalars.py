@@ -7,10 +7,10 @@ from math import ceil, floor, inf
 from typing import Any
 
 from shared.budget import checkpoint
-from shared.protocol.job import JsonObject
 from shared.schemas import formats
 from shared.schemas.branch import NUMBERS, Bound, Branch
 from shared.schemas.compiler import allows_nothing
+from shared.schemas.keywords import JsonObject
 from shared.schemas.node import Scalar
 from shared.schemas.patterns.complement import combine, other_than
 from shared.schemas.patterns.matching import check_pattern, matches

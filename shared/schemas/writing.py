@@ -8,11 +8,10 @@ from math import inf
 from typing import Any
 
 from shared.budget import checkpoint
-from shared.protocol.job import JsonObject
 from shared.schemas.branch import Branch
 from shared.schemas.compiler import OWN_KEYWORD, Unenforceable
 from shared.schemas.expansion import Expander
-from shared.schemas.keywords import type_of
+from shared.schemas.keywords import JsonObject, type_of
 from shared.schemas.node import Conjunction, Node, scalar
 from shared.schemas.objects import Keys, keys_of, selections
 from shared.schemas.patterns.syntax import parse, shortest_match

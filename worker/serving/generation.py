@@ -17,6 +17,7 @@ from worker.formats.chat import ChatFormat
 from worker.formats.raw import RawReader, check_tokens, raw_prompt
 from worker.formats.vocabulary import Vocabulary
 from worker.serving.boundaries import find_boundaries
+from worker.serving.metered import metered
 from worker.serving.model import Emit, Prepared, not_supported
 from worker.serving.resume import cannot_resume, fingerprint_of, variant_of, written_under
 from worker.serving.sampling import OPENAI_DEFAULTS, SamplingDefaults, completed
@@ -113,6 +114,8 @@ class GenerationModel:
         prepared = self.chat.prepare(job, self.context)
         self._check_length(prepared.prompt, self.context - 1, "messages")
         readers: list[Reader] = [prepared.reader(choice) for choice in range(job.choices)]
+        if task.tools or task.answer_schema is not None or task.answer_grammar:
+            readers = metered(readers)
         prediction = self.vocabulary.tokenize(task.prediction[: self.context * 8]) if task.prediction else []
         render = partial(self.chat.prompt, created=job.created)
         boundaries = find_boundaries(task, prepared.prompt, render, self.vocabulary)
@@ -124,7 +127,7 @@ class GenerationModel:
         for index, prompt in enumerate(task.prompts):
             prompts.append(raw_prompt(prompt, task.suffix, self.vocabulary))
             self._check_length(prompts[-1], room, f"prompt[{index}]" if task.prompts[1:] else "prompt")
-        readers: list[Reader] = list(self.chat.completion_readers(job, task))
+        readers = metered(list(self.chat.completion_readers(job, task)))
         return _Inputs(
             prompts,
             readers or [RawReader(self.vocabulary, job.sampling) for _ in range(job.choices)],

@@ -2,7 +2,7 @@
 
 import regex
 
-from shared.budget import checkpoint
+from shared.budget import checkpoint, remaining_s
 from shared.schemas.cache import SizedCache
 from shared.schemas.compiler import compile_error
 from shared.schemas.patterns.syntax import PatternError, parse, unrolled_size
@@ -21,7 +21,11 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def matches_as(pattern: str, text: str, reading: int) -> bool:
-    return bool(_compile(pattern, reading).search(text, timeout=MATCH_TIMEOUT_S, concurrent=len(text) > 16))
+    compiled = _compile(pattern, reading)
+    try:
+        return bool(compiled.search(text, timeout=min(MATCH_TIMEOUT_S, max(remaining_s(), 0) + 0.01)))
+    finally:
+        checkpoint()
 
 
 def _compile(pattern: str, reading: int) -> regex.Pattern[str]:

@@ -1,0 +1,107 @@
+"""What a request costs a pod: memory while it lasts, and CPU in threads. Both are its key's to share."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from typing import TypeVar
+
+from starlette.types import Receive
+
+from shared.budget import Budget, client_left
+from shared.errors import RelayError
+from shared.process.lanes import Lanes
+from shared.process.shares import Shares
+
+T = TypeVar("T")
+
+SMALL_BYTES = 64 * 1024
+"""Up to this, a request waits for no memory and is parsed on the event loop."""
+MAX_WAIT_S = 30.0
+MAX_WAITERS = 128
+_LANES = 4
+
+
+class Resources:
+    """One pod's. A key gets at most half of the memory, and one thread of each kind."""
+
+    def __init__(self, memory_mb: float) -> None:
+        self.arriving = Shares(int(memory_mb * 0.6e6), int(memory_mb * 0.3e6))
+        """For the bytes of bodies that are not yet parsed."""
+        self.parsed = Shares(int(memory_mb * 1e6), int(memory_mb * 0.5e6))
+        self.parsers = Lanes("parse", _LANES, 1)
+        self.checkers = Lanes("schemas", _LANES, 1)
+
+
+class Account:
+    """One request's use of the resources, or that of one line of a batch."""
+
+    def __init__(self, resources: Resources, tenant: str, receive: Receive | None = None) -> None:
+        self.resources = resources
+        self.tenant = tenant
+        self.budget = Budget()
+        self._receive = receive
+        self._held = {resources.arriving: 0, resources.parsed: 0}
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        token = _account.set(self)
+        try:
+            yield
+        finally:
+            _account.reset(token)
+            for memory in self._held:
+                self.release(memory)
+
+    async def reserve(self, memory: Shares, size: int) -> None:
+        """Waits for room. A request that is larger than a key's share takes all of that."""
+        size = min(size, memory.each - self._held[memory])
+        try:
+            if memory.waiting(self.tenant) >= MAX_WAITERS:
+                raise TimeoutError
+            async with asyncio.timeout(MAX_WAIT_S):
+                await memory.take(self.tenant, size, rank=size)
+        except TimeoutError:
+            message = "This key has too many large requests in progress here (--request-memory-mb)."
+            raise RelayError(429, message, code="rate_limit_exceeded") from None
+        self._held[memory] += size
+
+    def release(self, memory: Shares) -> None:
+        if size := self._held[memory]:
+            self._held[memory] = 0
+            memory.give_back(self.tenant, size)
+
+    async def while_wanted(self, work: Awaitable[T]) -> T:
+        """Cancels the work if the client leaves. The body must have been read."""
+        if not self._receive:
+            return await work
+        working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(_disconnect(self._receive))
+        try:
+            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                raise client_left()
+            return working.result()
+        finally:
+            working.cancel()
+            leaving.cancel()
+
+    async def run(self, lanes: Lanes, work: Callable[[], T]) -> T:
+        return await self.while_wanted(lanes.run(self.tenant, self.budget, work))
+
+
+_account: ContextVar[Account] = ContextVar("account")
+
+
+def current_account() -> Account:
+    """The account of the request, or of the batch's line, that this task serves."""
+    return _account.get()
+
+
+def parsed_size(data: bytes) -> int:
+    """About the memory that this JSON, or this piece of it, takes once it is parsed."""
+    return len(data) + 200 * (data.count(b"{") + data.count(b"[")) + 30 * data.count(b",")
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,147 @@
+"""Runs work on users' schemas in a child process, which has a limit on memory and can be killed.
+
+A thread would not do: llguidance cannot be interrupted, a failed allocation or a full stack in it
+aborts the process, and Python code would hold the GIL against the event loop and the engine.
+"""
+
+import atexit
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import psutil
+
+from shared.budget import Budget, OverBudget, budgeted, charge, checkpoint, remaining_s
+
+T = TypeVar("T")
+
+MAX_MEMORY_MB = 128
+_MAX_IDLE_MB = 64
+_MAX_IDLE_CHILDREN = 2
+_POLL_S = 0.02
+# Work that passes no checkpoint is killed this long after its budget has run out.
+_GRACE_S = 0.2
+
+
+class Done(NamedTuple, Generic[T]):
+    result: T
+    cpu_s: float
+
+
+class _Child:
+    def __init__(self) -> None:
+        self.pipe, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C must not end it under a request that may still finish.
+            )
+
+    def ask(self, *request: Any) -> tuple[str, Any, float]:
+        try:
+            self.pipe.send(request)
+            while not self.pipe.poll(_POLL_S):
+                checkpoint()
+            answer: tuple[str, Any, float] = self.pipe.recv()
+        except (EOFError, OSError):
+            status = self.process.wait()
+            if status >= 0:
+                return "failed", f"it exited with status {status}", 0
+            return "time" if status == -signal.SIGPROF else "memory", None, 0
+        return answer
+
+    def is_bloated(self) -> bool:
+        """Python and Rust keep much of the memory that they have once needed."""
+        try:
+            return bool(psutil.Process(self.process.pid).memory_info().rss > _MAX_IDLE_MB * 2**20)
+        except psutil.Error:
+            return True
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.pipe.close()
+
+
+_idle: list[_Child] = []
+"""Callers limit their own number, and so that of the busy children."""
+
+
+@budgeted()
+def call(function: Callable[..., T], *arguments: Any) -> Done[T]:
+    """Runs under the caller's budget, but leaves it to the caller to charge a success to that."""
+    checkpoint()
+    child, is_reusable = _take_child(), False
+    try:
+        outcome, result, cpu_s = child.ask(function, arguments, remaining_s())
+        is_reusable = outcome in ("done", "stopped") and not (cpu_s > _POLL_S and child.is_bloated())
+    finally:
+        if is_reusable and len(_idle) < _MAX_IDLE_CHILDREN:
+            _idle.append(child)
+        else:
+            child.kill()
+    if outcome == "failed":
+        raise RuntimeError(f"the schema process failed: {result}")
+    if outcome == "memory":
+        raise OverBudget(f"{MAX_MEMORY_MB} MB of memory for a schema or a grammar")
+    if outcome != "done":
+        charge(remaining_s() + _GRACE_S)
+    return Done(result, cpu_s)
+
+
+def _take_child() -> _Child:
+    while True:
+        try:
+            child = _idle.pop()
+        except IndexError:
+            return _Child()
+        if child.process.poll() is None:
+            return child
+        child.kill()
+
+
+@atexit.register
+def _kill_idle_children() -> None:
+    while _idle:
+        _idle.pop().kill()
+
+
+def serve(descriptor: int) -> None:
+    """The child's life. It ends when its parent does, which closes the pipe."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError):  # macOS has no such limit, and a stricter one may be set.
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_MB * 2**20,) * 2)
+    with Connection(descriptor) as pipe, contextlib.suppress(EOFError):
+        while True:
+            function, arguments, limit_s = pipe.recv()
+            started = time.process_time()
+            signal.setitimer(signal.ITIMER_PROF, max(limit_s, 0) + _GRACE_S)
+            outcome, result = _attempt(function, arguments, Budget(limit_s))
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            pipe.send((outcome, result, time.process_time() - started))
+
+
+def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...], budget: Budget) -> tuple[str, Any]:
+    try:
+        with budget.charged():
+            return "done", function(*arguments)
+    except OverBudget:
+        return "stopped", None
+    except MemoryError:
+        os.abort()  # As Rust does. Too little may be left to answer.
+    except Exception as error:
+        # Without the message, which may quote the request.
+        return "failed", "".join([f"{type(error).__name__}\n", *traceback.format_tb(error.__traceback__)])
