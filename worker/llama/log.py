@@ -19,6 +19,7 @@ _ROUTINE = re.compile(
     r"failed to find a memory slot|n_ctx_seq \(\d+\) [<>] n_ctx_train|Using metadata override"
     r"|control-looking token|attribute to USER_DEFINED|from EOG list|unused tensor|using full-size SWA"
     r"|tensor overrides to CPU are used with mmap|recv returned 0"
+    r"|not divisible by \d+|falling back to|fallback quantization"
 )
 
 

@@ -33,14 +33,14 @@ def remember(name: str, path: Path) -> None:
         partial.write_text(os.path.relpath(path, root()), "utf-8")
 
 
-def conversion_path(folder: Path) -> Path:
+def conversion_path(folder: Path, quant: str) -> Path:
     """A new name whenever one of the source's files changes."""
     sources = sorted([*(path.name for path in folder.glob("*.safetensors")), *listing.SETTINGS_FILES])
     stats = [(name, (folder / name).stat()) for name in sources if (folder / name).is_file()]
     key = repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
     in_hub_cache = folder.parent.name == "snapshots"
     label = folder.parents[1].name.rpartition("--")[2] if in_hub_cache else folder.name
-    return root() / f"{label[:48]}-{_hash(f'{folder.resolve()}{key}')}-Q8_0.gguf"
+    return root() / f"{label[:48]}-{_hash(f'{folder.resolve()}{key}')}-{quant}.gguf"
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def fetch(model: str, *, refresh: bool = False) -> ModelFile:
         if not source.place.is_dir():
             return _checked(source.place, source.name)
         files = listing.choose(listing.walk(source.place), source.quant, str(source.place))
-        return _from_files(source.place, files, source.name)
+        return _from_files(source.place, files, source.quant, source.name)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise cache.disk_full(model) from error
@@ -124,7 +124,7 @@ def _from_snapshot(snapshot: "Snapshot", quant: str | None, name: str) -> ModelF
         snapshot.download([file for file in files if not file.endswith(".safetensors")])
         files = convert.check(snapshot.folder, name)
     snapshot.download(files)
-    return _from_files(snapshot.folder, files, name)
+    return _from_files(snapshot.folder, files, quant, name)
 
 
 def _from_leftovers(snapshot: "Snapshot | None", quant: str | None, name: str) -> ModelFile | None:
@@ -138,15 +138,16 @@ def _from_leftovers(snapshot: "Snapshot | None", quant: str | None, name: str) -
     return _from_snapshot(snapshot, quant, name)
 
 
-def _from_files(folder: Path, files: list[str], name: str) -> ModelFile:
+def _from_files(folder: Path, files: list[str], quant: str | None, name: str) -> ModelFile:
     if listing.is_gguf(files[0]):
         return _checked(folder / files[0], name)
-    target = cache.conversion_path(folder)
+    quant = listing.conversion_quant(quant)
+    target = cache.conversion_path(folder, quant)
     if found := _if_whole(target, name):
         return found
     from worker.models import convert
 
     with cache.locked(target.name):
         if not _if_whole(target, name):
-            convert.to_gguf(folder, target, name)
+            convert.to_gguf(folder, target, name, quant)
     return _checked(target, name)

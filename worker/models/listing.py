@@ -21,6 +21,11 @@ SETTINGS_FILES = (
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
 )
+# What safetensors convert to. The smaller quants are of no use without an importance matrix.
+CONVERSIONS = (
+    *("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1", "Q4_0"),
+    *("IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"),
+)
 # Q4_K_M is the usual trade of size for quality. After it: its neighbours, then larger before smaller.
 _PREFERRED = (
     *("Q4_K_M", "Q4_K", "Q4_K_S", "Q4_K_XL", "MXFP4", "MXFP4_MOE", "IQ4_XS", "Q4_0", "Q4"),
@@ -36,6 +41,10 @@ _COMPANION = re.compile(r"mmproj|(^|[._-])imatrix(_\w+)?\.gguf$|^(mtp|eagle3|dfl
 
 def is_gguf(file: str) -> bool:
     return file.lower().endswith(".gguf")
+
+
+def conversion_quant(quant: str | None) -> str:
+    return (quant or "Q8_0").upper()
 
 
 def walk(folder: Path) -> list[str]:
@@ -57,8 +66,10 @@ def choose(files: list[str], quant: str | None, place: str) -> list[str]:
     weights = [file for file in files if file.endswith(".safetensors") and "/" not in file]
     if not weights:
         raise StartupError(f"{place} holds neither a GGUF model nor safetensors weights.")
-    if quant and quant.upper() != "Q8_0":
-        raise StartupError(f"{place} has no {quant}: it holds safetensors, which convert to Q8_0 only.")
+    if conversion_quant(quant) not in CONVERSIONS:
+        raise StartupError(
+            f"{place} has no {quant}: it holds safetensors, which convert to {', '.join(CONVERSIONS)}."
+        )
     return [file for file in SETTINGS_FILES if file in files] + weights
 
 

@@ -4,11 +4,11 @@ import os
 
 import numpy as np
 import pytest
-from gguf import GGUFReader
+from gguf import GGUFReader, LlamaFileType
 from llama_cpp import Llama
 
 from tests.worker.models.builders import BYTE_LEVEL, TOKENIZER, llama_weights, write_checkpoint
-from worker.models import fetch
+from worker.models import fetch, listing
 from worker.models.convert import output
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -42,6 +42,25 @@ def forward(weights, tokens):
     gate = h @ w["gate_proj"].T
     x = x + (gate / (1 + np.exp(-gate)) * (h @ w["up_proj"].T)) @ w["down_proj"].T
     return norm(x, "norm") @ w["lm_head"].T
+
+
+def test_every_quant_is_a_file_of_its_own_and_leaves_nothing_behind(tmp_path):
+    folder = write_checkpoint(tmp_path / "m")
+    files = {quant: fetch(f"{folder}:{quant.lower()}") for quant in listing.CONVERSIONS}
+    for quant, file in files.items():
+        assert (
+            GGUFReader(file.path).fields["general.file_type"].contents() == LlamaFileType[f"MOSTLY_{quant}"]
+        )
+    assert set(files["F16"].path.parent.glob("*.*")) == {file.path for file in files.values()}
+    assert fetch(str(folder)).path == files["Q8_0"].path
+
+
+def test_a_smaller_quant_stays_near_the_source_model(tmp_path):
+    tokens, path = list(range(3, 250, 20)), fetch(f"{write_checkpoint(tmp_path / 'm')}:Q5_K_M").path
+    model = Llama(str(path), n_ctx=64, n_threads=1, logits_all=True, verbose=False)
+    model.eval(tokens)
+    expected = forward(llama_weights(), tokens)
+    assert np.corrcoef(model.scores[: len(tokens)].ravel(), expected.ravel())[0, 1] > 0.98
 
 
 def test_llama_cpp_computes_what_the_source_model_would(tmp_path):

@@ -35,6 +35,8 @@ def test_a_quant_picks_its_files(quant, chosen):
         ["model.gguf", "mmproj-model-f16.gguf", "model.safetensors"],
         ["Phi-3-mini-4k-instruct-q4.gguf", "Phi-3-mini-4k-instruct-fp16.gguf"],
         ["m_q4_k_m.gguf", "m_q8_0.gguf", "m.gguf"],
+        ["gpt-oss-20b-MXFP4.gguf", "eagle3-gpt-oss-20b-BF16.gguf", "eagle3-gpt-oss-20b-Q8_0.gguf"],
+        ["m-Q8_0.gguf", "dflash-m-Q4_K_M.gguf", "dspark-m-Q4_K_M.gguf", "mtp-m-Q4_K_M.gguf"],
         ["m-IQ3_M.gguf", "m-IQ2_XXS.gguf"],
     ],
 )
@@ -49,7 +51,7 @@ def test_the_default_without_a_plain_q4_k_m(files):
         (["a-Q4_K_M.gguf", "b-Q8_0.gguf"], None, "several models. Add a colon and one of: Q4_K_M, Q8_0."),
         (["a-Q8_0.gguf", "b-Q8_0.gguf"], "Q8_0", "one of: a-Q8_0, b-Q8_0."),
         (SPLIT[1:], None, "lacks BF16/m-BF16-00001-of-00002.gguf"),
-        (["model.safetensors"], "Q4_K_M", "Q8_0 only"),
+        (["model.safetensors"], "IQ2_XXS", "convert to F16, Q8_0, Q6_K"),
     ],
 )
 def test_nothing_is_guessed(files, quant, message):

@@ -1,5 +1,6 @@
-"""Safetensors to a Q8_0 GGUF. What is not known to convert exactly is refused."""
+"""Safetensors to a GGUF. What is not known to convert exactly is refused."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from gguf import GGUFWriter
 
 from shared.errors import StartupError
+from worker.llama.quantize import quantize
 from worker.models import cache
 from worker.models.convert import bert, llama, weights
 from worker.models.convert.output import Layout, write
@@ -23,12 +25,22 @@ def check(folder: Path, name: str) -> list[str]:
         return weights.file_names(folder)
 
 
-def to_gguf(folder: Path, target: Path, name: str) -> None:
+def to_gguf(folder: Path, target: Path, name: str, quant: str) -> None:
     with _refusing(name):
         writer, layout = _describe(folder)
         tensors = weights.index(folder)
         with cache.replacing(target) as partial:
-            write(writer, layout, tensors, partial, name)
+            if quant in ("F16", "Q8_0"):
+                write(writer, layout, tensors, partial, name, quant)
+                return
+            unrounded = partial.with_suffix(".f16")
+            try:
+                write(writer, layout, tensors, unrounded, name, "F16")
+                cache.require_space(target.parent, unrounded.stat().st_size // 2, name)
+                print(f"Quantizing {name} to {quant}", file=sys.stderr)
+                quantize(unrounded, partial, quant)
+            finally:
+                unrounded.unlink(missing_ok=True)
 
 
 def _describe(folder: Path) -> tuple[GGUFWriter, Layout]:

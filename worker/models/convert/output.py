@@ -38,15 +38,13 @@ class Slot:
     row_order: tuple[int, ...] = (0,)  # Applied to each run of that many rows.
     exact: bool = False  # Stays F32, since llama.cpp adds the tensor to activations unconverted.
 
-    @property
-    def type(self) -> GGMLQuantizationType:
+    def type(self, wanted: GGMLQuantizationType) -> GGMLQuantizationType:
         if self.exact or len(self.shape) == 1:
             return GGMLQuantizationType.F32
-        return GGMLQuantizationType.F16 if self.shape[-1] % 32 else GGMLQuantizationType.Q8_0
+        return GGMLQuantizationType.F16 if self.shape[-1] % 32 else wanted
 
-    @property
-    def size(self) -> int:
-        block, block_bytes = GGML_QUANT_SIZES[self.type]
+    def size(self, wanted: GGMLQuantizationType) -> int:
+        block, block_bytes = GGML_QUANT_SIZES[self.type(wanted)]
         return prod(self.shape) // block * block_bytes
 
 
@@ -56,18 +54,22 @@ class Layout:
     unused: tuple[str, ...]  # Endings of the names of source tensors that may be left behind.
 
 
-def write(writer: GGUFWriter, layout: Layout, tensors: dict[str, Tensor], path: Path, name: str) -> None:
+def write(
+    writer: GGUFWriter, layout: Layout, tensors: dict[str, Tensor], path: Path, name: str, quant: str
+) -> None:
+    """`quant` is F16 or Q8_0."""
+    wanted = GGMLQuantizationType[quant]
     _check(layout, tensors)
-    total = sum(slot.size for slot in layout.slots)
+    total = sum(slot.size(wanted) for slot in layout.slots)
     cache.require_space(path.parent, total, name)
-    _write_header(writer, layout.slots, path)
-    print(f"Converting {name} to Q8_0 ({total / 1e9:.2f} GB)", file=sys.stderr)
+    _write_header(writer, layout.slots, wanted, path)
+    print(f"Converting {name} to {quant} ({total / 1e9:.2f} GB)", file=sys.stderr)
     console = Console(file=sys.stderr)
     with path.open("ab") as file, Progress(console=console, disable=not console.is_terminal) as progress:
         task = progress.add_task("", total=total)
         for slot in layout.slots:
             writer.write_padding(file, file.tell())
-            for piece in _pieces(slot, tensors[slot.source]):
+            for piece in _pieces(slot, tensors[slot.source], wanted):
                 progress.advance(task, file.write(piece.tobytes()))
         writer.write_padding(file, file.tell())
 
@@ -85,11 +87,13 @@ def _check(layout: Layout, tensors: dict[str, Tensor]) -> None:
             raise Unsupported(f"its tensor {name} has no place in the model that config.json describes")
 
 
-def _write_header(writer: GGUFWriter, slots: list[Slot], path: Path) -> None:
-    writer.add_file_type(LlamaFileType.MOSTLY_Q8_0)
+def _write_header(writer: GGUFWriter, slots: list[Slot], wanted: GGMLQuantizationType, path: Path) -> None:
+    writer.add_file_type(LlamaFileType[f"MOSTLY_{wanted.name}"])
     writer.add_quantization_version(GGML_QUANT_VERSION)
     for slot in slots:
-        writer.add_tensor_info(slot.name, slot.shape, np.dtype(np.float32), slot.size, slot.type)
+        writer.add_tensor_info(
+            slot.name, slot.shape, np.dtype(np.float32), slot.size(wanted), slot.type(wanted)
+        )
     try:
         writer.write_header_to_file(path)
         writer.write_kv_data_to_file()
@@ -98,7 +102,7 @@ def _write_header(writer: GGUFWriter, slots: list[Slot], path: Path) -> None:
         writer.close()
 
 
-def _pieces(slot: Slot, tensor: Tensor) -> Iterator[NDArray[Any]]:
+def _pieces(slot: Slot, tensor: Tensor, wanted: GGMLQuantizationType) -> Iterator[NDArray[Any]]:
     run = len(slot.row_order)
     step = run * max(1, _PIECE_WEIGHTS // (run * prod(slot.shape[1:])))
     for start in range(0, slot.shape[0], step):
@@ -107,4 +111,4 @@ def _pieces(slot: Slot, tensor: Tensor) -> Iterator[NDArray[Any]]:
             raise StartupError(f"{tensor.path} is damaged: {slot.source} holds NaN or infinity.")
         if run > 1:
             rows = rows.reshape(-1, run, *slot.shape[1:])[:, slot.row_order].reshape(rows.shape)
-        yield quantize(rows, slot.type)
+        yield quantize(rows, slot.type(wanted))
