@@ -1,6 +1,8 @@
-# Targets: api, worker (CPU, the default) and worker-cuda. It needs BuildKit, Docker's default builder.
+# Targets: api, worker (CPU, the default), worker-cuda and worker-vulkan. It needs BuildKit, Docker's default builder.
 
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
+# The drivers are in the image, and a recent card needs a recent Mesa.
+ARG VULKAN_IMAGE=python:3.11-slim-trixie
 ARG CUDA_VERSION=12.8.1
 # ON compiles for the building machine's CPU. Such an image may crash on any other.
 ARG NATIVE=OFF
@@ -56,6 +58,20 @@ RUN CMAKE_ARGS="${LLAMA_FLAGS} -DGGML_NATIVE=${NATIVE} -DGGML_CUDA=ON \
     -r requirements-llama.txt
 
 
+FROM ${VULKAN_IMAGE} AS llama-vulkan
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends build-essential glslc libvulkan-dev spirv-headers \
+    && rm -rf /var/lib/apt/lists/*
+WORKDIR /src
+COPY --from=locks /locks/requirements-llama.txt .
+COPY scripts/slim-llama.cmake .
+ARG NATIVE LLAMA_FLAGS
+RUN CMAKE_ARGS="${LLAMA_FLAGS} -DGGML_NATIVE=${NATIVE} -DGGML_VULKAN=ON" \
+    SKBUILD_CMAKE_DEFINE=CMAKE_PROJECT_INCLUDE=/src/slim-llama.cmake \
+    pip wheel --no-cache-dir --no-deps --no-binary llama-cpp-python --wheel-dir /wheels -r requirements-llama.txt
+
+
 FROM ${PYTHON_IMAGE} AS api
 ENV PATH=/opt/llamarelay/bin:$PATH LLAMARELAY_HOST=0.0.0.0 LLAMARELAY_PORT=8000
 # Any value adds OpenTelemetry's exporter.
@@ -91,6 +107,30 @@ RUN --mount=from=locks,source=/locks,target=/locks --mount=from=llama-cuda,sourc
     ${TRACING:+-r /locks/requirements-tracing.txt}
 RUN --mount=from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*.whl
 USER 10001:10001
+HEALTHCHECK --interval=10s --timeout=5s --start-period=1h \
+    CMD ["sh", "-c", "find \"$LLAMARELAY_HEALTH_FILE\" -newermt '15 seconds ago' | grep -q ."]
+ENTRYPOINT ["llamarelay"]
+CMD ["worker"]
+
+
+FROM ${VULKAN_IMAGE} AS worker-vulkan
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libgomp1 libstdc++6 libvulkan1 mesa-vulkan-drivers \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --no-create-home llamarelay \
+    && install --directory --owner 10001 --group 10001 /models /prompts
+ENV PATH=/opt/llamarelay/bin:$PATH HF_HOME=/models LLAMARELAY_HEALTH_FILE=/tmp/healthy
+# The driver compiles shaders when they are first used. This keeps them for the next start.
+ENV MESA_SHADER_CACHE_DIR=/models/shader-cache
+ARG TRACING=
+RUN --mount=from=locks,source=/locks,target=/locks --mount=from=llama-vulkan,source=/wheels,target=/wheels \
+    python3 -m venv /opt/llamarelay \
+    && /opt/llamarelay/bin/pip install --no-cache-dir --no-deps -r /locks/requirements-worker.txt /wheels/*.whl \
+    ${TRACING:+-r /locks/requirements-tracing.txt}
+RUN --mount=from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*.whl
+USER 10001:10001
+# The start period covers a first download.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=1h \
     CMD ["sh", "-c", "find \"$LLAMARELAY_HEALTH_FILE\" -newermt '15 seconds ago' | grep -q ."]
 ENTRYPOINT ["llamarelay"]

@@ -11,7 +11,11 @@ from tests.support.processes import ROOT
 
 EXAMPLE = (ROOT / ".env.example").read_text()
 DOTENVS = {"none": None, "example": EXAMPLE, "uncommented": re.sub(r"^#(?=\w+=)", "", EXAMPLE, flags=re.M)}
-FILES = {"cpu": ["compose.yaml"], "gpu": ["compose.yaml", "compose.gpu.yaml"]}
+FILES = {
+    "cpu": ["compose.yaml"],
+    "gpu": ["compose.yaml", "compose.gpu.yaml"],
+    "vulkan": ["compose.yaml", "compose.vulkan.yaml"],
+}
 
 
 def settings_of(kind, service, monkeypatch):
@@ -39,7 +43,8 @@ def test_every_combination_is_accepted_by_compose_and_by_the_commands(tmp_path, 
             rest for word, rest in read_stages()["llama-cuda"] + read_stages()[name] if word == "ARG"
         )
         assert all(argument in declared for argument in service["build"]["args"])
-    assert services["worker"]["build"]["target"] == {"cpu": "worker", "gpu": "worker-cuda"}[files]
+    targets = {"cpu": "worker", "gpu": "worker-cuda", "vulkan": "worker-vulkan"}
+    assert services["worker"]["build"]["target"] == targets[files]
 
     published = {name: service["ports"] for name, service in services.items() if "ports" in service}
     assert [(name, port["host_ip"], port["published"]) for name, (port,) in published.items()] == [

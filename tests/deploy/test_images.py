@@ -21,7 +21,7 @@ def test_hadolint_passes():
     assert output_of("hadolint", "Dockerfile", cwd=ROOT) == ""
 
 
-@pytest.mark.parametrize("target", ["api", "worker", "worker-cuda"])
+@pytest.mark.parametrize("target", ["api", "worker", "worker-cuda", "worker-vulkan"])
 def test_no_image_runs_as_root(target):
     assert [rest for keyword, rest in read_stages()[target] if keyword == "USER"] == ["10001:10001"]
 
@@ -38,7 +38,7 @@ def test_an_image_gets_the_versions_that_are_tested(group, source):
     assert project["dependency-groups"]["tracing"] == project["project"]["optional-dependencies"]["tracing"]
 
 
-@pytest.mark.parametrize("target", ["worker", "worker-cuda"])
+@pytest.mark.parametrize("target", ["worker", "worker-cuda", "worker-vulkan"])
 def test_a_worker_is_healthy_only_while_its_file_is_fresh(tmp_path, target):
     image = declared(target, tmp_path)
     path = tmp_path / "tmp/healthy"
