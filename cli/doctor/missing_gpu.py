@@ -50,9 +50,7 @@ def why_no_gpu(host: Host, backends: list[str], errors: list[str]) -> list[str]:
     notes = [_advice(vendor, host, backends) for vendor in sorted(host.vendors)]
     if notes and host.hidden_by:
         notes.append(f"{host.hidden_by} is set, and may hide it: unset {host.hidden_by}")
-    return (notes or ["No GPU was found, so the CPU does the work."]) + [
-        f"llama.cpp says: {error}" for error in errors
-    ]
+    return (notes or ["No GPU was found on this machine."]) + [f"llama.cpp says: {error}" for error in errors]
 
 
 def _advice(vendor: str, host: Host, backends: list[str]) -> str:

@@ -3,13 +3,13 @@
 llama.cpp waits for a lent device without any limit, and no call to it can be interrupted.
 """
 
-import contextlib
 import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from ctypes import c_char_p, c_void_p
 from typing import TypeVar
 
@@ -21,6 +21,8 @@ from worker.llama import ggml, log
 logger = logging.getLogger(__name__)
 
 _PROBE_INTERVAL_S = 1.0
+_STARTING_FACTOR = 10  # A lent CPU may need minutes for the warm-up.
+_BATCH_FACTOR = 4  # A batch deep in a long context is slower than the warm-up's.
 T = TypeVar("T")
 
 
@@ -40,7 +42,7 @@ def connect(endpoint: str, timeout_s: float) -> list[tuple[int, ggml.Properties]
         return found
 
     try:
-        return _within(timeout_s, ask)
+        return _aside(ask).result(timeout_s)
     except TimeoutError:
         raise StartupError(
             f"--rpc {endpoint} has not answered in {timeout_s:g} s. It serves one worker at a time, so "
@@ -48,38 +50,55 @@ def connect(endpoint: str, timeout_s: float) -> list[tuple[int, ggml.Properties]
         ) from None
 
 
-@contextlib.contextmanager
-def watching(pointers: Sequence[tuple[str, int]], timeout_s: float) -> Iterator[None]:
+class Watch:
     """Ends the process when a device stops answering, so that the worker's jobs move to another.
 
     A probe takes its turn on the worker's own connection. So it needs no second port, passes through any
-    tunnel, and also finds a device that was lost while the worker was idle.
+    tunnel, and also finds a device that was lost while the worker was idle. But it waits behind a batch.
     """
-    stop = threading.Event()
 
-    peers = {_peer(endpoint): endpoint for endpoint, _ in pointers}
+    def __init__(self, devices: Sequence[tuple[str, int]], timeout_s: float) -> None:
+        """`devices` are endpoints and pointers."""
+        self._timeout_s = timeout_s
+        self._limit_s = _STARTING_FACTOR * timeout_s
+        self._endpoints = {_peer(endpoint): endpoint for endpoint, _ in devices}
+        self._stop = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._probe, args=device, name="rpc-watch", daemon=True)
+            for device in devices
+        ]
+        log.abort_listeners.append(self._name_the_lost)
+        for thread in self._threads:
+            thread.start()
 
-    def name_the_lost() -> None:
+    def close(self) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+        log.abort_listeners.remove(self._name_the_lost)
+
+    def tighten(self, warm_up_s: float) -> None:
+        """Call this once it is known how long the largest batch takes."""
+        self._limit_s = max(self._timeout_s, _BATCH_FACTOR * warm_up_s)
+
+    def _probe(self, endpoint: str, pointer: int) -> None:
+        while not self._stop.wait(_PROBE_INTERVAL_S):
+            answer, asked = _aside(lambda: ggml.properties(pointer)), time.monotonic()
+            while not wait([answer], _PROBE_INTERVAL_S).done:
+                if (silence_s := time.monotonic() - asked) >= self._limit_s:
+                    logger.critical(
+                        "the device at %s has not answered in %.0f s. If it is slow, raise --rpc-timeout",
+                        endpoint,
+                        silence_s,
+                    )
+                    os._exit(1)
+
+    def _name_the_lost(self) -> None:
         """llama.cpp aborts when a connection breaks, and does not say which."""
         sockets = psutil.Process().net_connections("tcp4")
         connected = {tuple(each.raddr) for each in sockets if each.status == psutil.CONN_ESTABLISHED}
-        for peer in peers.keys() - connected:
-            logger.critical("lost the connection to the device at %s", peers[peer])
-
-    watchers = [
-        threading.Thread(target=_watch, args=(*each, timeout_s, stop), name="rpc-watch", daemon=True)
-        for each in pointers
-    ]
-    log.abort_listeners.append(name_the_lost)
-    for watcher in watchers:
-        watcher.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        for watcher in watchers:
-            watcher.join()
-        log.abort_listeners.remove(name_the_lost)
+        for peer in self._endpoints.keys() - connected:
+            logger.critical("lost the connection to the device at %s", self._endpoints[peer])
 
 
 def _peer(endpoint: str) -> tuple[str, int]:
@@ -87,20 +106,7 @@ def _peer(endpoint: str) -> tuple[str, int]:
     return socket.gethostbyname(host), int(port)
 
 
-def _watch(endpoint: str, pointer: int, timeout_s: float, stop: threading.Event) -> None:
-    while not stop.wait(_PROBE_INTERVAL_S):
-        try:
-            _within(timeout_s, lambda: ggml.properties(pointer))
-        except TimeoutError:
-            logger.critical(
-                "the device at %s has not answered in %g s. If it is only slow, raise --rpc-timeout",
-                endpoint,
-                timeout_s,
-            )
-            os._exit(1)
-
-
-def _within(timeout_s: float, call: Callable[[], T]) -> T:
+def _aside(call: Callable[[], T]) -> Future[T]:
     """In a daemon thread, since an executor's would hold up the process's exit for ever."""
     result: Future[T] = Future()
 
@@ -111,4 +117,4 @@ def _within(timeout_s: float, call: Callable[[], T]) -> T:
             result.set_exception(error)
 
     threading.Thread(target=run, name="rpc-call", daemon=True).start()
-    return result.result(timeout_s)
+    return result

@@ -43,6 +43,10 @@ class Facts:
         return any(layer.expert_bytes for layer in self.layers)
 
     @property
+    def has_attention(self) -> bool:
+        return not self.is_causal or any(layer.kv_width for layer in self.layers)
+
+    @property
     def is_recurrent(self) -> bool:
         return any(layer.state_bytes for layer in self.layers)
 

@@ -15,6 +15,8 @@ from worker.plan import costs
 from worker.plan.costs import Sizes, Usage
 from worker.plan.facts import Device, Facts, Layer
 
+_FILLS = 4096
+
 
 @dataclass(frozen=True)
 class Spill:
@@ -71,20 +73,22 @@ class Placer:
     def least_spill(self, sizes: Sizes) -> Placement | None:
         return next(filter(None, (self.place(sizes, spill) for spill in self._spills())), None)
 
-    def place(self, sizes: Sizes, spill: Spill, percent: int = 100) -> Placement | None:
-        """None if that would fill a device past `percent` of its budget."""
-        runs = self._as_told(spill) if self._settings.tensor_split else self._filled(sizes, spill, percent)
+    def place(self, sizes: Sizes, spill: Spill, fill: float = 1) -> Placement | None:
+        """None if that would fill a device past the part `fill` of its budget."""
+        runs = self._as_told(spill) if self._settings.tensor_split else self._filled(sizes, spill, fill)
         shares = [Share(device, run, self._usage(run, sizes, spill)) for device, run in runs.items() if run]
         if sum(map(len, runs.values())) < len(self._layers) - spill.layers:
             return None
-        if any(100 * share.usage.total_bytes > percent * self._budgets[share.device] for share in shares):
+        if any(share.usage.total_bytes > fill * self._budgets[share.device] for share in shares):
             return None
-        return Placement(spill, tuple(shares), self._host_usage(sizes, spill))
+        return Placement(spill, tuple(shares), self._host_usage(sizes, spill, len(shares)))
 
     def balanced(self, sizes: Sizes, spill: Spill) -> Placement | None:
         """Leaves the fullest device as much room as it can have."""
-        percent = bisect_left(range(100), True, key=lambda each: bool(self.place(sizes, spill, each)))
-        return self.place(sizes, spill, percent)
+        step = bisect_left(
+            range(_FILLS), True, key=lambda step: bool(self.place(sizes, spill, step / _FILLS))
+        )
+        return self.place(sizes, spill, step / _FILLS)
 
     def _spills(self) -> Iterator[Spill]:
         """From the fastest to the slowest. A token reads few of a layer's experts, but all of the rest."""
@@ -99,14 +103,14 @@ class Placer:
         if gpu_layers is None:
             yield from (Spill(layers, with_experts) for layers in range(1, count + 1))
 
-    def _filled(self, sizes: Sizes, spill: Spill, percent: int) -> dict[Device, range]:
+    def _filled(self, sizes: Sizes, spill: Spill, fill: float) -> dict[Device, range]:
         """From the last device backwards, each takes all the layers that it can."""
         runs, end = [], len(self._layers)
         for device, budget in reversed(self._budgets.items()):
             start = spill.layers + bisect_left(
                 [range(start, end) for start in range(spill.layers, end)],
                 True,
-                key=lambda run: 100 * self._usage(run, sizes, spill).total_bytes <= percent * budget,
+                key=lambda run: self._usage(run, sizes, spill).total_bytes <= fill * budget,
             )
             runs.append((device, range(start, end)))
             end = start
@@ -142,13 +146,13 @@ class Placer:
         experts = [layer.expert_bytes for layer in self._layers[: spill.expert_layers]]
         return max(whole + experts, default=0)
 
-    def _host_usage(self, sizes: Sizes, spill: Spill) -> Usage:
+    def _host_usage(self, sizes: Sizes, spill: Spill, devices: int) -> Usage:
         facts, is_alone = self._facts, spill.layers == len(self._layers)
         layers = facts.layers[: spill.layers]
         weights = facts.input_bytes + sum(layer.weight_bytes for layer in layers)
         weights += sum(layer.expert_bytes for layer in facts.layers[spill.layers : spill.expert_layers])
         if spill == Spill():
-            compute = costs.input_bytes(facts, sizes)
+            compute = costs.input_bytes(facts, sizes, is_pipelined=devices > 1)
         else:
             compute = costs.compute_bytes(facts, sizes, has_output=is_alone)
         return Usage(

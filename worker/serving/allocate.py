@@ -1,6 +1,7 @@
 """Puts a model and its context into memory: by the plan, or by a smaller one if that does not hold."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ def allocate(file: ModelFile, facts: Facts, settings: WorkerSettings) -> Iterato
     starts = Starts(f"{file.digest} {[device.description for device in machine.devices]}")
     plans = list(shrinking_plans(facts, machine, settings))
     if starts.deaths and len(plans) > 1:
-        logger.warning("the last %d start(s) of this model died, so this one plans smaller", starts.deaths)
+        logger.warning("the last start of this model died, so this one plans smaller")
         plans = plans[min(starts.deaths, len(plans) - 1) :]
     with adaptive_spinning(settings.threads or usable_cores()), ExitStack() as stack:
         for plan in plans:
@@ -57,7 +58,7 @@ def allocate(file: ModelFile, facts: Facts, settings: WorkerSettings) -> Iterato
 def _by_plan(file: ModelFile, plan: Plan, settings: WorkerSettings, starts: Starts) -> Iterator[Allocation]:
     lent = [(each.endpoint, pointer_of(each)) for each in plan.placement.devices if each.endpoint]
     with ExitStack() as stack:
-        stack.enter_context(rpc.watching(lent, settings.rpc_timeout))
+        watch = stack.enter_context(closing(rpc.Watch(lent, settings.rpc_timeout)))
         model = stack.enter_context(closing(Model(file.path, plan.placement)))
         with starts.attempt():
             backend: Context | Embedder
@@ -66,5 +67,7 @@ def _by_plan(file: ModelFile, plan: Plan, settings: WorkerSettings, starts: Star
             else:
                 backend = Embedder(model, settings)
             stack.callback(backend.close)
+            began = time.monotonic()
             backend.warm_up()
+            watch.tighten(time.monotonic() - began)
         yield Allocation(plan, model, backend)

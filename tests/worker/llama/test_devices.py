@@ -1,0 +1,201 @@
+"""Plans carried out on llama.cpp, on the host and on lent devices."""
+
+import logging
+import re
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from benchmarks.stand_ins import ARCHITECTURES, Size, write_stand_in
+from shared.errors import StartupError
+from shared.settings import WorkerSettings
+from tests.support.conversations import chat, store_in, text
+from tests.support.engine import Bench, tokens_of
+from tests.support.processes import QuickCluster, free_port
+from tests.support.scripted import VOCABULARY
+from tests.support.vocabulary import CHATML
+from tests.worker.llama.lent import lend
+from worker.engine.backend import Chunk
+from worker.formats.chat import ChatFormat
+from worker.llama import log
+from worker.llama.context import Context
+from worker.llama.devices import choose, survey
+from worker.llama.model import Model, OutOfMemory
+from worker.models import ModelFile
+from worker.plan.facts import Device
+from worker.plan.fit import plan_memory
+from worker.plan.header import read_facts
+from worker.plan.placement import Spill
+from worker.serving.allocate import allocate
+from worker.serving.generation import GenerationModel
+from worker.serving.starts import Starts
+
+pytestmark = pytest.mark.slow
+
+KINDS = ["llama", "gemma3", "gpt-oss", "qwen35"]
+SMALL = {"context": 1024, "kv_tokens": 1024, "slots": 2, "threads": 1}
+
+
+@pytest.fixture(scope="module")
+def endpoints(tmp_path_factory):
+    with QuickCluster(tmp_path_factory.mktemp("devices")) as cluster:
+        yield [lend(cluster, gpu_memory_mb=400).endpoint for _ in range(2)]
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    def stand_in(architecture, width=64):
+        if not (path := folder / f"{architecture}-{width}.gguf").exists():
+            write_stand_in(
+                path,
+                architecture,
+                Size(width, layers=6 if width == 64 else 12, window_divisor=4),
+                VOCABULARY.size,
+            )
+        return path
+
+    folder = tmp_path_factory.mktemp("models")
+    return stand_in
+
+
+def allocated(path, **options):
+    return allocate(ModelFile(path, "tiny", path.name), read_facts(path), WorkerSettings(**SMALL | options))
+
+
+def logits(context):
+    return context.decode([Chunk(0, 0, list(range(40, 90)), 1)])[0].copy()
+
+
+def on_the_host(path):
+    with closing(Model(path)) as model, closing(Context(model, WorkerSettings(**SMALL))) as context:
+        return logits(context)
+
+
+def assert_the_plan_is_what_llama_cpp_allocates(path, **options):
+    settings = WorkerSettings(threads=1, **options)
+    plan = plan_memory(read_facts(path), survey(settings), settings)
+    lines, reported = [], Counter()
+    log.listeners.append(lines.append)
+    with closing(Model(path, plan.placement)) as model, closing(Context(model, settings, plan.capacity)):
+        log.listeners.remove(lines.append)
+    for endpoint, mib in re.findall(r"(?:\[(\S+)\])? \w+ buffer size = ([\d.]+) MiB", "\n".join(lines)):
+        reported[endpoint] += float(mib) * 2**20
+    planned = {share.device.endpoint: share.usage.total_bytes for share in plan.placement.shares}
+    assert planned | {"": plan.placement.host.total_bytes} == pytest.approx(dict(reported), rel=0.1)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_plans_bytes_are_llama_cpps(stand_in, architecture):
+    assert_the_plan_is_what_llama_cpp_allocates(stand_in(architecture, 256))
+
+
+@pytest.mark.parametrize("architecture", KINDS)
+def test_the_plans_bytes_are_llama_cpps_on_each_device(stand_in, endpoints, architecture):
+    assert_the_plan_is_what_llama_cpp_allocates(
+        stand_in(architecture, 256), rpc=endpoints, kv_tokens=16384, tensor_split=[1, 1]
+    )
+
+
+@pytest.mark.parametrize("kv_type", ["f16", "q8_0", "q4_0"])
+def test_the_plans_bytes_are_llama_cpps_for_a_real_model(model_path, kv_type):
+    assert_the_plan_is_what_llama_cpp_allocates(model_path, kv_type=kv_type, kv_tokens=4096)
+
+
+@pytest.mark.parametrize("architecture", KINDS)
+def test_a_split_model_computes_the_same_and_its_cache_tiers_work(
+    stand_in, endpoints, architecture, tmp_path
+):
+    path, job = stand_in(architecture), chat(text(600, "system"), "Go.", temperature=0)
+    expected = on_the_host(path)
+
+    def bench(context):
+        store = store_in(tmp_path, write_through=True)
+        return Bench(GenerationModel("tiny", "", context, VOCABULARY, ChatFormat(VOCABULARY, CHATML), store))
+
+    with allocated(path, rpc=endpoints, tensor_split=[1, 1]) as split:
+        assert [device.endpoint for device in split.plan.placement.devices] == endpoints
+        np.testing.assert_allclose(logits(split.backend), expected, atol=1e-3)
+        split.backend.clear(0)
+        first = bench(split.backend)
+        (cold,) = first.run(job)
+        first.run(chat(text(900, "other"), "Go."))
+        (from_ram,) = first.run(job)
+        assert first.engine.stats().ram_hit_tokens_total > 400
+        first.model.store.disk.flush(30)
+    with allocated(path, rpc=endpoints, tensor_split=[1, 5]) as other:
+        second = bench(other.backend)
+        (from_disk,) = second.run(job)
+        assert second.engine.stats().disk_hit_tokens_total > 400
+    assert tokens_of(cold) == tokens_of(from_ram) == tokens_of(from_disk)
+
+
+def test_experts_run_on_the_host(stand_in, endpoints, caplog):
+    path = stand_in("gpt-oss")
+    with caplog.at_level(logging.DEBUG), allocated(path, rpc=endpoints[:1], cpu_moe=True) as split:
+        assert split.plan.placement.spill == Spill(layers=0, expert_layers=6)
+        np.testing.assert_allclose(logits(split.backend), on_the_host(path), atol=1e-3)
+    assert len(set(re.findall(r"blk\.(\d)\.ffn_up_exps\.weight .*overridden to CPU", caplog.text))) == 6
+
+
+def test_a_device_that_is_too_small_spills(stand_in, endpoints, caplog):
+    path = stand_in("llama", 256)
+    with allocated(path, rpc=endpoints[:1], gpu_memory_mb=40) as split:
+        assert 0 < split.plan.placement.spill.layers < 12
+        np.testing.assert_allclose(logits(split.backend), on_the_host(path), atol=1e-3)
+    assert "of 12 layers run on the CPU" in caplog.text
+
+
+def test_a_plan_that_fails_in_the_warm_up_is_followed_by_a_smaller_one(stand_in, endpoints, monkeypatch):
+    pools = []
+
+    def warm_up(context):
+        pools.append(context.capacity.kv_tokens)
+        if len(pools) < 3:
+            raise OutOfMemory("no room")
+
+    monkeypatch.setattr(Context, "warm_up", warm_up)
+    with allocated(stand_in("llama"), rpc=endpoints[:1], gpu_memory_mb=60, kv_tokens=None, slots=32) as found:
+        assert pools[0] > pools[1] > pools[2] == found.backend.capacity.kv_tokens
+
+
+def test_a_start_after_a_death_plans_smaller_and_the_next_does_not(stand_in, monkeypatch, tmp_path):
+    def pool():
+        with allocated(stand_in("llama"), context=None, kv_tokens=None) as found:
+            return found.backend.capacity.kv_tokens
+
+    def die(context):
+        """Leaves the start's file as a killed process would: there, and with no lock on it."""
+        (mark,) = tmp_path.glob("llamarelay/starts/*")
+        assert Starts(f"{stand_in('llama').name} []").deaths == 0
+        mark.with_name(mark.name + "-dead").touch()
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(Context, "warm_up", die)
+        usual = pool()
+    assert [pool(), pool()] == [usual // 2, usual]
+
+
+def test_saved_state_is_named_by_its_type_and_by_flash_attention(stand_in):
+    for kv_type in ("f16", "q8_0"):
+        with allocated(stand_in("llama"), kv_type=kv_type) as found:
+            assert found.backend.state_format.endswith(f", {kv_type}, flash attention on")
+
+
+def test_an_absent_device_is_named():
+    endpoint = f"127.0.0.1:{free_port()}"
+    with pytest.raises(StartupError, match=f"cannot use --rpc {endpoint} .*Failed to connect"):
+        survey(WorkerSettings(rpc=[endpoint]))
+
+
+def test_devices_are_chosen_as_llama_cpp_would_unless_they_are_named():
+    lent, card = Device("RPC0", 1, 1, endpoint="a:1"), Device("Vulkan1", 1, 1)
+    integrated = Device("Vulkan0", 1, 1, shares_host_memory=True)
+    assert choose([lent, integrated, card], []) == [lent, card]
+    assert choose([lent, integrated], []) == [lent, integrated]
+    assert choose([lent, integrated, card], ["vulkan1", "Vulkan0"]) == [card, integrated]
+    assert choose([card], ["none"]) == []
+    with pytest.raises(StartupError, match="--device CUDA0 is not one of: Vulkan1, none"):
+        choose([card], ["CUDA0"])

@@ -1,0 +1,36 @@
+import asyncio
+
+import pytest
+
+from tests.support.chat import until
+from worker.llama import spinning
+
+SECOND = 10**9
+
+
+def test_only_the_waits_of_the_busiest_threads_count():
+    before = {"engine": (0, 0), "helper": (0, 0), "event loop": (0, 0)}
+    after = {"engine": (SECOND, SECOND // 2), "helper": (SECOND, 0), "event loop": (9, SECOND), "new": (5, 5)}
+    assert spinning.waiting_cores(before, after, threads=2, elapsed_s=2) == 0.25
+
+
+@pytest.mark.skipif(not hasattr(spinning.libggml, "GOMP_parallel"), reason="llama.cpp has no OpenMP here")
+async def test_an_idle_team_outnumbers_the_cpus_only_while_threads_wait_for_cores(monkeypatch):
+    def threads():
+        return {path.name for path in spinning._TASKS.iterdir()}
+
+    waiting = [0.0]
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(spinning, "_INTERVAL_S", 0.005)
+    monkeypatch.setattr(spinning, "_HOLD_S", 0.01)
+    monkeypatch.setattr(spinning, "_read_times", lambda: {"engine": (1, 1)})
+    monkeypatch.setattr(spinning, "waiting_cores", lambda *_: waiting[0])
+    with spinning.adaptive_spinning(2):
+        usual = threads()
+        await asyncio.sleep(0.03)
+        assert threads() <= usual
+        waiting[0] = 0.9
+        await until(lambda: len(threads() - usual) > spinning.libggml.omp_get_num_procs())
+        waiting[0] = 0.1
+        await until(lambda: threads() <= usual)
