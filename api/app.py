@@ -65,9 +65,9 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
     if is_tracing():
         app.add_middleware(TracingMiddleware)
     app.add_middleware(MetricsMiddleware, app.state.metrics)
-    app.add_middleware(ContextMiddleware)
     paths = [route.path for router in routers for route in router.routes if isinstance(route, Route)]
     app.add_middleware(PathMiddleware, paths)
+    app.add_middleware(ContextMiddleware)
     return app
 
 

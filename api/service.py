@@ -34,7 +34,7 @@ def bind(settings: ApiSettings) -> socket.socket:
     except OSError as error:
         reason = (error.strerror or str(error)).partition(" (while")[0]
         raise StartupError(f"cannot listen on {settings.host}:{settings.port}: {reason}") from None
-    if not settings.api_key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+    if not settings.asks_for_key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         logger.warning("listening on %s with no --api-key: anyone who reaches it can use it", settings.host)
     return listener
 

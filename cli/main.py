@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 import uvloop
 
+from cli import keys
 from cli.options import variable, with_settings
 from shared.errors import StartupError
 from shared.process.logging import configure_logging
@@ -21,13 +22,14 @@ from shared.settings import (
     ApiSettings,
     BatchSettings,
     DeviceSettings,
-    RedisSettings,
     ServeSettings,
     Settings,
+    StatusSettings,
     WorkerSettings,
 )
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.add_typer(keys.app, name="keys")
 
 _MODEL = typer.Argument(
     envvar=variable("model"),
@@ -123,7 +125,7 @@ def pull(model: Annotated[str, _MODEL]) -> None:
 @app.command()
 @with_settings
 def status(
-    settings: RedisSettings,
+    settings: StatusSettings,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, as GET /status returns it.")] = False,
 ) -> None:
     """Show the models, their workers and their queues."""

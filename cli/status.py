@@ -1,49 +1,58 @@
 """`llamarelay status`."""
 
-from pydantic import TypeAdapter
-from redis.exceptions import RedisError
-from rich.console import Console
-from rich.table import Column, Table
+import contextlib
 
+from pydantic import TypeAdapter, ValidationError
+
+from cli.batch.server import Server
+from cli.fleet_access import chosen_redis, scripts_on
+from cli.serve.registry import find_serve
+from cli.tables import print_table
 from shared.errors import StartupError
-from shared.redis.connection import connected, describe
 from shared.redis.fleet import ModelStatus, Status, WorkerStatus, read_fleet
-from shared.redis.scripts import Scripts
-from shared.settings import RedisSettings
+from shared.settings import BatchSettings, StatusSettings
+
+_STATUS = TypeAdapter(Status)
 
 
-async def status(settings: RedisSettings, *, as_json: bool) -> None:
-    if settings.redis_url is None:
-        raise StartupError(
-            "--redis-url (or LLAMARELAY_REDIS_URL) is required. "
-            "A `serve` with a private Redis shows the same on its page, and at GET /status."
-        )
-    async with connected(settings.redis_url) as redis:
-        try:
-            models = await read_fleet(Scripts(redis))
-        except RedisError as error:
-            raise StartupError(f"cannot read from Redis: {describe(error)}") from None
+async def status(settings: StatusSettings, *, as_json: bool) -> None:
+    models = await _read(settings)
     if as_json:
-        print(TypeAdapter(Status).dump_json(Status(models), indent=2).decode())
-    elif not models:
+        print(_STATUS.dump_json(Status(models), indent=2).decode())
+        return
+    if not models:
         print("No model is known: no worker has registered one, and no pod has declared one.")
-    else:
-        # Names are plain text, and are never cut to fit.
-        console = Console(markup=False, emoji=False, highlight=False, width=10_000)
-        console.print(_table("MODEL", "CONTEXT WORKERS SLOTS RUNNING WAITING", list(map(_model_row, models))))
-        if rows := [_worker_row(model, worker) for model in models for worker in model.workers]:
-            console.print()
-            console.print(_table("WORKER MODEL STATE", "SLOTS KV TOKENS PREEMPTIONS", rows))
-        chats = [worker for model in models for worker in model.workers if worker.stats.kv_tokens]
-        if rows := list(map(_cache_row, chats)):
-            console.print()
-            console.print(_table("CACHE", "PREFILLED POOL-HITS RAM-HITS DISK-HITS POOL RAM-MB DISK-MB", rows))
-        batches: list[list[object]] = [
-            [model.name, model.batch_running, model.batch_waiting] for model in models
-        ]
-        if rows := [row for row in batches if any(row[1:])]:
-            console.print()
-            console.print(_table("BATCHES", "RUNNING WAITING", rows))
+        return
+    print_table("MODEL", "CONTEXT WORKERS SLOTS RUNNING WAITING", list(map(_model_row, models)))
+    workers = [_worker_row(model, worker) for model in models for worker in model.workers]
+    caches = [_cache_row(worker) for model in models for worker in model.workers if worker.stats.kv_tokens]
+    batches: list[list[object]] = [[model.name, model.batch_running, model.batch_waiting] for model in models]
+    for names, figures, rows in (
+        ("WORKER MODEL STATE", "SLOTS KV TOKENS PREEMPTIONS", workers),
+        ("CACHE", "PREFILLED POOL-HITS RAM-HITS DISK-HITS POOL RAM-MB DISK-MB", caches),
+        ("BATCHES", "RUNNING WAITING", [row for row in batches if any(row[1:])]),
+    ):
+        if rows:
+            print()
+            print_table(names, figures, rows)
+
+
+async def _read(settings: StatusSettings) -> list[ModelStatus]:
+    redis_url, url = chosen_redis(settings), settings.url
+    if not redis_url and not url:
+        try:
+            server = find_serve(settings)
+        except StartupError as error:
+            raise StartupError(f"{error}. With --url, this asks a server's GET /status") from None
+        redis_url, url = server.redis_url, server.url
+    if redis_url:
+        async with scripts_on(redis_url) as scripts:
+            return await read_fleet(scripts)
+    with contextlib.closing(Server(BatchSettings(url=str(url), api_key=settings.api_key), base="")) as http:
+        try:
+            return _STATUS.validate_python(http.call("GET", "/status")).models
+        except ValidationError:
+            raise StartupError("the server at --url is not llamarelay: its /status is another") from None
 
 
 def _model_row(model: ModelStatus) -> list[object]:
@@ -72,11 +81,3 @@ def _cache_row(worker: WorkerStatus) -> list[object]:
 
 def _megabytes(used_bytes: int, limit_bytes: int) -> str:
     return f"{used_bytes / 1e6:.0f}/{limit_bytes / 1e6:.0f}" if limit_bytes else "off"
-
-
-def _table(names: str, figures: str, rows: list[list[object]]) -> Table:
-    columns = [*map(Column, names.split()), *(Column(name, justify="right") for name in figures.split())]
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(str, row))
-    return table

@@ -14,7 +14,10 @@ from shared.settings import (
     HardwareSettings,
     LogSettings,
     RedisSettings,
+    ServerChoice,
+    ServeSettings,
     Settings,
+    StatusSettings,
     WorkerSettings,
 )
 
@@ -32,14 +35,17 @@ Its forms and the `HF_*` variables are in [models.md](models.md), and the `OTEL_
 [monitoring.md](monitoring.md#traces).
 """
 _SECTIONS: dict[str, type[BaseSettings]] = {
-    "`api`, `worker` and `status`": RedisSettings,
+    "`api`, `worker`, `status` and `keys`": RedisSettings,
     "`api` and `worker`": Settings,
     "`api`, `worker` and `device`": LogSettings,
     "`api`": ApiSettings,
     "`worker`": WorkerSettings,
     "`worker` and `device`": HardwareSettings,
+    "`serve`": ServeSettings,
     "`device`": DeviceSettings,
     "`batch`": BatchSettings,
+    "`status` and `keys`": ServerChoice,
+    "`status`": StatusSettings,
 }
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 

@@ -83,6 +83,9 @@ class ApiSettings(Settings):
     host: str = Field("127.0.0.1", description="The address to bind.")
     port: int = Field(8000, ge=0, le=65535, description="The port to bind.")
     api_key: Strings = Field([], repr=False, description="A key that clients must send. Repeatable.")
+    require_key: bool = Field(
+        False, description="Ask for a key even with no --api-key: one from `llamarelay keys add`."
+    )
     max_queue: int = Field(1024, ge=1, description="Waiting requests per model, past which the reply is 429.")
     queue_timeout: float = Field(
         300, gt=0, le=3600, description="Seconds that a request may wait for a worker before a 503."
@@ -103,7 +106,9 @@ class ApiSettings(Settings):
         le=365 * 86_400,
         description="Seconds that a file, or a batch that has ended, is kept.",
     )
-    file_quota_mb: float = Field(512, gt=0, description="MB of Redis for the files and batches of all keys.")
+    file_quota_mb: float = Field(
+        512, gt=0, description="MB of Redis for files and batches. Each key is sure of an even share."
+    )
     request_memory_mb: float = Field(
         128, ge=1, description="MB for the large requests that a pod holds at once. A key gets half."
     )
@@ -111,6 +116,10 @@ class ApiSettings(Settings):
     declare_model: Strings = Field(
         [], description="A model whose requests wait even before it has a worker. Repeatable."
     )
+
+    @property
+    def asks_for_key(self) -> bool:
+        return self.require_key or bool(self.api_key)
 
 
 class WorkerSettings(HardwareSettings, Settings):
@@ -173,7 +182,22 @@ class WorkerSettings(HardwareSettings, Settings):
 
 
 class ServeSettings(WorkerSettings, ApiSettings):
-    pass
+    data_dir: Path | None = Field(
+        None,
+        description="Where the private Redis keeps batches, files, responses and keys. "
+        "Default: in the user's state folder.",
+    )
+
+
+class ServerChoice(RedisSettings):
+    """Which server a command is about. With none of these, it is the one `serve` that is running."""
+
+    url: str | None = Field(None, description="A server's address. Default: the running `serve`.")
+    data_dir: Path | None = Field(None, description="Picks one of several running `serve`s by its data.")
+
+
+class StatusSettings(ServerChoice):
+    api_key: Strings = Field([], repr=False, description="The key to send to --url. Of several, the first.")
 
 
 class DeviceSettings(HardwareSettings, LogSettings):

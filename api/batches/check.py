@@ -10,6 +10,7 @@ from api.files.store import ItemStore
 from api.http.errors import refuse
 from api.relay.catalog import Catalog
 from api.relay.errors import unknown_model
+from api.relay.keyring import Caller
 from shared.errors import RelayError
 from shared.redis.fleet import read_fleet
 
@@ -26,9 +27,10 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
 
 
-async def check_input(batch: Batch, store: ItemStore, catalog: Catalog) -> Findings:
+async def check_input(batch: Batch, store: ItemStore, catalog: Catalog, caller: Caller) -> Findings:
     """Does not validate the lines' bodies: a bad body fails only its own line."""
-    checker = _Checker(batch, [model.name for model in await read_fleet(store.scripts)], catalog)
+    known = [model.name for model in await read_fleet(store.scripts)]
+    checker = _Checker(batch, caller, list(filter(caller.may_use, known)), catalog)
     findings, splitter = checker.findings, Splitter(Place())
     try:
         async for line in read_lines(store, batch.input_file_id, splitter):
@@ -56,7 +58,8 @@ def _reason_to_stop(findings: Findings, line: Line) -> RelayError | None:
 
 
 class _Checker:
-    def __init__(self, batch: Batch, known_models: list[str], catalog: Catalog) -> None:
+    def __init__(self, batch: Batch, caller: Caller, known_models: list[str], catalog: Catalog) -> None:
+        self._caller = caller
         self.findings = Findings()
         self._endpoint = batch.endpoint
         self._known_models = known_models
@@ -85,6 +88,7 @@ class _Checker:
         model = self._catalog.resolve(model, embeds=self._endpoint == "/v1/embeddings")
         if not self.findings.model:
             self.findings.model = model
+            self._caller.check_model(model)
             if model not in self._known_models:
                 raise unknown_model(model, self._known_models)
         if model != self.findings.model:

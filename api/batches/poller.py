@@ -21,14 +21,17 @@ from shared.redis.files import StoredItem
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.5
+_MAX_TRIES = 3
 
 
 async def poll_batches(relay: Relay) -> None:
+    last: BatchLease | None = None
     while True:
         wait_s = _POLL_S
         with contextlib.suppress(RedisError):  # The watchdog reports an outage, and the step is retried.
-            taken = await take_batch(relay.scripts, secrets.token_hex(8), _POLL_S)
+            taken = await take_batch(relay.scripts, secrets.token_hex(8), _POLL_S, last)
             if isinstance(taken, tuple):
+                last = taken[0]
                 await _step(relay, *taken)
                 wait_s = 0
             else:
@@ -44,6 +47,9 @@ async def _step(relay: Relay, lease: BatchLease, item: StoredItem) -> None:
         logger.warning("left a batch to newer pods, as this one cannot read it")
         return
     try:
+        if lease.lost_steps >= _MAX_TRIES:
+            message = f"The batch was given up, as {_MAX_TRIES} pods in a row died while they worked on it."
+            raise RelayError(500, message, code="batch_abandoned")
         async with running(transaction.keep_lease()):
             await BatchStep(relay, transaction).take()
     except RedisError:

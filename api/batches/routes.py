@@ -6,10 +6,11 @@ from pydantic import Field, field_validator
 
 from api.batches.record import Batch, Endpoint, batch_of, render_batch
 from api.dialects.common.fields import Integer
+from api.files.quota import FileQuota
 from api.files.record import file_not_found, lifetime_s, read_file
-from api.files.store import FORMAT_VERSION, ItemStore, intake_bytes, new_id, quota_reached, store_of
+from api.files.store import FORMAT_VERSION, ItemStore, new_id, store_of
 from api.http.body import Fields, read_body
-from api.http.context import relay_of
+from api.http.context import context_of, relay_of
 from api.http.errors import refuse
 from api.http.json import json_response
 from api.http.openapi import json_body
@@ -63,6 +64,7 @@ async def create_batch(request: Request) -> Response:
         expires_at=now + window_s,
         results_ttl_s=lifetime_s(asked_s, "output_expires_after.seconds", settings),
     )
+    quota = FileQuota(relay_of(request), context_of(request.scope).caller)
     verdict = await batches.create_batch(
         store.scripts,
         store.name(batch.id),
@@ -70,10 +72,10 @@ async def create_batch(request: Request) -> Response:
         version=FORMAT_VERSION,
         record=batch.model_dump_json(),
         ttl_s=window_s + _WINDING_UP_S + settings.file_ttl,
-        quota_bytes=intake_bytes(settings),
+        quota=quota.for_new_work,
     )
     if verdict != "ok":
-        raise quota_reached(settings) if verdict == "full" else file_not_found("input_file_id")
+        raise quota.reached("another batch") if verdict == "full" else file_not_found("input_file_id")
     return json_response(render_batch(batch))
 
 

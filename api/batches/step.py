@@ -11,13 +11,13 @@ from redis.exceptions import RedisError
 from api.batches.check import check_input
 from api.batches.jsonl import Splitter
 from api.batches.lines import RequestLine, parse_line, read_lines, translate_line
-from api.batches.record import Ending, Problem, problem_of
+from api.batches.record import Ending, problem_of
 from api.batches.results import Result, request_id
 from api.batches.transaction import Transaction
 from api.dialects.common.fold import usage_of
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.files.store import intake_bytes, quota_reached
+from api.files.quota import FileQuota
 from api.http.errors import as_relay_error
 from api.relay.client import Relay
 from shared.errors import RelayError
@@ -46,7 +46,8 @@ class BatchStep:
             return
         if batch.cancelling_at or time.time() > batch.expires_at:
             self._stop("cancelled" if batch.cancelling_at else "expired")
-        survey = await transaction.survey()
+        quota = await self._quota()
+        survey = await transaction.survey(quota.for_results)
         if not transaction.pending and batch.taken == batch.total:
             await self._end("completed")
             return
@@ -54,7 +55,9 @@ class BatchStep:
             if transaction.size < _MAX_BYTES:
                 await self._collect(line)
         if batch.taken < batch.total:
-            self._stop_if_full(survey.stored_bytes)
+            if survey.room_bytes < 0 and not batch.ending:
+                batch.problems.append(problem_of(quota.reached("the batch's results")))
+                self._stop("failed")
             await self._submit_lines(
                 _MAX_LINES if batch.ending else min(survey.window - transaction.pending, _MAX_LINES)
             )
@@ -71,9 +74,16 @@ class BatchStep:
         else:
             await self._end("failed")
 
+    async def _quota(self) -> FileQuota:
+        """Raises if the key was revoked, which fails the batch. Its remaining lines are still listed."""
+        keyring, tenant = self._relay.keyring, self._transaction.store.tenant
+        return FileQuota(
+            self._relay, keyring.anonymous if self._batch.ending else await keyring.of_tenant(tenant)
+        )
+
     async def _validate(self) -> None:
-        batch, settings = self._batch, self._relay.settings
-        findings = await check_input(batch, self._transaction.store, self._relay.catalog)
+        batch, quota = self._batch, await self._quota()
+        findings = await check_input(batch, self._transaction.store, self._relay.catalog, quota.caller)
         if findings.problems:
             batch.problems = findings.problems
             await self._end("failed")
@@ -81,8 +91,8 @@ class BatchStep:
         batch.model = findings.model
         # However the batch ends, every line must fit into one of its files.
         needed = findings.id_bytes + findings.total * _NOT_RUN_BYTES
-        if (await self._transaction.survey()).stored_bytes + needed > intake_bytes(settings):
-            raise quota_reached(settings)
+        if (await self._transaction.survey(quota.for_new_work)).room_bytes < needed:
+            raise quota.reached("the batch's results")
         self._transaction.reserve(needed)
         batch.total, batch.in_progress_at = findings.total, int(time.time())
         await self._transaction.commit(has_more=True)
@@ -92,13 +102,6 @@ class BatchStep:
             self._batch.ending = ending
             if self._batch.in_progress_at:
                 self._batch.finalizing_at = int(time.time())
-
-    def _stop_if_full(self, stored_bytes: int) -> None:
-        quota_mb = self._relay.settings.file_quota_mb
-        if stored_bytes > quota_mb * 1e6 and not self._batch.ending:
-            message = f"The results do not fit into the server's quota of {quota_mb:g} MB (--file-quota-mb)."
-            self._batch.problems.append(Problem(code="storage_quota_exceeded", message=message))
-            self._stop("failed")
 
     async def _end(self, ending: Ending) -> None:
         batch = self._batch
@@ -157,7 +160,7 @@ class BatchStep:
         if prepared.save:
             await prepared.save()
         await self._transaction.write(answer, succeeded=True)
-        self._batch.spend(usage_of(events))
+        self._transaction.spend(usage_of(events))
 
     async def _translate(self, request: RequestLine, data: bytes, origin: Origin) -> PreparedRequest:
         return await translate_line(request, len(data), self._batch.endpoint, origin, self._relay)

@@ -10,6 +10,7 @@ from redis.exceptions import RedisError
 from api.batches.record import Batch, Results
 from api.files.record import File
 from api.files.store import CHUNK_BYTES, FORMAT_VERSION, ItemStore, new_id, pack
+from shared.protocol.events import Usage
 from shared.protocol.job import Job
 from shared.redis.batches import (
     BatchLease,
@@ -22,6 +23,7 @@ from shared.redis.batches import (
     step_batch,
     survey_batch,
 )
+from shared.redis.files import Quota
 
 
 class Transaction:
@@ -44,10 +46,10 @@ class Transaction:
             with contextlib.suppress(RedisError):
                 await renew_batch(self.store.scripts, self._lease)
 
-    async def survey(self) -> Survey:
+    async def survey(self, quota: Quota) -> Survey:
         batch = self.batch
         survey = await survey_batch(
-            self.store.scripts, self._lease.name, batch.model, is_ending=batch.ending is not None
+            self.store.scripts, self._lease.name, batch.model, quota, is_ending=batch.ending is not None
         )
         self.pending = survey.pending
         return survey
@@ -60,6 +62,10 @@ class Transaction:
     def settle(self, line: Pending) -> None:
         self._changes.settle(line)
         self.pending -= 1
+
+    def spend(self, usage: Usage) -> None:
+        self.batch.spend(usage)
+        self._changes.spend(usage)
 
     def reserve(self, size: int) -> None:
         self._changes.reserve(size)

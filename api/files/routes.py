@@ -5,10 +5,11 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.responses import StreamingResponse
 
 from api.files.multipart import MultipartForm
+from api.files.quota import FileQuota
 from api.files.record import File, read_file
 from api.files.store import store_of
 from api.files.upload import UploadFields, upload
-from api.http.context import relay_of
+from api.http.context import context_of, relay_of
 from api.http.json import Json, json_response
 from api.http.openapi import request_body
 from api.http.pagination import page_of
@@ -27,7 +28,8 @@ def _form_body() -> Json:
 @router.post("", openapi_extra=_form_body())
 async def create_file(request: Request) -> File:
     """Upload the input of a batch."""
-    return await upload(MultipartForm(request), store_of(request), relay_of(request).settings)
+    quota = FileQuota(relay_of(request), context_of(request.scope).caller)
+    return await upload(MultipartForm(request), store_of(request), quota)
 
 
 @router.get("")

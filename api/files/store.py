@@ -15,16 +15,12 @@ from api.http.errors import refuse
 from shared.errors import RelayError
 from shared.redis.files import Direction, StoredItem, delete_item, list_items, read_chunks, read_item
 from shared.redis.scripts import Scripts
-from shared.settings import ApiSettings
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 128 * 1024
 """Before compression. Every chunk of an upload but its last has this size, so an offset tells the chunk."""
 
 Prefix = Literal["file-", "batch_"]
-
-# New work may fill only this much of the quota, so that an upload does not stop a running batch.
-_INTAKE_SHARE = 0.75
 
 
 def new_id(prefix: Prefix) -> str:
@@ -39,18 +35,6 @@ def is_id(prefix: Prefix, text: str) -> bool:
 
 def pack(chunk: bytes | bytearray) -> bytes:
     return zlib.compress(chunk, 1)
-
-
-def intake_bytes(settings: ApiSettings) -> float:
-    return settings.file_quota_mb * 1e6 * _INTAKE_SHARE
-
-
-def quota_reached(settings: ApiSettings) -> RelayError:
-    message = (
-        f"The server has no room for more files: its quota of {settings.file_quota_mb:g} MB is "
-        "nearly used up. Delete files that are no longer needed, or raise --file-quota-mb."
-    )
-    return RelayError(400, message, code="storage_quota_exceeded")
 
 
 def checked(item: StoredItem) -> StoredItem:

@@ -7,13 +7,13 @@ from pydantic import BaseModel, Field, field_validator
 from redis.exceptions import RedisError
 
 from api.files.multipart import MultipartForm
+from api.files.quota import FileQuota
 from api.files.record import File, lifetime_s
-from api.files.store import FORMAT_VERSION, ItemStore, intake_bytes, new_id, pack, quota_reached
+from api.files.store import FORMAT_VERSION, ItemStore, new_id, pack
 from api.http.body import validate
 from api.http.errors import refuse
 from shared.errors import RelayError
 from shared.redis.files import Verdict, finish_upload, upload_chunk
-from shared.settings import ApiSettings
 
 _SECONDS = "expires_after[seconds]"
 
@@ -31,39 +31,37 @@ class UploadFields(BaseModel):
         return purpose
 
 
-async def upload(form: MultipartForm, store: ItemStore, settings: ApiSettings) -> File:
+async def upload(form: MultipartForm, store: ItemStore, quota: FileQuota) -> File:
     file_id = new_id("file-")
     try:
-        return await _store(form, file_id, store, settings)
+        return await _store(form, file_id, store, quota)
     except RelayError:
         with contextlib.suppress(RedisError):  # The chunks then expire like a stalled upload's.
             await store.delete(file_id)
         raise
 
 
-async def _store(form: MultipartForm, file_id: str, store: ItemStore, settings: ApiSettings) -> File:
+async def _store(form: MultipartForm, file_id: str, store: ItemStore, quota: FileQuota) -> File:
     name, count = store.name(file_id), 0
     async for chunk in form.chunks():
-        verdict = await upload_chunk(
-            store.scripts, name, count, pack(chunk), quota_bytes=intake_bytes(settings)
-        )
-        _check(verdict, settings)
+        verdict = await upload_chunk(store.scripts, name, count, pack(chunk), quota=quota.for_new_work)
+        _check(verdict, quota)
         count += 1
     if not form.size:
         raise refuse("file", "is required" if form.filename is None else "is empty")
-    ttl_s = lifetime_s(validate(form.fields, UploadFields).seconds, _SECONDS, settings)
+    ttl_s = lifetime_s(validate(form.fields, UploadFields).seconds, _SECONDS, quota.relay.settings)
     file = File.new(file_id, form.size, form.filename or "upload", "batch", ttl_s)
     record = file.model_dump_json()
     verdict = await finish_upload(
         store.scripts, name, chunks=count, version=FORMAT_VERSION, record=record, ttl_s=ttl_s
     )
-    _check(verdict, settings)
+    _check(verdict, quota)
     return file
 
 
-def _check(verdict: Verdict, settings: ApiSettings) -> None:
+def _check(verdict: Verdict, quota: FileQuota) -> None:
     if verdict == "full":
-        raise quota_reached(settings)
+        raise quota.reached()
     if verdict == "lost":
         message = "The upload stalled for too long, or Redis lost its first part. Send it again."
         raise RelayError(503, message, code="state_lost")

@@ -12,19 +12,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.relay.client import Relay
 from api.relay.event_stream import EventStream
+from api.relay.keyring import Caller
 from shared.errors import RelayError
 from shared.redis.fleet import ModelStatus, read_fleet
 
 logger = logging.getLogger(__name__)
 
 _USABLE_ID = re.compile(r"[\w.:/=+@-]{1,128}", re.ASCII)
+_ROUTE_WORD = re.compile(r"(v\d|[a-z_]{1,20}(\.[a-z]{1,4})?)?")
+_LOGGED_SEGMENTS = 6
 _CLIENT_LEFT = 499
 
 
 @dataclass
 class RequestContext:
     request_id: str
-    tenant: str = "anonymous"
+    caller: Caller = field(default_factory=lambda: Caller("anonymous"))
     trace: str | None = None
     """A W3C traceparent, if the pod is tracing."""
     status: int = _CLIENT_LEFT
@@ -32,6 +35,10 @@ class RequestContext:
     """Also set for an error inside a stream, whose status was 200."""
     stream: EventStream | None = None
     began: float = field(default_factory=time.monotonic)
+
+    @property
+    def tenant(self) -> str:
+        return self.caller.tenant
 
     @property
     def has_replied(self) -> bool:
@@ -53,10 +60,10 @@ def relay_of(request: Request) -> Relay:
 
 
 async def visible_models(request: Request) -> list[ModelStatus]:
-    """Also brings the pod's catalog up to date."""
-    relay = relay_of(request)
+    """Those that the caller may use. Also brings the pod's catalog up to date."""
+    relay, caller = relay_of(request), context_of(request.scope).caller
     await relay.catalog.refresh(relay.scripts)
-    return await read_fleet(relay.scripts)
+    return [model for model in await read_fleet(relay.scripts) if caller.may_use(model.name)]
 
 
 def route_of(scope: Scope) -> str:
@@ -76,6 +83,7 @@ class ContextMiddleware:
         offered = Headers(scope=scope).get("x-request-id", "")
         context = RequestContext(offered if _USABLE_ID.fullmatch(offered) else "req_" + secrets.token_hex(12))
         scope["llamarelay.context"] = context
+        path = scope["path"]  # As the client sent it, before it is mended.
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -86,12 +94,20 @@ class ContextMiddleware:
         try:
             return await self._app(scope, receive, send_with_id)
         finally:
-            _log(scope, context)
+            _log(scope, path, context)
 
 
-def _log(scope: Scope, context: RequestContext) -> None:
-    route = route_of(scope)
+def _outline(path: str) -> str:
+    """A path that reached no route, without the parts that could be an id, a key or other private text."""
+    segments = path.split("/", _LOGGED_SEGMENTS)
+    return "/".join(segment if _ROUTE_WORD.fullmatch(segment) else "*" for segment in segments)
+
+
+def _log(scope: Scope, path: str, context: RequestContext) -> None:
+    route = route_of(scope) if "route" in scope else _outline(path)
     fields: dict[str, object] = {"request_id": context.request_id, "status": context.status}
+    if context.caller.name:
+        fields["key"] = context.caller.name
     if context.trace:
         fields["trace_id"] = context.trace.split("-")[1]
     if context.error:

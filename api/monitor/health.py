@@ -14,8 +14,8 @@ async def health() -> dict[str, str]:
 
 @router.get("/ready")
 async def ready(request: Request) -> dict[str, str]:
-    """Redis answers, and the pod is not shutting down."""
+    """Redis answers and allows all that is needed, and the pod is not shutting down."""
     if request.app.state.shutdown.asked.is_set():
         raise RelayError(503, "This pod is shutting down.", code="shutting_down")
-    await relay_of(request).scripts.redis.ping()
+    await relay_of(request).check_redis()
     return {"status": "ready"}

@@ -4,10 +4,11 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from redis.exceptions import RedisError
 
-from api.http.context import relay_of
+from api.http.context import context_of, relay_of, visible_models
 from api.monitor.fleet import FleetMetrics
 from api.monitor.metrics import PodMetrics
-from shared.redis.fleet import Status, read_fleet
+from api.monitor.usage import KeyMetrics, usage_seen_by
+from shared.redis.fleet import Status
 
 router = APIRouter(tags=["Monitoring"])
 
@@ -15,18 +16,20 @@ router = APIRouter(tags=["Monitoring"])
 @router.get("/status")
 async def status(request: Request) -> Status:
     """The models, their queues and their workers."""
-    return Status(await read_fleet(relay_of(request).scripts))
+    return Status(await visible_models(request))
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> PlainTextResponse:
-    """Prometheus metrics of this pod and, while Redis answers, of the fleet."""
+    """Prometheus metrics of this pod and, while Redis answers, of the fleet and the named keys."""
     own: PodMetrics = request.app.state.metrics
     try:
-        models = await read_fleet(relay_of(request).scripts)
+        models = await visible_models(request)
+        usage = await usage_seen_by(context_of(request.scope).caller, relay_of(request).scripts)
     except RedisError:
-        models = None
+        models, usage = None, []
     for model in models or []:
         own.expect(model.name)
     text = generate_latest(own.registry) + generate_latest(FleetMetrics(models))
+    text += generate_latest(KeyMetrics(usage))
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

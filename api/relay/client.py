@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import math
+import secrets
 from collections.abc import AsyncIterator
 
 from redis.asyncio import Redis
@@ -11,8 +11,9 @@ from redis.exceptions import RedisError
 from api.relay.affinity import affinity_of
 from api.relay.background import BackgroundJobs
 from api.relay.catalog import Catalog
-from api.relay.errors import redis_unavailable, too_many, unknown_model
+from api.relay.errors import redis_unavailable, redis_unfit, too_many, unknown_model
 from api.relay.event_stream import EventStream
+from api.relay.keyring import Keyring
 from api.relay.watchdog import Watchdog
 from shared.process.shutdown import running
 from shared.protocol.job import Job
@@ -20,7 +21,8 @@ from shared.protocol.timers import Timers
 from shared.redis import keys
 from shared.redis.fleet import read_fleet
 from shared.redis.jobs import Background, Limits, Spent, enqueue, release
-from shared.redis.pubsub import Subscriber
+from shared.redis.pubsub import Listener, Subscriber
+from shared.redis.requirements import unmet_by_server
 from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
 
@@ -31,19 +33,20 @@ class Relay:
     def __init__(self, redis: Redis, settings: ApiSettings, timers: Timers) -> None:
         self.scripts = Scripts(redis, timers)
         self.settings = settings
-        self._ms_per_token = _MINUTE_MS / settings.tokens_per_minute if settings.tokens_per_minute else 0
-        self.background = BackgroundJobs(self.scripts, self._ms_per_token)
+        self.keyring = Keyring(self.scripts, settings)
+        self.background = BackgroundJobs(self.scripts, _cost_ms(settings.tokens_per_minute))
         self.watchdog = Watchdog(self.scripts, settings, self.background)
         self.catalog = Catalog()
-        self._subscriber = Subscriber(redis, timers)
+        self._subscriber = Subscriber(self.scripts)
         self._audiences: dict[str, tuple[set[EventStream], asyncio.Future[bool]]] = {}
         """By job id, the streams that follow a background job, and their one subscription."""
         self._releases: asyncio.Queue[tuple[str, str, Spent]] = asyncio.Queue()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self.watchdog.announce()
-        await self.catalog.refresh(self.scripts)
+        with contextlib.suppress(RedisError):  # The watchdog reports it, and tries again.
+            await self.watchdog.announce()
+            await self.catalog.refresh(self.scripts)
         self._subscriber.subscribe(keys.CATALOG, self.catalog.mark_stale)
         async with running(
             self._subscriber.run(),
@@ -61,8 +64,7 @@ class Relay:
         """Leaving the block cancels an unfinished job, with no await that a cancellation could skip."""
         stream = EventStream(self.scripts, job.id, job.model, computes=job.slots > 0)
         channel = keys.EVENTS + job.id
-        if not await self._subscribe(channel, stream):
-            raise redis_unavailable()
+        await self._subscribe(channel, stream.deliver)
         try:
             await self._enqueue(job, cache_key, self.watchdog.pod)
             self.watchdog.add(stream, is_own=True)
@@ -96,14 +98,23 @@ class Relay:
                 del self._audiences[job_id]
                 self._subscriber.unsubscribe(keys.EVENTS + job_id)
 
-    async def _subscribe(self, channel: str, stream: EventStream) -> bool:
+    async def check_redis(self) -> None:
+        """Raises what a request would run into, if Redis cannot serve this pod now."""
+        if unmet := await unmet_by_server(self.scripts):
+            raise redis_unfit(unmet)
+        channel = f"{keys.PROBE}:{secrets.token_hex(8)}"
+        await self._subscribe(channel, lambda _: None)
+        self._subscriber.unsubscribe(channel)
+
+    async def _subscribe(self, channel: str, listener: Listener) -> None:
         confirmed = False
         try:
-            confirmed = await self._subscriber.subscribe(channel, stream.deliver)
+            confirmed = await self._subscriber.subscribe(channel, listener)
         finally:
             if not confirmed:
                 self._subscriber.unsubscribe(channel)
-        return confirmed
+        if not confirmed:
+            raise redis_unfit(refusal) if (refusal := self._subscriber.refusal) else redis_unavailable()
 
     def _open_audience(self, job_id: str) -> tuple[set[EventStream], asyncio.Future[bool]]:
         audience: set[EventStream] = set()
@@ -116,11 +127,20 @@ class Relay:
         return self._audiences[job_id]
 
     async def _enqueue(self, job: Job, cache_key: str | None, owner: str | Background) -> None:
-        refusal = await enqueue(self.scripts, job, owner, affinity_of(job, cache_key), _limits(self.settings))
+        caller = await self.keyring.of_tenant(job.tenant)
+        caller.check_model(job.model)
+        limits = Limits(
+            max_queue=self.settings.max_queue,
+            unnamed_keys=self.keyring.unnamed_keys,
+            request_cost_ms=_cost_ms(caller.requests_per_minute),
+            token_cost_ms=_cost_ms(caller.tokens_per_minute),
+        )
+        refusal = await enqueue(self.scripts, job, owner, affinity_of(job, cache_key), limits)
         if refusal and refusal.reason == "unknown_model":
-            raise unknown_model(job.model, [model.name for model in await read_fleet(self.scripts)])
+            known = [model.name for model in await read_fleet(self.scripts)]
+            raise unknown_model(job.model, list(filter(caller.may_use, known)))
         if refusal:
-            raise too_many(refusal, self.settings)
+            raise too_many(refusal, caller, self.settings.max_queue)
 
     async def _release(self) -> None:
         while True:
@@ -133,10 +153,6 @@ class Relay:
             self._releases.task_done()
 
 
-def _limits(settings: ApiSettings) -> Limits:
-    return Limits(
-        max_queue=settings.max_queue,
-        fair_share=math.ceil(settings.max_queue / max(len(settings.api_key), 1)),
-        request_cost_ms=_MINUTE_MS / settings.requests_per_minute if settings.requests_per_minute else 0,
-        token_cost_ms=_MINUTE_MS / settings.tokens_per_minute if settings.tokens_per_minute else 0,
-    )
+def _cost_ms(per_minute: int | None) -> float:
+    """The part of a minute's allowance that one request or token takes."""
+    return _MINUTE_MS / per_minute if per_minute else 0

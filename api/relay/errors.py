@@ -2,15 +2,25 @@
 
 import math
 
-from redis.exceptions import OutOfMemoryError
+from redis.exceptions import OutOfMemoryError, ResponseError
 
+from api.relay.keyring import Caller
 from shared.errors import RelayError
 from shared.redis.jobs import Obstacle, Refusal
-from shared.settings import ApiSettings
+from shared.redis.scripts import is_read_only
 
 
 def redis_unavailable(cause: Exception | None = None) -> RelayError:
-    trouble = "is out of memory" if isinstance(cause, OutOfMemoryError) else "cannot be reached"
+    if isinstance(cause, OutOfMemoryError):
+        return redis_unfit("is out of memory")
+    if cause and is_read_only(cause):
+        return redis_unfit("is a read-only replica")
+    if isinstance(cause, ResponseError):
+        return redis_unfit("refuses a command. GET /ready says which")
+    return redis_unfit("cannot be reached")
+
+
+def redis_unfit(trouble: str) -> RelayError:
     return RelayError(503, f"The server's Redis {trouble}.", code="redis_unavailable", retry_after_s=1)
 
 
@@ -21,12 +31,12 @@ def unknown_model(name: str, known: list[str]) -> RelayError:
     )
 
 
-def too_many(refusal: Refusal, settings: ApiSettings) -> RelayError:
+def too_many(refusal: Refusal, caller: Caller, max_queue: int) -> RelayError:
     retry_after_s = math.ceil(refusal.retry_after_ms / 1000)
     if refusal.reason == "queue_full":
-        message = f"The queue is full, with {settings.max_queue} requests waiting."
+        message = f"The queue is full, with {max_queue} requests waiting."
         return RelayError(429, message, code="queue_full", retry_after_s=retry_after_s)
-    limit = settings.tokens_per_minute if refusal.reason == "tokens" else settings.requests_per_minute
+    limit = caller.tokens_per_minute if refusal.reason == "tokens" else caller.requests_per_minute
     message = f"This key has used its {limit} {refusal.reason} per minute."
     return RelayError(429, message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
 

@@ -27,11 +27,11 @@ class Missing(StartupError):
 
 
 class Server:
-    def __init__(self, settings: BatchSettings) -> None:
+    def __init__(self, settings: BatchSettings, base: str = "/v1") -> None:
         headers = [(b"authorization", f"Bearer {key}".encode()) for key in settings.api_key[:1]]
-        base = settings.url.rstrip("/").removesuffix("/v1")
+        root = settings.url.rstrip("/").removesuffix("/v1")
         try:
-            self._http = httpx2.Client(base_url=f"{base}/v1", headers=headers, timeout=_TIMEOUT_S)
+            self._http = httpx2.Client(base_url=root + base, headers=headers, timeout=_TIMEOUT_S)
         except httpx2.InvalidURL as error:
             raise StartupError(f"--url: {error}") from None
 
@@ -44,7 +44,7 @@ class Server:
             try:
                 body: Json = reply.json()
             except ValueError:
-                raise StartupError(f"the server's reply to {method} /v1{path} is not JSON") from None
+                raise StartupError(f"the server's reply to {method} {reply.url.path} is not JSON") from None
         return body
 
     def download(self, file_id: str, into: IO[bytes], start: int) -> None:

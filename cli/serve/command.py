@@ -7,7 +7,7 @@ import logging
 import shlex
 import signal
 import sys
-from collections.abc import AsyncIterator
+from pathlib import Path
 
 import typer
 from arq.connections import ArqRedis
@@ -17,11 +17,12 @@ from cli.api import url_of
 from cli.fetch import fetch_aside
 from cli.options import as_environment, variable
 from cli.serve import cache_plan, memory_plan
-from cli.serve.children import child, find_redis_server, private_redis
+from cli.serve.children import child, scratch_folder
 from cli.serve.health import joint_health
+from cli.serve.registry import Running, registered
+from cli.serve.store import Store, open_store
 from shared.errors import StartupError
 from shared.process.shutdown import Shutdown, running
-from shared.redis.connection import connected
 from shared.redis.fleet import ModelStatus, read_fleet
 from shared.redis.scripts import Scripts
 from shared.settings import ServeSettings, WorkerSettings
@@ -32,41 +33,32 @@ _POLL_S = 0.5
 
 
 async def serve(models: list[str], settings: ServeSettings) -> None:
-    with bind(settings) as listener:
-        names = memory_plan.names(models, settings.name)
-        async with _redis(settings) as (redis, redis_url):
+    with bind(settings) as listener, scratch_folder() as scratch:
+        names, url = memory_plan.names(models, settings.name), url_of(listener)
+        async with open_store(settings, scratch, listener.getsockname()[1]) as store:
             files = {name: await fetch_aside(model) for name, model in zip(names, models, strict=True)}
             settings = settings.model_copy(
-                update={"redis_url": redis_url, "declare_model": [*settings.declare_model, *names]}
+                update={"redis_url": store.url, "declare_model": [*settings.declare_model, *names]}
             )
             settings = cache_plan.with_disk_tier(settings)
             workers = cache_plan.share_ram(memory_plan.plan(files, settings))
             shutdown = Shutdown.on_signals(settings.grace)
-            async with running(_run_workers(redis, workers, url_of(listener), settings)):
-                await run_api(redis, settings, listener, shutdown)
-
-
-@contextlib.asynccontextmanager
-async def _redis(settings: ServeSettings) -> AsyncIterator[tuple[ArqRedis, str | None]]:
-    """Yields a client, and the URL by which another process can reach the same server, if there is one."""
-    async with contextlib.AsyncExitStack() as stack:
-        url = settings.redis_url
-        if url is None and (program := find_redis_server()):
-            url = await stack.enter_async_context(private_redis(program))
-        if url is None:
-            from fakeredis import FakeAsyncRedis
-
-            yield ArqRedis(FakeAsyncRedis().connection_pool), None
-        else:
-            yield await stack.enter_async_context(connected(url)), url
+            server = Running(
+                url=url, redis_url=store.url, data_dir=store.folder, asks_for_key=settings.asks_for_key
+            )
+            with registered(server, scratch):
+                async with running(_run_workers(store, workers, url, settings, scratch)):
+                    await run_api(store.redis, settings, listener, shutdown)
 
 
 async def _run_workers(
-    redis: ArqRedis, workers: list[memory_plan.Worker], url: str, settings: ServeSettings
+    store: Store, workers: list[memory_plan.Worker], url: str, settings: ServeSettings, scratch: Path
 ) -> None:
     """The workers start one after another, so that each sees the memory that those before it have taken."""
     async with contextlib.AsyncExitStack() as stack:
-        health_files = await stack.enter_async_context(joint_health(settings.health_file, len(workers)))
+        health_files = await stack.enter_async_context(
+            joint_health(settings.health_file, len(workers), scratch)
+        )
         served = []
         for worker, health_file in zip(workers, health_files, strict=True):
             worker = worker.with_(health_file=health_file)
@@ -74,14 +66,14 @@ async def _run_workers(
             if settings.redis_url:
                 await stack.enter_async_context(running(_supervise(worker, ready, alone=len(workers) == 1)))
             else:
-                await stack.enter_async_context(running(_work_here(redis, worker)))
-            served.append(await _served(redis, worker.name))
+                await stack.enter_async_context(running(_work_here(store.redis, worker)))
+            served.append(await _served(store.redis, worker.name, health_file))
             ready.set()
         if not settings.redis_url:  # Said only now, so that an error at the start is the only line.
             logger.info(
                 "no redis-server on the PATH: queueing in this process, so a crash of the model ends it"
             )
-        print(_greeting(served, url, settings), flush=True)
+        print(_greeting(served, url, settings, store), flush=True)
         await asyncio.Future()
 
 
@@ -112,7 +104,10 @@ async def _work_here(redis: ArqRedis, worker: memory_plan.Worker) -> None:
     await work(redis, worker.file, worker.settings, Shutdown())
 
 
-async def _served(redis: ArqRedis, name: str) -> ModelStatus:
+async def _served(redis: ArqRedis, name: str, health_file: Path) -> ModelStatus:
+    """The health file tells that our own worker has loaded: on a shared Redis, others may have its name."""
+    while not health_file.exists():
+        await asyncio.sleep(0.05)
     scripts = Scripts(redis)
     while True:
         for model in await read_fleet(scripts):
@@ -121,12 +116,16 @@ async def _served(redis: ArqRedis, name: str) -> ModelStatus:
         await asyncio.sleep(0.05)
 
 
-def _greeting(models: list[ModelStatus], url: str, settings: ServeSettings) -> str:
+def _greeting(models: list[ModelStatus], url: str, settings: ServeSettings, store: Store) -> str:
     names = ", ".join(model.name for model in models)
     lines = [f"\nServing {names} at {url}/v1, with a live page at {url}\n"]
+    if kept := store.describe():
+        lines.append(kept + "\n")
     if not all(model.embeds for model in models) and (cache := cache_plan.describe_disk_tier(settings)):
         lines.append(cache + "\n")
-    key = ' -H "Authorization: Bearer $KEY"' if settings.api_key else ""
+    key = ' -H "Authorization: Bearer $KEY"' if settings.asks_for_key else ""
+    if settings.require_key:
+        lines.append("Requests need a key. `llamarelay keys add NAME` makes one.\n")
     for model in models:
         route = "embeddings" if model.embeds else "chat/completions"
         hello = {"input": "Hello!"} if model.embeds else {"messages": [{"role": "user", "content": "Hello!"}]}

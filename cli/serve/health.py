@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
@@ -14,15 +13,11 @@ _POLL_S = 0.5
 
 
 @contextlib.asynccontextmanager
-async def joint_health(path: Path | None, workers: int) -> AsyncIterator[Sequence[Path | None]]:
+async def joint_health(path: Path | None, workers: int, scratch: Path) -> AsyncIterator[Sequence[Path]]:
     """Yields a file for each worker to touch. `path` is as old as the oldest of them."""
-    if path is None or workers == 1:
-        yield [path] * workers
-        return
-    with tempfile.TemporaryDirectory(prefix="llamarelay-") as folder:
-        parts = [Path(folder, str(number)) for number in range(workers)]
-        async with running(_follow(path, parts)):
-            yield parts
+    parts = [scratch / f"health-{number}" for number in range(workers)]
+    async with running(_follow(path, parts)) if path else contextlib.nullcontext():
+        yield parts
 
 
 async def _follow(path: Path, parts: list[Path]) -> None:

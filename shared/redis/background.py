@@ -1,6 +1,6 @@
 """Background jobs belong to no pod, so any pod times them out and charges them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shared.redis.event_log import BEFORE_FIRST, Entry
 from shared.redis.jobs import Spent
@@ -25,10 +25,12 @@ async def due(scripts: Scripts) -> list[Due]:
 
 async def seize(scripts: Scripts, job_id: str, token: str) -> Entry | None:
     """Take a job's lease. Returns the entry after which to write, or None if the job has ended."""
-    last = await scripts.run("seize", job_id, token)
-    if last is None:
+    reply = await scripts.run("seize", job_id, token)
+    if reply is None:
         return None
-    return Entry.decode(last) if last else BEFORE_FIRST
+    last, length = reply
+    # A damaged entry has no number of its own.
+    return replace(Entry.decode(last), number=length) if last else BEFORE_FIRST
 
 
 async def settle(

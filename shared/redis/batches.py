@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from shared.protocol.envelope import write_envelope
+from shared.protocol.events import Usage
 from shared.protocol.job import Job, Priority
 from shared.redis import keys
-from shared.redis.files import StoredItem, Verdict, decode_verdict
+from shared.redis.files import Quota, StoredItem, Verdict, decode_verdict
 from shared.redis.scripts import Argument, Scripts
 
 
@@ -14,6 +15,8 @@ from shared.redis.scripts import Argument, Scripts
 class BatchLease:
     name: str
     token: str
+    lost_steps: int = 0
+    """How many pods in a row have died in this step."""
 
     @property
     def tenant(self) -> str:
@@ -47,7 +50,8 @@ class Survey:
     window: int
     """How many lines may be pending."""
     pending: int
-    stored_bytes: int
+    room_bytes: int
+    """Below 0 if the tenant is past its quota."""
     due: list[Pending]
     """Some of the pending lines whose jobs have ended or, if the batch is ending, of any."""
 
@@ -71,6 +75,9 @@ class Changes:
     def settle(self, line: Pending) -> None:
         self.arguments += ["settle", line.job_id]
 
+    def spend(self, usage: Usage) -> None:
+        self.arguments += ["spend", usage.prompt_tokens, usage.completion_tokens]
+
     def reserve(self, size: int) -> None:
         """Count so many bytes against the quota until the batch ends."""
         self.arguments += ["reserve", size]
@@ -80,10 +87,10 @@ class Changes:
 
 
 async def create_batch(
-    scripts: Scripts, name: str, *, input_name: str, version: int, record: str, ttl_s: int, quota_bytes: float
+    scripts: Scripts, name: str, *, input_name: str, version: int, record: str, ttl_s: int, quota: Quota
 ) -> Verdict:
     reply = await scripts.run_with_retry(
-        "create_batch", name, input_name, version, record, ttl_s * 1000, quota_bytes
+        "create_batch", name, input_name, version, record, ttl_s * 1000, *quota
     )
     return decode_verdict(reply)
 
@@ -93,23 +100,24 @@ async def cancel_batch(scripts: Scripts, name: str, cancelling_at: int) -> None:
 
 
 async def take_batch(
-    scripts: Scripts, token: str, longest_wait_s: float
+    scripts: Scripts, token: str, longest_wait_s: float, last: BatchLease | None
 ) -> tuple[BatchLease, StoredItem] | float:
     """Lease the batch that has been due longest. If none is due, returns the seconds to wait."""
-    reply = await scripts.run("take_batch", token, longest_wait_s * 1000)
+    given_up = (last.name, last.token) if last else ("", "")
+    reply = await scripts.run("take_batch", token, longest_wait_s * 1000, *given_up)
     if isinstance(reply, int):
         return reply / 1000
-    name, row = reply
-    return BatchLease(name.decode(), token), StoredItem.decode(row)
+    name, row, lost_steps = reply
+    return BatchLease(name.decode(), token, lost_steps), StoredItem.decode(row)
 
 
 async def renew_batch(scripts: Scripts, lease: BatchLease) -> None:
     await scripts.run("renew_batch", lease.name, lease.token)
 
 
-async def survey_batch(scripts: Scripts, name: str, model: str, *, is_ending: bool) -> Survey:
-    window, pending, stored_bytes, due = await scripts.run("survey_batch", name, model, is_ending)
-    return Survey(window, pending, stored_bytes, [Pending.decode(*row) for row in due])
+async def survey_batch(scripts: Scripts, name: str, model: str, quota: Quota, *, is_ending: bool) -> Survey:
+    window, pending, room_bytes, due = await scripts.run("survey_batch", name, model, is_ending, *quota)
+    return Survey(window, pending, room_bytes, [Pending.decode(*row) for row in due])
 
 
 async def step_batch(

@@ -12,6 +12,8 @@ from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.exceptions import RedisError
 
 from shared.errors import StartupError
+from shared.redis.requirements import unmet_at_start
+from shared.redis.scripts import Scripts
 
 _TIMEOUT_S = 3
 
@@ -21,7 +23,7 @@ _TIMEOUTS: dict[str, Any] = {"socket_timeout": _TIMEOUT_S, "socket_connect_timeo
 
 @asynccontextmanager
 async def connected(url: str | None) -> AsyncIterator[ArqRedis]:
-    """Yields a client that has reached its server. No error repeats the URL, which may hold a password."""
+    """Yields a client whose server has all that is needed. No error repeats the URL, or its password."""
     if url is None:
         raise StartupError("--redis-url (or LLAMARELAY_REDIS_URL) is required")
     try:
@@ -35,9 +37,11 @@ async def connected(url: str | None) -> AsyncIterator[ArqRedis]:
     redis = ArqRedis(pool)
     try:
         try:
-            await redis.ping()
+            unmet = await unmet_at_start(Scripts(redis))
         except (RedisError, OSError) as error:
             raise StartupError(f"cannot reach Redis: {describe(error)}") from None
+        if unmet:
+            raise StartupError(f"Redis {unmet}")
         yield redis
     finally:
         sentinels = pool.sentinel_manager.sentinels if isinstance(pool, SentinelConnectionPool) else []

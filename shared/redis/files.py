@@ -1,13 +1,21 @@
 """Files, and what batches share with them. Both are items, named tenant:id. See lua/items/prelude.lua."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from shared.redis.scripts import Scripts
 
 Direction = Literal["asc", "desc"]
 Verdict = Literal["ok", "full", "lost"]
 """Done, refused by the quota, or refused because Redis no longer has what the write builds on."""
+
+
+class Quota(NamedTuple):
+    shared_bytes: float
+    unnamed_keys: int
+    """With the named ones, these are each sure of an even share."""
+    own_bytes: float
+    """If not 0, it stands in place of the other two."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +58,8 @@ async def read_chunks(scripts: Scripts, name: str, first: int) -> list[bytes] | 
     return chunks
 
 
-async def upload_chunk(
-    scripts: Scripts, name: str, number: int, chunk: bytes, *, quota_bytes: float
-) -> Verdict:
-    return decode_verdict(await scripts.run_with_retry("upload_chunk", name, number, chunk, quota_bytes))
+async def upload_chunk(scripts: Scripts, name: str, number: int, chunk: bytes, *, quota: Quota) -> Verdict:
+    return decode_verdict(await scripts.run_with_retry("upload_chunk", name, number, chunk, *quota))
 
 
 async def finish_upload(

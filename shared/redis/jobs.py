@@ -23,8 +23,8 @@ class Affinity:
 @dataclass(frozen=True)
 class Limits:
     max_queue: int
-    fair_share: int
-    """A tenant with fewer waiting jobs than this is admitted even to a full queue."""
+    unnamed_keys: int
+    """With the named ones, these share the queue: a key below its share is admitted even to a full one."""
     request_cost_ms: float
     """A request's part of its tenant's minute. 0 means no limit."""
     token_cost_ms: float
@@ -68,7 +68,7 @@ async def enqueue(
         "enqueue",
         *(job.id, write_envelope(job), job.model, job.tenant, pod, job.slots),
         *(affinity.previous, affinity.own),
-        *(limits.max_queue, limits.fair_share, limits.request_cost_ms, limits.token_cost_ms),
+        *(limits.max_queue, limits.unnamed_keys, limits.request_cost_ms, limits.token_cost_ms),
         *(background.keep_s * 1000, background.queue_timeout_s * 1000),
     )
     return None if verdict == b"ok" else Refusal(verdict.decode(), retry_after_ms)

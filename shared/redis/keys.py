@@ -1,4 +1,4 @@
-"""Every name that llamarelay uses in Redis. Each key has a time to live.
+"""Every name that llamarelay uses in Redis. Each key has a time to live, but for those of named API keys.
 
 The Lua scripts get these as variables of the same names. No client chooses any part of a key: ids are
 random, tenants and affinities are digests, and a model's name is used only once it is known.
@@ -33,6 +33,7 @@ ITEM = _V1 + "item:"  # + tenant:id: hash of a file or a batch: its record, and 
 ITEMS = _V1 + "items:"  # + tenant: the ids of its items, which sort by age
 ITEM_ENDS = _V1 + "item-ends"  # tenant:id of all items, by when they go
 ITEM_BYTES = _V1 + "item-bytes"  # hash of their sizes, and the total
+OWN_BYTES = _V1 + "own-bytes:"  # + tenant: the same for its items alone
 BATCHES = _V1 + "batches"  # tenant:id of the unfinished batches, by when a pod should take their next step
 LINES = _V1 + "lines:"  # + tenant:id: hash of a batch's lines that are jobs now, by job id
 
@@ -45,6 +46,12 @@ WORKER = _V1 + "worker:"  # + worker id: hash of its load
 PRESENCE = _V1 + "presence:"  # + worker id: channel to which only that worker subscribes
 POD = _V1 + "pod:"  # + pod id: exists while the pod lives
 RATE = _V1 + "rate:"  # + requests:, tokens: or answers: + tenant: when its allowance is whole again
+
+NAMED_KEYS = _V1 + "named-keys"  # hash of the named API keys' records, by tenant
+KEY_DIGESTS = _V1 + "key-digests"  # hash of their tenants, by the SHA-256 of the key
+USAGE = _V1 + "usage:"  # + tenant of a named key: hash of what it has used
+
+PROBE = _V1 + "probe"  # A key that exists only inside a script, and the start of channels that carry nothing
 
 
 def queue_name(model: str, priority: Priority) -> str:

@@ -10,16 +10,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from redis.asyncio import Redis
 from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import ConnectionError, RedisError
+from redis.exceptions import ConnectionError, RedisError, ResponseError
 
-from shared.protocol.timers import Timers
 from shared.redis.connection import describe
+from shared.redis.requirements import refused_subscription
+from shared.redis.scripts import Scripts
 
 logger = logging.getLogger(__name__)
 
 _RECONNECT_S = 0.1
+_RECONNECT_IF_REFUSED_S = 1
 
 Listener = Callable[[bytes | None], None]
 """Gets each message, and None when it is subscribed again after a break."""
@@ -32,9 +33,12 @@ class _Subscription:
 
 
 class Subscriber:
-    def __init__(self, redis: Redis, timers: Timers) -> None:
-        self._silence_s = timers.silence_s
-        self._pool = redis.connection_pool
+    def __init__(self, scripts: Scripts) -> None:
+        self.refusal: str | None = None
+        """What Redis does not allow, until it next confirms a subscription."""
+        self._scripts = scripts
+        self._silence_s = scripts.timers.silence_s
+        self._pool = scripts.redis.connection_pool
         self._subscriptions: dict[str, _Subscription] = {}
         self._commands: list[tuple[str, ...]] = []
         self._has_commands = asyncio.Event()
@@ -42,7 +46,7 @@ class Subscriber:
         self._connected = False
 
     def subscribe(self, channel: str, listener: Listener) -> asyncio.Future[bool]:
-        """The result is True once Redis has confirmed, or False if it cannot be reached."""
+        """The result is True once Redis has confirmed, or False if it refuses or cannot be reached."""
         confirmed = asyncio.get_running_loop().create_future()
         self._subscriptions[channel] = _Subscription(listener, confirmed)
         self._send("SUBSCRIBE", channel)
@@ -61,7 +65,7 @@ class Subscriber:
                 self._note_break(errors.exceptions[0])
             finally:
                 await connection.disconnect(nowait=True)
-            await asyncio.sleep(_RECONNECT_S)
+            await asyncio.sleep(_RECONNECT_IF_REFUSED_S if self.refusal else _RECONNECT_S)
 
     def _send(self, *command: str) -> None:
         if self._connected:
@@ -69,10 +73,14 @@ class Subscriber:
             self._has_commands.set()
 
     def _note_break(self, error: Exception) -> None:
-        if self._connected:
+        is_refused = isinstance(error, ResponseError)
+        if is_refused and not self.refusal:
+            self.refusal = refused_subscription(error)
+            logger.warning("Redis %s", self.refusal)
+        elif self._connected and not is_refused:
             logger.warning("lost the pub/sub connection: %s", describe(error))
-        else:
-            # A failed connect means that Redis is down. A broken connection alone fails no subscriber.
+        # A failed connect means that Redis is down. A broken connection alone fails no subscriber.
+        if is_refused or not self._connected:
             for subscription in self._subscriptions.values():
                 if not subscription.confirmed.done():
                     subscription.confirmed.set_result(False)
@@ -104,6 +112,8 @@ class Subscriber:
         while True:
             reply = await connection.read_response(push_request=True)
             self._heard_at = time.monotonic()
+            if self.refusal and isinstance(reply, list) and reply[0] == b"subscribe":
+                self.refusal = None
             if isinstance(reply, list) and (subscription := self._subscriptions.get(reply[1].decode())):
                 if reply[0] == b"message":
                     subscription.listener(reply[2])
@@ -113,8 +123,11 @@ class Subscriber:
                     subscription.confirmed.set_result(True)
 
     async def _ping(self) -> None:
-        """A half-open connection raises nothing: it only falls silent."""
+        """A half-open connection raises nothing: it only falls silent. Nor does one to a demoted primary."""
+        connected_at = time.monotonic()
         while time.monotonic() - self._heard_at < self._silence_s:
+            if self._scripts.demoted_at > connected_at:
+                raise ConnectionError("the server has become a replica")
             self._send("PING")
             await asyncio.sleep(self._silence_s / 3)
         raise ConnectionError(f"no answer for {self._silence_s:g} s")

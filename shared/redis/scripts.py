@@ -9,8 +9,8 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Any
 
-from redis.asyncio import Redis
-from redis.exceptions import OutOfMemoryError, RedisError
+from redis.asyncio import ConnectionPool, Redis
+from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
 
 from shared.protocol.timers import JOB_TIMEOUT_S, TIMERS, Timers
 from shared.redis import keys
@@ -19,6 +19,18 @@ from shared.redis import keys
 _MAX_CONNECTIONS = 16
 _RETRY_FOR_S = 10
 _RETRY_EVERY_S = 0.25
+_RECONNECT_EVERY_S = 1
+
+# A primary that was demoted goes on answering reads, from data that is stale or gone. So a script that has
+# only read still ends with a write, which changes nothing but which a replica refuses.
+_ON_A_PRIMARY = """
+local reply = (function()
+%s
+end)()
+local probe = redis.pcall('DEL', PROBE)
+if type(probe) == 'table' and string.find(probe.err, 'READONLY') then return probe end
+return reply
+"""
 
 Argument = str | bytes | float
 
@@ -30,10 +42,20 @@ class Scripts:
         sources = _read_folder(files("shared.redis") / "lua", _constants(timers))
         self._scripts = {name: redis.register_script(source) for name, source in sources.items()}
         self._connections = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self.demoted_at = 0.0
+        """When the connections were last closed because they led to a replica, on the monotonic clock."""
 
     async def run(self, name: str, *args: Argument) -> Any:
         encoded = [int(arg) if isinstance(arg, int) else arg for arg in args]  # redis-py refuses a bool.
         async with self._connections:
+            try:
+                return await self._scripts[name](args=encoded)
+            except ResponseError as error:
+                if not is_read_only(error) or time.monotonic() < self.demoted_at + _RECONNECT_EVERY_S:
+                    raise
+            # The URL's name or proxy may lead to the new primary by now. The refused script changed nothing.
+            self.demoted_at = time.monotonic()
+            await _close_idle_connections(self.redis.connection_pool)
             return await self._scripts[name](args=encoded)
 
     async def run_with_retry(self, name: str, *args: Argument) -> Any:
@@ -46,6 +68,22 @@ class Scripts:
                 if isinstance(error, OutOfMemoryError) or time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(_RETRY_EVERY_S)
+
+
+async def _close_idle_connections(pool: ConnectionPool) -> None:
+    """The pool's own `disconnect` lets another task take a connection that it is about to close."""
+    idle = [pool.get_available_connection() for _ in range(len(pool._available_connections))]
+    try:
+        for connection in idle:
+            await connection.disconnect(nowait=True)
+    finally:
+        for connection in idle:
+            await pool.release(connection)
+
+
+def is_read_only(error: Exception) -> bool:
+    """Redis 6 wraps a script's error in words of its own, so the error's class does not tell."""
+    return "against a read only replica" in str(error)
 
 
 def _constants(timers: Timers) -> str:
@@ -73,5 +111,5 @@ def _read_folder(folder: Traversable, prelude: str) -> dict[str, str]:
         if entry.is_dir():
             sources |= _read_folder(entry, prelude)
         elif entry.name != "prelude.lua":
-            sources[entry.name.removesuffix(".lua")] = prelude + entry.read_text()
+            sources[entry.name.removesuffix(".lua")] = prelude + _ON_A_PRIMARY % entry.read_text()
     return sources

@@ -87,7 +87,7 @@ def test_a_given_name_is_the_first_models():
 async def test_the_health_file_is_as_old_as_that_of_the_stalest_worker(tmp_path, monkeypatch):
     monkeypatch.setattr(health, "_POLL_S", 0.005)
     path = tmp_path / "healthy"
-    async with health.joint_health(path, 2) as (first, second):
+    async with health.joint_health(path, 2, tmp_path) as (first, second):
         first.touch()
         await asyncio.sleep(0.05)
         assert not path.exists()

@@ -117,17 +117,18 @@ class Cluster:
         with redis.Redis.from_url(self.redis_url) as client:
             return client.execute_command(*words)
 
-    def api(self, **options):
+    def api(self, *, env=None, **options):
         options = {"redis_url": self.redis_url, "port": free_port(), **options}
-        process = self.llamarelay("api", *as_flags(options))
+        process = self.llamarelay("api", *as_flags(options), env=env)
         process.url = f"http://127.0.0.1:{options['port']}"
         return process.wait_for("listening on http")
 
-    def worker(self, model=None, *, embeds=False, step_s=0.01, digest="scripted", **options):
+    def worker(self, model=None, *, embeds=False, step_s=0.01, digest="scripted", memory="plain", **options):
         """A scripted one, unless a model is given."""
         options = {"redis_url": self.redis_url, **options}
         env = {f"LLAMARELAY_{name.upper()}": str(value) for name, value in options.items()}
         env |= {"SCRIPTED_STEP_S": str(step_s), "SCRIPTED_DIGEST": digest, "SCRIPTED_EMBEDS": "1" * embeds}
+        env["SCRIPTED_MEMORY"] = memory
         process = self.llamarelay("worker", model, env=env) if model else self._scripted_worker(env)
         return process.wait_for("taking jobs")
 

@@ -6,7 +6,7 @@ import contextlib
 
 class Proxy:
     def __init__(self, port):
-        self._port = port
+        self.port = port
         self._subscribers = set()
         self._muted = set()
         self._writers = []
@@ -30,7 +30,7 @@ class Proxy:
         self._muted |= self._subscribers
 
     async def _serve(self, reader, writer):
-        upstream_reader, upstream_writer = await asyncio.open_connection("127.0.0.1", self._port)
+        upstream_reader, upstream_writer = await asyncio.open_connection("127.0.0.1", self.port)
         self._writers += [writer, upstream_writer]
         await asyncio.gather(
             self._pump(reader, upstream_writer, writer), self._pump(upstream_reader, writer, writer)

@@ -62,7 +62,7 @@ class Consumer(Worker):
         self._current: dict[str, Lease] = {}
 
     async def main(self) -> None:
-        subscriber = Subscriber(self.pool, self._timers)
+        subscriber = Subscriber(self._runner.scripts)
         for priority in Priority:
             queue = keys.queue_name(self._runner.model.name, priority)
             subscriber.subscribe(keys.DOORBELL + queue, lambda _: self._doorbell.set())

@@ -136,3 +136,17 @@ local function close_meter(id, tenant, tokens, default_token_ms)
   if cost_ms > 0 then charge(RATE .. 'tokens:' .. tenant, cost_ms) end
   redis.call('DEL', METER .. id)
 end
+
+-- Only a named key has a record of its usage.
+local function count_usage(tenant, prompt_tokens, answer_tokens)
+  if prompt_tokens == 0 or redis.call('EXISTS', USAGE .. tenant) == 0 then return end
+  redis.call('HINCRBY', USAGE .. tenant, 'requests', 1)
+  redis.call('HINCRBY', USAGE .. tenant, 'prompt', prompt_tokens)
+  redis.call('HINCRBY', USAGE .. tenant, 'answer', answer_tokens)
+  redis.call('HSET', USAGE .. tenant, 'used_at', clock[1])
+end
+
+-- How many keys share a queue or a quota, given how many a pod has without a name.
+local function count_keys(unnamed_keys)
+  return math.max(unnamed_keys + redis.call('HLEN', NAMED_KEYS), 1)
+end

@@ -151,3 +151,18 @@ async def test_a_stream_in_the_foreground_is_kept_alive_with_real_events(stack):
     events = await first_events(client, "POST", RESPONSES, 4, json=respond(stream=True))
     assert [event["type"] for event in events] == ["response.created", *["response.in_progress"] * 3]
     await stack.until_jobs(waiting=0, running=0)
+
+
+@pytest.mark.parametrize("entry", [b'1 0 [{"type":"from_the_future"}]', b"1 0 []", b"\xff"])
+async def test_an_event_that_cannot_be_decoded_fails_only_its_own_job(stack, entry):
+    stack.timers = Timers(watchdog_s=0.05)
+    client = await stack.api(declare_model=[SCRIPTED], queue_timeout=0.3)
+    path = await begin(client, LONG)
+    await stack.redis.xadd(keys.LOG + path.rpartition("_")[2], {"entry": entry}, "1-0")
+
+    async def is_settled():
+        return not await stack.redis.exists(keys.DETACHED)
+
+    await until(is_settled)
+    response = (await client.get(path)).json()
+    assert response["status"] == "failed" and "cannot read" in response["error"]["message"]

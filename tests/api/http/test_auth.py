@@ -94,3 +94,27 @@ def test_a_public_bind_with_no_key_warns(caplog, host, keys, warns):
     with caplog.at_level(logging.WARNING):
         bind(ApiSettings(host=host, port=0, api_key=keys)).close()
     assert ("no --api-key" in caplog.text) == warns
+
+
+async def test_a_form_from_the_servers_own_page_is_let_in(client):
+    form, own = {"content-type": "text/plain"}, str(client.base_url).rstrip("/")
+    assert (await whole(client, ask(), headers={**form, "origin": own})).status == 200
+    behind_a_proxy = {**form, "origin": "https://llm.test", "sec-fetch-site": "same-origin"}
+    assert (await whole(client, ask(), headers=behind_a_proxy)).status == 200
+    for origin in ("null", "http://127.0.0.1:1", own + "0"):
+        assert (await whole(client, ask(), headers={**form, "origin": origin})).status == 403
+
+
+@pytest.mark.parametrize(
+    ("path", "logged"),
+    [
+        ("/v1/audio/speech", "/v1/audio/speech"),
+        ("/v1/threads/sk-Private1/runs?q=private", "/v1/threads/*/runs"),
+        ("/v1/files/private", "/v1/files/{file_id}"),
+    ],
+)
+async def test_a_404_is_logged_with_its_route_but_no_private_text(stack, caplog, path, logged):
+    client = await stack.api()
+    caplog.set_level(logging.INFO, "api")
+    assert (await client.get(path)).status_code == 404
+    assert await until(lambda: caplog.messages) == [f"GET {logged}"]

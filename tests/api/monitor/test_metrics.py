@@ -89,7 +89,7 @@ async def test_a_pod_reports_on_itself_while_redis_is_away(client, monkeypatch):
         raise ConnectionError
 
     await whole(client, exactly(3))
-    monkeypatch.setattr(routes, "read_fleet", fail)
+    monkeypatch.setattr(routes, "visible_models", fail)
     value = await scrape(client)
     assert (value("redis_up"), value("completion_tokens_total"), value("fleet_workers")) == (0, 3, None)
     assert (await client.get("/status")).status_code == 503
@@ -123,3 +123,8 @@ def test_the_pace_is_that_of_one_choice_after_the_first_entry(monkeypatch):
         timings.record(events)
     monkeypatch.undo()
     assert (timings.wait_s, timings.first_token, timings.inter_token_s) == (1, 12, 0.5)
+
+
+async def test_counting_tokens_is_not_counted_as_a_prompt(client):
+    assert (await client.post("/tokenize", json={"prompt": "Hello"})).is_success
+    assert f'llamarelay_prompt_tokens_total{{model="{SCRIPTED}"}} 0.0' in (await client.get("/metrics")).text

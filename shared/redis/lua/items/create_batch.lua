@@ -1,12 +1,13 @@
 -- List a batch, and hold its input file for it. Returns 'ok', 'full' or 'lost'.
-local batch, input, version, record, ttl_ms, quota_bytes = unpack(ARGV)
+-- The last three arguments are the quota.
+local batch, input, version, record, ttl_ms = unpack(ARGV)
 
 if is_listed(batch) then return 'ok' end
 if not is_listed(input) then return 'lost' end
 -- No write comes before this one, so that a Redis which is out of memory refuses it.
 list_item(batch, version, record, now + ttl_ms)
 drop_expired_items()
-if bytes_of('total') > tonumber(quota_bytes) then
+if room_of(split_name(batch), unpack(ARGV, 6)) < 0 then
   drop_item(batch)
   return 'full'
 end

@@ -3,6 +3,7 @@
 --   chunks, 0, 1, ...     how many pieces of content it has, and each of them
 --   holders, held_until   how many batches still read it, which keeps it past `kept_until`
 --   token, cancelling_at  of a batch: who may take its next step, and when it was told to stop
+--   lost_steps            of a batch: how many pods in a row have died in its step
 --   pause, reserved       of a batch: how long it last waited for news, and the quota that is set aside for it
 
 -- What Redis itself spends on an item with its index entries, and on a chunk, roughly.
@@ -27,12 +28,45 @@ end
 local function count_bytes(item, bytes)
   redis.call('HINCRBY', ITEM_BYTES, item, whole(bytes))
   redis.call('HINCRBY', ITEM_BYTES, 'total', whole(bytes))
+  -- A tenant's own count has its own entries, as pods of the first release change items without keeping it.
+  local own = OWN_BYTES .. split_name(item)
+  local change = math.max(bytes, -(tonumber(redis.call('HGET', own, item)) or 0))
+  if change ~= 0 then
+    redis.call('HINCRBY', own, item, whole(change))
+    redis.call('HINCRBY', own, 'total', whole(change))
+  end
+end
+
+local function uncount_own(item)
+  local own = OWN_BYTES .. split_name(item)
+  local bytes = tonumber(redis.call('HGET', own, item))
+  if not bytes then return end
+  redis.call('HDEL', own, item)
+  if redis.call('HINCRBY', own, 'total', whole(0 - bytes)) <= 0 then redis.call('HDEL', own, 'total') end
+end
+
+-- How many more bytes a tenant may store. With a quota of its own that is all that counts. Otherwise it gets
+-- what is left of the shared one, or of its even share if that is more, so that no key can shut out another.
+local function room_of(tenant, shared_bytes, unnamed_keys, own_bytes)
+  local function room()
+    local used = tonumber(redis.call('HGET', OWN_BYTES .. tenant, 'total')) or 0
+    if tonumber(own_bytes) > 0 then return own_bytes - used end
+    return math.max(shared_bytes - bytes_of('total'), shared_bytes / count_keys(unnamed_keys) - used)
+  end
+  if room() < 0 then -- Some of its items may be gone, removed by a pod of the first release.
+    local fields = redis.call('HSCAN', OWN_BYTES .. tenant, 0, 'COUNT', 1000)[2]
+    for i = 1, #fields, 2 do
+      if redis.call('HEXISTS', ITEM_BYTES, fields[i]) == 0 then uncount_own(fields[i]) end
+    end
+  end
+  return room()
 end
 
 local function drop_item(item)
   local tenant, id = split_name(item)
   if bytes_of(item) > 0 then count_bytes(item, -bytes_of(item)) end
   redis.call('HDEL', ITEM_BYTES, item)
+  uncount_own(item)
   redis.call('ZREM', ITEM_ENDS, item)
   redis.call('ZREM', ITEMS .. tenant, id)
   redis.call('UNLINK', ITEM .. item)
@@ -56,7 +90,8 @@ local function keep_item(item, kept_until)
   redis.call('HSET', ITEM .. item, 'kept_until', whole(kept_until))
   redis.call('PEXPIRE', ITEM .. item, whole(time - now))
   redis.call('ZADD', ITEM_ENDS, whole(time), item)
-  for _, key in ipairs({ITEM_ENDS, ITEM_BYTES, ITEMS .. split_name(item)}) do keep_at_least(key, time) end
+  local tenant = split_name(item)
+  for _, key in ipairs({ITEM_ENDS, ITEM_BYTES, OWN_BYTES .. tenant, ITEMS .. tenant}) do keep_at_least(key, time) end
 end
 
 local function add_chunk(item, chunk)
@@ -83,7 +118,7 @@ end
 
 local function rewrite_record(batch, record)
   count_bytes(batch, #record - redis.call('HSTRLEN', ITEM .. batch, 'record'))
-  redis.call('HSET', ITEM .. batch, 'record', record, 'token', '')
+  redis.call('HSET', ITEM .. batch, 'record', record, 'token', '', 'lost_steps', 0)
 end
 
 local function step_at(batch, time)

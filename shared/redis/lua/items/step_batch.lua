@@ -14,6 +14,9 @@ while i <= #ARGV do
   if ARGV[i] == 'settle' then
     forget_line(batch, ARGV[i + 1], queue)
     i = i + 2
+  elseif ARGV[i] == 'spend' then
+    count_usage(tenant, tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2]))
+    i = i + 3
   elseif ARGV[i] == 'reserve' then
     redis.call('HSET', ITEM .. batch, 'reserved', ARGV[i + 1])
     count_bytes(batch, ARGV[i + 1])

@@ -1,5 +1,5 @@
--- Returns how many lines of the batch may be jobs at once, how many are, how many bytes all items take,
--- and {job id, line} for some of the lines whose jobs have ended or, if asked, of any.
+-- Returns how many lines of the batch may be jobs at once, how many are, how many bytes its tenant may still store,
+-- and {job id, line} for some of the lines whose jobs have ended or, if asked, of any. The quota comes last.
 local batch, model, takes_any = ARGV[1], ARGV[2], ARGV[3] == '1'
 
 -- Enough to keep every slot busy from one step to the next, and few enough that the file stays where it is.
@@ -34,4 +34,4 @@ local slots = 0
 for _, worker in pairs(peers_of(model, '')) do slots = slots + worker.slots end
 local window = slots + math.max(LEAST_QUEUED, QUEUED_PER_SLOT * slots)
 if #ids - #lines < window and queued_bytes() > MAX_QUEUED_BYTES then window = 0 end
-return {window, #ids, bytes_of('total'), lines}
+return {window, #ids, math.floor(room_of(split_name(batch), unpack(ARGV, 4))), lines}

@@ -1,5 +1,6 @@
 -- Add the next chunk to a file that is being uploaded. Returns 'ok', 'full' or 'lost'.
-local item, number, chunk, quota_bytes = ARGV[1], tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
+-- The last three arguments are the quota.
+local item, number, chunk = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 
 -- An upload whose pod or client has gone gives its room back after this.
 local STALL_MS = 120000
@@ -11,4 +12,4 @@ if number > chunks then return 'lost' end
 add_chunk(item, chunk)
 keep_item(item, now + STALL_MS)
 drop_expired_items()
-return bytes_of('total') > quota_bytes and 'full' or 'ok'
+return room_of(split_name(item), unpack(ARGV, 4)) < 0 and 'full' or 'ok'

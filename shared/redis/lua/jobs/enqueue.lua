@@ -1,6 +1,6 @@
 -- Admit a job. Returns {'ok'}, or why not and after how many milliseconds to try again.
 local id, envelope, model, tenant, pod, weight, wants, leaves = unpack(ARGV, 1, 8)
-local max_queue, fair_share = tonumber(ARGV[9]), tonumber(ARGV[10])
+local max_queue, unnamed_keys = tonumber(ARGV[9]), tonumber(ARGV[10])
 local request_cost_ms, token_cost_ms = tonumber(ARGV[11]), tonumber(ARGV[12])
 -- With no pod the job is detached: its log is kept for `keep_ms`, and it waits for `patience_ms` at most.
 local keep_ms, patience_ms = tonumber(ARGV[13]), tonumber(ARGV[14])
@@ -11,7 +11,7 @@ end
 
 -- A full queue still admits a tenant that has less than its share, or one flood would shut out all others.
 local share = SHARE .. tenant .. ':' .. model
-if redis.call('ZCARD', QUEUE .. model) >= max_queue and redis.call('ZCARD', share) >= fair_share then
+if redis.call('ZCARD', QUEUE .. model) >= max_queue and redis.call('ZCARD', share) >= max_queue / count_keys(unnamed_keys) then
   return {'queue_full', 1000}
 end
 
