@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 
@@ -14,8 +15,8 @@ from tests.support.processes import Cluster
 
 
 @contextlib.contextmanager
-def temporary_cluster() -> Iterator[Cluster]:
-    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
+def temporary_cluster(kind: type[Cluster] = Cluster) -> Iterator[Cluster]:
+    with tempfile.TemporaryDirectory() as folder, kind(Path(folder)) as cluster:
         yield cluster
 
 
@@ -24,21 +25,35 @@ def open_session(timeout_s: float) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=timeout_s))
 
 
+class Silence(NamedTuple):
+    """A time in which a stream brought no text, on the monotonic clock."""
+
+    began: float
+    ended: float
+    is_takeover: bool
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.began
+
+
 async def send(
-    session: aiohttp.ClientSession, url: str, body: dict, takeover_pauses_s: list[float] | None = None
+    session: aiohttp.ClientSession, url: str, body: dict, silences: list[Silence] | None = None, key: str = ""
 ) -> Outcome:
-    """A pause is the time from the last text of one worker to the first of the next."""
-    async with session.post(url + PATH, json={**body, "stream_options": {"include_usage": True}}) as response:
+    """Notes each takeover of a stream, and any other silence of over a second, its first wait included."""
+    body = {**body, "stream_options": {"include_usage": True}}
+    spoke_at, speakers = time.monotonic(), 0
+    async with session.post(url + PATH, json=body, headers={"x-api-key": key}) as response:
         outcome = Outcome(response.status)
         if response.content_type == "application/json":
             outcome.add_chunk(json.loads(await response.read()))
             outcome.done = response.ok
             return outcome
-        spoke_at, speakers = None, 0
         async for line in response.content:
             outcome.add_line(line.decode().rstrip("\n"))
             if line.startswith(b"data: {") and b'"delta":{}' not in line and b'"role"' not in line:
-                if spoke_at and len(outcome.workers) > speakers and takeover_pauses_s is not None:
-                    takeover_pauses_s.append(time.monotonic() - spoke_at)
-                spoke_at, speakers = time.monotonic(), len(outcome.workers)
+                silence = Silence(spoke_at, time.monotonic(), is_takeover=0 < speakers < len(outcome.workers))
+                if silences is not None and (silence.is_takeover or silence.seconds > 1):
+                    silences.append(silence)
+                spoke_at, speakers = silence.ended, len(outcome.workers)
         return outcome
