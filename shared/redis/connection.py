@@ -1,15 +1,15 @@
 """From a Redis URL to a client."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from arq.connections import ArqRedis
 from redis.asyncio import ConnectionPool, Sentinel
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.sentinel import SentinelConnectionPool
-from redis.exceptions import RedisError
+from redis.exceptions import ConnectionError, RedisError
 
 from shared.errors import StartupError
 from shared.redis.requirements import unmet_at_start
@@ -21,6 +21,18 @@ _SENTINEL_PORT = 26379
 _TIMEOUTS: dict[str, Any] = {"socket_timeout": _TIMEOUT_S, "socket_connect_timeout": _TIMEOUT_S}
 
 
+class _OnUvloop(AbstractConnection):
+    """uvloop raises RuntimeError for a write to a socket that was just reset, and redis-py passes that on."""
+
+    async def send_packed_command(
+        self, command: bytes | str | Iterable[bytes], check_health: bool = True
+    ) -> None:
+        try:
+            await super().send_packed_command(command, check_health)
+        except RuntimeError as error:
+            raise ConnectionError("Connection closed by server.") from error
+
+
 @asynccontextmanager
 async def connected(url: str | None) -> AsyncIterator[ArqRedis]:
     """Yields a client whose server has all that is needed. No error repeats the URL, or its password."""
@@ -28,6 +40,7 @@ async def connected(url: str | None) -> AsyncIterator[ArqRedis]:
         raise StartupError("--redis-url (or LLAMARELAY_REDIS_URL) is required")
     try:
         pool = _sentinel_pool(url) if "+sentinel://" in url else ConnectionPool(**_options(url))
+        pool.connection_class = type("Connection", (_OnUvloop, pool.connection_class), {})
         pool.make_connection()
     except (ValueError, TypeError, RedisError):
         raise StartupError(

@@ -1,6 +1,9 @@
+import asyncio
 import subprocess
 
 import pytest
+import uvloop
+from redis.exceptions import RedisError
 
 from shared.errors import StartupError
 from shared.redis.connection import connected
@@ -38,3 +41,15 @@ async def test_tls_checks_the_host_name(tls):
 async def test_a_unix_socket_with_an_awkward_password(cluster, connect, tmp_path):
     cluster.redis(unixsocket=tmp_path / "s", requirepass="p@ss/w:rd", ready="eady to accept")
     assert await serves_through(f"unix://:p%40ss%2Fw%3Ard@{tmp_path}/s?db=2", cluster, connect)
+
+
+def test_a_write_to_a_closed_socket_is_a_redis_error_on_uvloop_too(cluster):
+    async def write_after_reset():
+        async with connected(cluster.redis().url) as redis:
+            connection = await redis.connection_pool.get_connection()
+            connection._writer.transport.abort()
+            await asyncio.sleep(0.01)
+            with pytest.raises(RedisError):
+                await connection.send_command("PING")
+
+    uvloop.run(write_after_reset())
