@@ -26,7 +26,7 @@ def embedder_of(tmp_path):
 
         def embedder_of(architecture, pooling, causal=None):
             write_model(tmp_path / "tiny.gguf", architecture, pooling=pooling, causal=causal)
-            model = stack.enter_context(closing(Model(tmp_path / "tiny.gguf", 0)))
+            model = stack.enter_context(closing(Model(tmp_path / "tiny.gguf")))
             return stack.enter_context(closing(Embedder(model, WorkerSettings(context=CONTEXT, threads=1))))
 
         yield embedder_of

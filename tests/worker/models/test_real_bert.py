@@ -27,7 +27,7 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def ours(embedding_model_path):
-    with closing(Model(embedding_model_path, 0)) as model:
+    with closing(Model(embedding_model_path)) as model:
         vocabulary, (head, tail) = load_vocabulary(model.pointer), load_frame(model.pointer)
         yield lambda text: head + vocabulary.tokenize(text) + tail
 
