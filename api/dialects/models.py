@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from api.dialects.messages.errors import speaks_anthropic
 from api.http.context import relay_of, visible_models
+from api.http.json import Json
 from api.relay.errors import unknown_model
 from shared.redis.fleet import ModelStatus
 
@@ -28,17 +29,40 @@ class ModelList(BaseModel):
     data: list[Model]
 
 
+def _supports(*names: str, supported: bool = True) -> Json:
+    return {name: {"supported": supported} for name in names}
+
+
+_CAPABILITIES: Json = {
+    **_supports("structured_outputs"),
+    **_supports("async_tools", "batch", "citations", "code_execution", "context_management", supported=False),
+    **_supports("image_input", "pdf_input", supported=False),
+    "server_tools": {"supported": False, **_supports("code_execution", "web_search", supported=False)},
+    "effort": {"supported": True, **_supports("low", "medium", "high", "xhigh", "max")},
+    "thinking": {"supported": True, "types": _supports("adaptive", "between_tools", "disabled", "enabled")},
+}
+"""What the Messages route accepts. A model that does not reason answers without thinking."""
+
+
 class AnthropicModel(BaseModel):
     id: str
     type: Literal["model"] = "model"
     display_name: str
     created_at: datetime
     max_input_tokens: int | None
+    max_tokens: int | None
+    capabilities: Json = _CAPABILITIES
+    lifecycle: Literal["active"] = "active"
+    line: None = None
+    deprecated_at: None = None
+    retires_at: None = None
 
 
 class AnthropicModelList(BaseModel):
     data: list[AnthropicModel]
     has_more: bool = False
+    first_id: str | None
+    last_id: str | None
 
 
 @router.get("/v1/models")
@@ -51,7 +75,8 @@ async def list_models(request: Request) -> ModelList | AnthropicModelList:
         *(replace(named[model], name=alias) for alias, model in aliases if model in named),
     ]
     if speaks_anthropic(request.scope):
-        return AnthropicModelList(data=list(map(_for_anthropic, fleet)))
+        first, last = (fleet[0].name, fleet[-1].name) if fleet else (None, None)
+        return AnthropicModelList(data=list(map(_for_anthropic, fleet)), first_id=first, last_id=last)
     return ModelList(data=[Model(id=m.name, created=m.created, context_length=m.context) for m in fleet])
 
 
@@ -67,5 +92,9 @@ async def retrieve_model(request: Request, model: str) -> Model | AnthropicModel
 def _for_anthropic(model: ModelStatus) -> AnthropicModel:
     created = datetime.fromtimestamp(model.created, UTC)
     return AnthropicModel(
-        id=model.name, display_name=model.name, created_at=created, max_input_tokens=model.context
+        id=model.name,
+        display_name=model.name,
+        created_at=created,
+        max_input_tokens=model.context,
+        max_tokens=model.context,
     )

@@ -1,6 +1,8 @@
 import asyncio
 import re
 
+from anthropic.types import ModelInfo
+
 from tests.support.chat import SCRIPTED, ask, whole
 
 
@@ -41,3 +43,10 @@ async def test_health_and_docs(client):
     references = set(re.findall(r'"#/components/schemas/([^"]+)"', response.text))
     assert "ChatRequest.ChatMessage" in references
     assert references <= response.json()["components"]["schemas"].keys()
+
+
+async def test_anthropics_shape_has_every_field_of_its_sdk(client):
+    page = (await client.get("/v1/models", headers={"anthropic-version": "2023-06-01"})).json()
+    (model,) = page["data"]
+    assert model.keys() == ModelInfo.model_fields.keys() and page["first_id"] == page["last_id"] == SCRIPTED
+    assert ModelInfo.model_validate(model).capabilities.thinking.types.between_tools.supported

@@ -10,6 +10,7 @@ from llama_cpp import Llama
 from tests.worker.models.builders import BYTE_LEVEL, TOKENIZER, llama_weights, write_checkpoint
 from worker.models import fetch, listing
 from worker.models.convert import output
+from worker.serving.sampling import SamplingDefaults, defaults_of
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -152,3 +153,12 @@ def test_a_disk_that_fills_up_leaves_nothing_behind(tmp_path, home, refusal, mon
     monkeypatch.setattr(os, "fsync", full)
     assert "Not enough disk space" in refusal(write_checkpoint(tmp_path / "m"))
     assert not list(home.rglob("*.gguf*"))
+
+
+def test_the_models_own_sampling_settings_are_kept(tmp_path):
+    folder = write_checkpoint(tmp_path / "m")
+    (folder / "generation_config.json").write_text('{"temperature": 0.6, "top_k": 20, "top_p": null}')
+    file = fetch(str(folder))
+    metadata = Llama(str(file.path), vocab_only=True, verbose=False).metadata
+    found = defaults_of(file, lambda key: metadata.get(key, ""))
+    assert found == SamplingDefaults(temperature=0.6, top_k=20)

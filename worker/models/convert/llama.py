@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from worker.models.convert import bpe
 from worker.models.convert.output import Layout, Slot
-from worker.models.convert.settings import Config, Count, Positive, Unsupported, parse
+from worker.models.convert.settings import Config, Count, Positive, Unsupported, parse, read_json
 
 
 class _Rope(BaseModel, extra="forbid"):
@@ -64,7 +64,16 @@ def describe(folder: Path, values: dict[str, Any]) -> tuple[GGUFWriter, Layout]:
     )
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     bpe.add_tokenizer(writer, folder, values, config.vocab_size)
+    _add_sampling(writer, read_json(folder / "generation_config.json", optional=True))
     return writer, _layout(config)
+
+
+def _add_sampling(writer: GGUFWriter, config: dict[str, Any]) -> None:
+    for name, key in {"temperature": "temp", "top_p": "top_p", "min_p": "min_p"}.items():
+        if isinstance(value := config.get(name), int | float) and 0 <= value < 2**31:
+            writer.add_float32(f"general.sampling.{key}", value)
+    if isinstance(top_k := config.get("top_k"), int) and -1 <= top_k < 2**31:
+        writer.add_int32("general.sampling.top_k", top_k)
 
 
 def _layout(config: _Config) -> Layout:
