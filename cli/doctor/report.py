@@ -113,4 +113,5 @@ def _format(file: ModelFile, settings: WorkerSettings) -> Json:
             "family": chat.family.name,
             "detected": settings.family is None,
             "template": str(settings.chat_template or "the model's"),
+            "example_call": chat.example_call(),
         }

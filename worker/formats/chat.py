@@ -4,16 +4,17 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 
-from shared.errors import RelayError, StartupError, context_exceeded
+from shared.errors import RelayError, context_exceeded
 from shared.protocol.job import Chat, Complete, Job, JsonObject
 from shared.schemas import enforceable
-from worker.formats.families import find_family
+from worker.formats.detect.choose import choose_family, with_our_prompt
+from worker.formats.detect.known import named_family
 from worker.formats.grammar.custom import to_lark
 from worker.formats.grammar.tools import arguments_schema, callable_tools
 from worker.formats.output.masks import CompiledGrammar
 from worker.formats.output.reader import ChatReader
 from worker.formats.output.token_table import TokenTable
-from worker.formats.prompt.build import build_prompt
+from worker.formats.prompt.build import Prompt, build_prompt
 from worker.formats.prompt.template import Template
 from worker.formats.reply_format import Phase, ReplyFormat
 from worker.formats.vocabulary import Vocabulary
@@ -29,18 +30,56 @@ class Prepared:
         return ChatReader(self.grammar, self.job, choice)
 
 
+class _Style:
+    """One template, and the family that it is served with."""
+
+    def __init__(self, vocabulary: Vocabulary, source: str | None, family: str | None) -> None:
+        self._vocabulary = vocabulary
+        self._template = Template(source, vocabulary) if source and source.strip() else None
+        if self._template:
+            self.choice = choose_family(self._template, vocabulary, family)
+        else:
+            self.choice = with_our_prompt(named_family(family or "generic"))
+        self._token_table = TokenTable(vocabulary, self.choice.family)
+        self.compiled = lru_cache(maxsize=64)(self._compile)
+
+    def prompt(self, chat: Chat, created: int) -> Prompt:
+        if self._template is None:
+            message = (
+                "This model has no chat template, so it serves only /v1/completions. "
+                "To chat with it, start its worker with --chat-template FILE."
+            )
+            raise RelayError(400, message, param="model", code="model_not_supported")
+        return build_prompt(chat, created, self.choice.family, self._template, self._vocabulary)
+
+    def _compile(self, fields: str, any_order: frozenset[str], start: Phase) -> CompiledGrammar:
+        """`fields` are the ReplyFormat's others, as JSON so that they can key the cache."""
+        reply_format = ReplyFormat(self.choice.family, any_order=any_order, start=start, **json.loads(fields))
+        return CompiledGrammar(reply_format, self._token_table)
+
+
 class ChatFormat:
     """One model's chat template and family. `prepare` may run in several threads at once."""
 
-    def __init__(self, vocabulary: Vocabulary, template: str | None, family: str | None = None) -> None:
-        self.family = find_family(template or "", family)
-        if not template or not template.strip():
-            raise StartupError("The model has no chat template. Pass one with --chat-template FILE.")
-        self._vocabulary = vocabulary
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        template: str | None,
+        family: str | None = None,
+        tool_template: str | None = None,
+    ) -> None:
+        """`tool_template` is for the chats that offer tools, if the model has one of its own for them."""
+        self.vocabulary = vocabulary
         self._longest_piece = max(map(len, vocabulary.pieces))
-        self._template = Template(template, vocabulary)
-        self._token_table = TokenTable(vocabulary, self.family)
-        self._compiled = lru_cache(maxsize=64)(self._compile)
+        self._plain = _Style(vocabulary, template or tool_template, family)
+        self._with_tools = (
+            _Style(vocabulary, tool_template, family) if template and tool_template else self._plain
+        )
+        self.family = self._with_tools.choice.family
+
+    def example_call(self) -> str:
+        """The raw text that the model writes to call `get_weather` with `{"city": "Paris", "days": 3}`."""
+        return self._with_tools.choice.example_call
 
     def prepare(self, job: Job, context: int | None = None) -> Prepared:
         """With `context`, a chat far too long to fit is refused before it is tokenized."""
@@ -52,7 +91,8 @@ class ChatFormat:
         answer = {} if required else _answer_fields(chat)
         _refuse_conflicts(job, calls=bool(tools), constrained=required or bool(answer))
         inputs = {tool.name: to_lark(tool.input_grammar, "tools") for tool in tools if tool.input_grammar}
-        prompt = build_prompt(chat, job.created, self.family, self._template, self._vocabulary)
+        style = self._style(chat)
+        prompt = style.prompt(chat, job.created)
         fields = answer | {
             "tools": {tool.name: arguments_schema(tool) for tool in tools},
             "input_grammars": inputs,
@@ -62,7 +102,7 @@ class ChatFormat:
             "spaced": prompt.spaced,
         }
         any_order = frozenset(tool.name for tool in tools if not tool.strict)
-        return Prepared(prompt.tokens, job, self._compiled(json.dumps(fields), any_order, prompt.phase))
+        return Prepared(prompt.tokens, job, style.compiled(json.dumps(fields), any_order, prompt.phase))
 
     def completion_readers(self, job: Job, task: Complete) -> list[ChatReader]:
         """The readers of a completion under a schema or a grammar. A completion of free text has none."""
@@ -70,17 +110,15 @@ class ChatFormat:
         if not answer:
             return []
         _refuse_conflicts(job, calls=False, constrained=True)
-        grammar = self._compiled(json.dumps(answer | {"tools": {}}), frozenset(), Phase.ANSWER)
+        grammar = self._plain.compiled(json.dumps(answer | {"tools": {}}), frozenset(), Phase.ANSWER)
         return [ChatReader(grammar, job, choice) for choice in range(job.choices)]
 
     def prompt(self, chat: Chat, created: int) -> list[int]:
         """Only the prompt's tokens: no length limit applies, and no grammar is compiled."""
-        return build_prompt(chat, created, self.family, self._template, self._vocabulary).tokens
+        return self._style(chat).prompt(chat, created).tokens
 
-    def _compile(self, fields: str, any_order: frozenset[str], start: Phase) -> CompiledGrammar:
-        """`fields` are the ReplyFormat's others, as JSON so that they can key the cache."""
-        reply_format = ReplyFormat(self.family, any_order=any_order, start=start, **json.loads(fields))
-        return CompiledGrammar(reply_format, self._token_table)
+    def _style(self, chat: Chat) -> _Style:
+        return self._with_tools if chat.tools and chat.tool_choice != "none" else self._plain
 
 
 def _answer_fields(task: Chat | Complete) -> JsonObject:

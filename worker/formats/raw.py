@@ -1,5 +1,7 @@
 """Prompts with no template around them, and answers that are plain text."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from shared.errors import RelayError
@@ -44,6 +46,14 @@ def _infill(prefix: str | list[int], suffix: str, vocabulary: Vocabulary) -> lis
     return vocabulary.with_one_bos([before_prefix, *head, before_suffix, *tail, before_middle])
 
 
+@lru_cache(maxsize=8)
+def _mask(vocabulary: Vocabulary, *, may_end: bool) -> Mask:
+    mask = np.ones(vocabulary.size, dtype=np.bool_)
+    mask[list(vocabulary.end_tokens)] = may_end
+    mask[list(vocabulary.suppressed)] = False
+    return mask
+
+
 class RawReader:
     """Special tokens other than end tokens are spelled out, so that a stop string can name them."""
 
@@ -52,15 +62,12 @@ class RawReader:
     def __init__(self, vocabulary: Vocabulary, sampling: Sampling) -> None:
         self._vocabulary = vocabulary
         self._text = Detokenizer(sampling)
-        self._not_ending: Mask | None = None
 
     def allowed(self) -> Mask | None:
-        if self._text.may_end():
-            return None
-        if self._not_ending is None:
-            self._not_ending = np.ones(self._vocabulary.size, dtype=np.bool_)
-            self._not_ending[list(self._vocabulary.end_tokens)] = False
-        return self._not_ending
+        may_end = self._text.may_end()
+        return (
+            None if may_end and not self._vocabulary.suppressed else _mask(self._vocabulary, may_end=may_end)
+        )
 
     def forced(self) -> list[int]:
         return []

@@ -8,7 +8,9 @@ from functools import cached_property
 import regex
 
 from shared.protocol.job import JsonObject
-from worker.formats.families import NAME, Family
+from worker.formats.families import ID, INDEX, NAME, Family, Keywords, Tags
+
+_BLANK_LINE = r"[ \n]{0,2}"
 
 
 class Phase(Enum):
@@ -21,12 +23,21 @@ class Phase(Enum):
     ANSWER = auto()
     """Text under a schema or a grammar."""
     CALLS = auto()
+    CLOSING = auto()
+    """What a family's `closing` puts between text and the end token. Parsed as CALLS, with no call."""
+    LATE_CALLS = auto()
+    """Calls after text, as a family's `closing` opens them. Parsed as CALLS."""
 
 
 def literal(text: str) -> str:
     """A pattern for `text` that both Python and llguidance read."""
     escaped = re.sub(r"[\\.+*?()|\[\]{}^$/]", r"\\\g<0>", text)
     return re.sub(r"[\x00-\x1f\x7f]", lambda control: f"\\x{ord(control[0]):02x}", escaped)
+
+
+def with_placeholders(text: str) -> str:
+    """A pattern for part of a call, in which NAME is still to be replaced."""
+    return literal(text).replace(ID, "[0-9A-Za-z_.:-]{1,64}").replace(INDEX, "[0-9]{1,4}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +68,9 @@ class ReplyFormat:
     def lead(self) -> str:
         """The pattern for what comes between two phases."""
         if channels := self.family.channels:
-            return literal(channels.start)
+            return literal(channels.start) or _BLANK_LINE
         thinks = self.may_think or self.start is Phase.REASONING
-        return r"[ \n]{0,2}" if thinks or (self.family.thinking and not self.spaced) else ""
+        return _BLANK_LINE if thinks or (self.family.thinking and not self.spaced) else ""
 
     @cached_property
     def constrains_gaps(self) -> bool:
@@ -68,15 +79,28 @@ class ReplyFormat:
 
     def head(self, name_pattern: str) -> str:
         calls = self.family.calls
-        return (calls.head_pattern or literal(calls.head)).replace(NAME, name_pattern)
+        return (calls.head_pattern or with_placeholders(calls.head)).replace(NAME, name_pattern)
 
     @cached_property
     def any_head(self) -> regex.Pattern[bytes]:
         """Finds a call's head, and captures the tool's name."""
         names = "|".join(map(literal, sorted(self.tools, key=len, reverse=True))) or "(?!)"
         # A name at the very end of a head could still grow into a longer one.
-        ahead = r"(?=\{)" if self.family.calls.head.endswith(NAME) else ""
+        ahead = f"(?=[{literal(self._after_head)}])" if self.family.calls.head.endswith(NAME) else ""
         return regex.compile((self.head(f"(?P<name>{names})") + ahead).encode())
+
+    @property
+    def _after_head(self) -> str:
+        """The characters that can follow a head."""
+        calls = self.family.calls
+        if isinstance(calls.arguments, Tags):
+            return "{" + calls.arguments.key_open[0] + calls.tail[:1]
+        return "(" if isinstance(calls.arguments, Keywords) else "{"
+
+    @cached_property
+    def bare_start(self) -> regex.Pattern[bytes]:
+        """Matches the start of calls that have no trigger."""
+        return regex.compile(literal(self.family.calls.open).encode() + self.any_head.pattern)
 
     @cached_property
     def openers(self) -> dict[Phase, regex.Pattern[bytes]]:
@@ -84,14 +108,14 @@ class ReplyFormat:
         family, calls = self.family, self.family.calls
         ways = [literal(calls.trigger)] if calls.trigger else []
         if calls.bare:
-            ways.append(self.any_head.pattern.decode())
+            ways.append(self.bare_start.pattern.decode())
         patterns = {Phase.CALLS: "|".join(ways)}
         if family.thinking:
             patterns[Phase.REASONING] = literal(family.thinking.open)
         if channels := family.channels:
-            patterns[Phase.PREAMBLE] = literal(channels.preamble)
+            patterns[Phase.PREAMBLE] = literal(channels.preamble) or "(?!)"
             patterns[Phase.TEXT] = patterns[Phase.ANSWER] = channels.answer_pattern
-        lead = literal(channels.start) if channels else ""
+        lead = literal(channels.start.lstrip()) if channels else ""
         return {phase: regex.compile(f"{lead}(?:{pattern})".encode()) for phase, pattern in patterns.items()}
 
     @cached_property

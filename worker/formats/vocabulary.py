@@ -37,6 +37,7 @@ class Vocabulary:
         adds_bos: bool = False,
         infill: tuple[int, int, int] | None = None,
         context: int = 0,
+        suppressed: Iterable[int] = (),
     ) -> None:
         """`encode` is the model's tokenizer: it parses special tokens, and adds no BOS."""
         self.pieces = pieces
@@ -49,6 +50,8 @@ class Vocabulary:
         self.adds_bos = adds_bos
         self.infill = infill
         """The special tokens before the prefix, the suffix and the middle, if the model fills in gaps."""
+        self.suppressed = frozenset(suppressed)
+        """The tokens that the model's file says it must never write."""
         self._encode = encode
         self._most_tokens = max(context, MAX_LISTED_TOKENS) + _CHUNK
         self._special = re.compile(f"(?=({_any_of(self.special_tokens)}))")

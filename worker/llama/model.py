@@ -48,9 +48,9 @@ class Model:
     def close(self) -> None:
         llama_cpp.llama_model_free(self.pointer)
 
-    @property
-    def chat_template(self) -> str | None:
-        template = llama_cpp.llama_model_chat_template(self.pointer, None)
+    def chat_template(self, name: str | None = None) -> str | None:
+        """The file's default template, or the one of this name."""
+        template = llama_cpp.llama_model_chat_template(self.pointer, name.encode() if name else None)
         return template.decode() if template else None
 
     @property

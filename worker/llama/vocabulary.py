@@ -39,6 +39,7 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
         eos=eos if 0 <= eos < size else None,
         adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
         infill=infill if all(0 <= token < size for token in infill) else None,
+        suppressed=_suppressed(vocab),
         context=llama_cpp.llama_model_n_ctx_train(model),
     )
 
@@ -64,6 +65,12 @@ def _read_pieces(vocab: llama_cpp.llama_vocab_p, size: int) -> list[bytes]:
             buffer = ctypes.create_string_buffer(-length)
         pieces.append(buffer.raw[:length])
     return pieces
+
+
+def _suppressed(vocab: llama_cpp.llama_vocab_p) -> list[int]:
+    count = ctypes.c_int32()
+    tokens = llama_cpp.llama_vocab_get_suppress_tokens(vocab, ctypes.pointer(count))
+    return [tokens[index] for index in range(count.value)] if tokens else []
 
 
 def _is_special(vocab: llama_cpp.llama_vocab_p, token: int, piece: bytes) -> bool:

@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.formats.chat import ChatFormat
-from worker.formats.families import find_family
+from worker.formats.detect.known import named_family
+from worker.formats.vocabulary import Vocabulary
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
 from worker.llama.vocabulary import load_frame, load_vocabulary
@@ -35,7 +36,8 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
     name, facts = settings.name or file.name, read_facts(file.path)
     check_kind(facts, name)
     template = _own_template(settings)
-    find_family("", settings.family)  # A wrong name is told before the weights load, which may take minutes.
+    if settings.family:
+        named_family(settings.family)  # A wrong name is told before the weights load, which may take minutes.
     with allocate(file, facts, settings) as allocation:
         model, backend = allocation.model, allocation.backend
         vocabulary = load_vocabulary(model.pointer)
@@ -44,8 +46,8 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
             _announce(name, allocation, pooling=facts.pooling, dimensions=backend.width)
             yield EmbeddingModel(name, file.digest, backend, vocabulary, head, tail)
         else:
-            template = template or model.chat_template
-            chat = ChatFormat(vocabulary, template, settings.family)
+            chat = _chat_format(model, vocabulary, template, settings.family)
+            template = template or model.chat_template()
             has_own_defaults = settings.sampling_defaults == "model"
             defaults = defaults_of(file, model.metadata) if has_own_defaults else OPENAI_DEFAULTS
             identity = f"{file.digest} {backend.state_format}"
@@ -61,8 +63,15 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
 def load_format(file: ModelFile, settings: WorkerSettings) -> Iterator[ChatFormat]:
     """The format that `load` would give a chat model, without its weights."""
     with closing(Model(file.path, vocab_only=True)) as model:
-        template = _own_template(settings) or model.chat_template
-        yield ChatFormat(load_vocabulary(model.pointer), template, settings.family)
+        yield _chat_format(model, load_vocabulary(model.pointer), _own_template(settings), settings.family)
+
+
+def _chat_format(
+    model: Model, vocabulary: Vocabulary, own_template: str | None, family: str | None
+) -> ChatFormat:
+    if own_template:
+        return ChatFormat(vocabulary, own_template, family)
+    return ChatFormat(vocabulary, model.chat_template(), family, model.chat_template("tool_use"))
 
 
 def check_kind(facts: Facts, name: str) -> None:

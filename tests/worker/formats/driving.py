@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import re
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -12,7 +13,7 @@ from shared.protocol.events import Delta, Logprob
 from shared.protocol.job import Chat, Job, Message, Sampling, Tool
 from tests.support.vocabulary import CHATML, CHATML_SPECIALS, byte_vocabulary
 from worker.formats.chat import ChatFormat
-from worker.formats.families import FAMILIES, find_family
+from worker.formats.detect.known import FAMILIES, named_family
 from worker.formats.reply_format import delimiters_of
 
 NAMES = sorted({family.name for family in FAMILIES})
@@ -39,6 +40,9 @@ WORDS = [
     ),
     *("\n\n", " the", "tool", "_call", "think", "name", "]{", "[]", "]x", "é", "東京", ", ", "true", "call>"),
 ]
+_MARKER = re.compile(
+    r"<\|[\w:|\"]+>|<\w+\|>|<｜[^｜>]+｜>|｜DSML｜|\[/?[A-Z_]{4,}\]|</?(?:\w+[:|])?(?:tool_calls?|think|arg_\w+)>"
+)
 
 
 def tool(name, properties=None, required=None, *, strict=False, **more):
@@ -71,12 +75,19 @@ def own_format(name, *, spelled=False, more_words=()):
 
 @cache
 def _own_format(name, spelled, more_words):
-    family = find_family("", name)
+    family = named_family(name)
     specials = CHATML_SPECIALS + ([] if spelled else delimiters_of(family))
     template = CHATML
     if family.channels:
         template = template.replace("<|im_start|>assistant\n", family.channels.start)
     return ChatFormat(byte_vocabulary(specials, words=[*WORDS, *more_words]), template, name)
+
+
+def template_format(source, *, spelled=False, more_words=()):
+    """A template with its family detected, on a vocabulary that has its markers unless they are `spelled`."""
+    markers = [] if spelled else sorted({*_MARKER.findall(source)} - {"</s>", "<s>"})
+    vocabulary = byte_vocabulary(["</s>", "<s>", *markers], words=[*WORDS, *more_words], bos="<s>")
+    return ChatFormat(vocabulary, source)
 
 
 @dataclass

@@ -2,9 +2,10 @@ import pytest
 
 from shared.errors import RelayError, StartupError
 from shared.protocol.job import Message, Tool, ToolCall
-from tests.support.vocabulary import CHATML, byte_vocabulary
+from tests.support.vocabulary import CHATML, CHATML_SPECIALS, byte_vocabulary
 from tests.worker.formats.driving import NAMES, Barred, Run, make_job, own_format, tool
 from worker.formats.chat import ChatFormat
+from worker.formats.raw import RawReader
 
 TOOLS = [tool("note", {"text": {"type": "string"}})]
 ASK = Message(role="user", content="Hi")
@@ -28,7 +29,6 @@ def test_there_is_one_bos(template):
 @pytest.mark.parametrize(
     ("template", "family", "cause"),
     [
-        (None, None, "--chat-template"),
         ("{% for %}", None, "does not compile"),
         ("chatml", None, "shows no messages"),
         (CHATML, "gpt-2", "gemma-3, gemma-4"),
@@ -59,6 +59,49 @@ def test_what_cannot_be_served_is_a_400_that_names_its_field(param, fields):
     with pytest.raises(RelayError) as refusal:
         prompt(**fields)
     assert (refusal.value.status, refusal.value.param) == (400, param)
+
+
+@pytest.mark.parametrize("template", [None, " "])
+def test_a_base_model_starts_and_sends_a_chat_to_completions(template):
+    chat_format = ChatFormat(byte_vocabulary(), template)
+    with pytest.raises(RelayError, match="/v1/completions") as refusal:
+        chat_format.prepare(make_job())
+    assert refusal.value.status == 400
+
+
+def test_a_template_for_tools_serves_the_chats_that_offer_some():
+    vocabulary = byte_vocabulary()
+    chat_format = ChatFormat(vocabulary, CHATML, tool_template="With tools." + CHATML)
+    for fields, is_used in [
+        ({}, False),
+        ({"tools": TOOLS}, True),
+        ({"tools": TOOLS, "tool_choice": "none"}, False),
+    ]:
+        text = "".join(map(vocabulary.spell, chat_format.prepare(make_job(**fields)).prompt))
+        assert text.startswith("With tools.") == is_used
+
+
+@pytest.mark.parametrize(
+    "body", ["{% for _ in range(99999) %}{% set _ = messages[0].role %}{% endfor %}", "{{ 'x' * 99999 }}"]
+)
+def test_a_template_that_runs_or_writes_without_end_is_a_400(body, monkeypatch):
+    monkeypatch.setattr("worker.formats.prompt.template.TIME_LIMIT_S", 0.1)
+    template = "{% for _ in range(99999 if endless else 0) %}" + body + "{% endfor %}" + CHATML
+    with pytest.raises(RelayError) as refusal:
+        prompt(template=template, template_kwargs={"endless": True})
+    assert (refusal.value.status, refusal.value.code) == (400, "context_length_exceeded")
+
+
+def test_a_suppressed_token_is_never_allowed_or_forced():
+    vocabulary = byte_vocabulary([*CHATML_SPECIALS, "<tool_call>"], words=["note"])
+    vocabulary.suppressed = frozenset(vocabulary.encode("<tool_call>note"))
+    suppressed = list(vocabulary.suppressed)
+    assert not RawReader(vocabulary, make_job().sampling).allowed()[suppressed].any()
+    chat_format = ChatFormat(vocabulary, CHATML)
+    assert not Run(chat_format, make_job(tools=TOOLS)).reader.allowed()[suppressed].any()
+    reply = Run(chat_format, make_job(tools=TOOLS, tool_choice="required")).babble(0, 80, jump=True)
+    assert reply.pieces[0].name == "note"
+    assert vocabulary.suppressed.isdisjoint(reply.tokens)
 
 
 def test_the_schema_is_shown_briefly_ahead_of_the_users_text():

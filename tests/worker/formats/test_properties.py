@@ -97,17 +97,21 @@ def check(reply, family, request):
 @pytest.mark.parametrize("spelled", [False, True], ids=["tokens", "spelled"])
 @pytest.mark.parametrize("name", NAMES)
 def test_any_reply_keeps_to_its_request(name, spelled):
-    chat_format = own_format(name, spelled=spelled)
+    assert check_any_reply(own_format(name, spelled=spelled), range(6)) >= {"one call", "schema"}
+
+
+def check_any_reply(chat_format, seeds):
+    """Returns the requests of which a reply finished."""
     finished = set()
     for title, request in REQUESTS.items():
         runs = [Run(chat_format, make_job(**request, logprobs=logprobs)) for logprobs in (None, 0)]
-        for seed in range(6):
+        for seed in seeds:
             reply = runs[seed % 2].fresh().babble(seed, LIMIT)
             check(reply, chat_format.family, request)
             assert not reply.text or bool(reply.logprobs) == bool(seed % 2)
             if reply.finish != "length":
                 finished.add(title)
-    assert finished >= {"one call", "schema"}
+    return finished
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -122,16 +126,19 @@ def test_jump_forward_says_what_the_masks_alone_would(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_fresh_reader_goes_on_alike_from_any_prefix(name):
     for index, request in enumerate(REQUESTS.values()):
-        first = Run(own_format(name, spelled=index % 2 == 1), make_job(**request))
-        whole = first.babble(index, 36, jump=True)
-        for size in range(len(whole.tokens)):
-            run = first.fresh()
-            for token in whole.tokens[:size]:
-                run.accept(token)
-            limit = min(size + 4, 36)
-            ahead = run.babble(index, limit, jump=True)
-            assert ahead.tokens == whole.tokens[:limit]
-            assert ahead.deltas[: len(ahead.tokens)] == whole.deltas[: len(ahead.tokens)]
+        check_replay(Run(own_format(name, spelled=index % 2 == 1), make_job(**request)), index)
+
+
+def check_replay(first, seed):
+    whole = first.babble(seed, 36, jump=True)
+    for size in range(len(whole.tokens)):
+        run = first.fresh()
+        for token in whole.tokens[:size]:
+            run.accept(token)
+        limit = min(size + 4, 36)
+        ahead = run.babble(seed, limit, jump=True)
+        assert ahead.tokens == whole.tokens[:limit]
+        assert ahead.deltas[: len(ahead.tokens)] == whole.deltas[: len(ahead.tokens)]
 
 
 @cache
@@ -170,3 +177,30 @@ def test_chunking_changes_nothing_even_where_no_mask_was_applied(name, data):
     assert fold(reply_format, [bytes([byte]) for byte in output]) == whole
     for kind, text in whole:
         assert kind is not Kind.TEXT or not reply_format.text_delimiters.search(text)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)  # The first run fetches the templates.
+@pytest.mark.parametrize("part", range(4))
+def test_the_derived_families_have_the_same_properties(source_formats, part):
+    """One template stands for all whose replies have the same syntax."""
+    derived = {
+        (family.calls, family.channels, family.closing): chat_format
+        for chat_format in source_formats.values()
+        if (family := chat_format.family).name == "derived"
+    }
+    assert len(derived) > 20
+    for seed, chat_format in list(enumerate(derived.values()))[part::4]:
+        check_any_reply(chat_format, [seed])
+        run = Run(chat_format, make_job(**REQUESTS["one call"]))
+        check_replay(run.fresh(), seed)
+        # A jump picks one of several end tokens, and a draw may pick another.
+        jumped, stepped = (run.fresh().babble(seed, 80, jump=jump) for jump in (True, False))
+        assert (jumped.deltas[:-1], jumped.finish) == (stepped.deltas[:-1], stepped.finish)
+        reply = next(
+            r for seed in range(99) if (r := run.fresh().babble(seed, 400, jump=True)).finish != "length"
+        )
+        check(reply, chat_format.family, REQUESTS["one call"])
+        output = b"".join(run.token_table.pieces[token] for token in reply.tokens[:-1])
+        reply_format = run.prepared.grammar.reply_format
+        assert fold(reply_format, [bytes([byte]) for byte in output]) == fold(reply_format, [output])

@@ -11,7 +11,6 @@ from shared.protocol.job import Message, Tool, ToolCall
 from tests.support.vocabulary import ENDS, byte_vocabulary
 from tests.worker.formats.driving import WORDS, Run, make_job, tool
 from worker.formats.chat import ChatFormat
-from worker.formats.families import find_family
 from worker.formats.output.parser import Kind, Parser
 from worker.formats.reply_format import delimiters_of
 
@@ -28,7 +27,7 @@ TURN_TOKEN = re.compile(
 @cache
 def load(reference, name, spelled=False):
     source = (reference / "families/templates" / f"{name}.jinja").read_text()
-    family = find_family(source)
+    family = ChatFormat(byte_vocabulary(), source).family
     own = delimiters_of(family)
     specials = {*TURN_TOKEN.findall(source), *family.ends, "<s>", *own} - set(own if spelled else ())
     specials = ["</s>", *sorted(specials - {"</s>"})]

@@ -6,11 +6,12 @@ Delimiters are plain bytes here, so it makes no difference whether one comes as 
 import json
 
 from shared.errors import RelayError
-from worker.formats.families import SPACE, Quotes, Tags
+from worker.formats.families import NAME, SPACE, Keywords, Quotes, Tags
 from worker.formats.grammar.lark import Lark
 from worker.formats.grammar.nested import JsonGrammar, QuotedGrammar
+from worker.formats.grammar.python import PythonGrammar
 from worker.formats.grammar.tags import tags_rule
-from worker.formats.reply_format import Phase, ReplyFormat, literal
+from worker.formats.reply_format import Phase, ReplyFormat, literal, with_placeholders
 
 # The token that ends a header may run on into the free text.
 _OVERHANG = r"\s{0,2}"
@@ -22,12 +23,22 @@ def grammars(reply_format: ReplyFormat) -> dict[Phase, str]:
     if thinking and reply_format.may_think:
         headers[Phase.REASONING] = literal(thinking.open)
     if channels:
-        headers |= {Phase.TEXT: channels.answer_pattern, Phase.PREAMBLE: literal(channels.preamble)}
+        headers[Phase.TEXT] = channels.answer_pattern
+    if channels and channels.preamble:
+        headers[Phase.PREAMBLE] = literal(channels.preamble)
     sources = {phase: f"start: /{reply_format.lead}{header}{_OVERHANG}/" for phase, header in headers.items()}
     if reply_format.has_answer:
         sources[Phase.ANSWER] = _answer(reply_format)
     if reply_format.tools:
-        sources[Phase.CALLS] = _calls(reply_format)
+        syntax = reply_format.family.calls
+        sources[Phase.CALLS] = _calls(
+            reply_format, reply_format.lead, syntax.open_pattern or literal(syntax.open)
+        )
+    if closing := reply_format.family.closing:
+        if closing.end:
+            sources[Phase.CLOSING] = f"start: /{literal(closing.end)}/"
+        if closing.calls_open is not None and reply_format.tools and not reply_format.has_answer:
+            sources[Phase.LATE_CALLS] = _calls(reply_format, "", literal(closing.calls_open))
     return sources
 
 
@@ -46,14 +57,14 @@ def _answer(reply_format: ReplyFormat) -> str:
     return json.dumps({"grammars": [framed, own] if header else [own]})
 
 
-def _calls(reply_format: ReplyFormat) -> str:
+def _calls(reply_format: ReplyFormat, lead: str, opening: str) -> str:
     lark, syntax = Lark(), reply_format.family.calls
-    tail = lark.pattern(syntax.tail_pattern or literal(syntax.tail))
+    tail = syntax.tail_pattern or with_placeholders(syntax.tail)
     gap = SPACE if syntax.any_spacing else ""
     call = lark.rule(
         *(
             f"{lark.pattern(reply_format.head(literal(name)) + gap)} "
-            f"{_arguments(lark, reply_format, name)} {tail}"
+            f"{_arguments(lark, reply_format, name)} {lark.pattern(tail.replace(NAME, literal(name)))}"
             for name in reply_format.tools
         )
     )
@@ -62,8 +73,7 @@ def _calls(reply_format: ReplyFormat) -> str:
         calls = f"{call} ({lark.text(syntax.between)} {call})*"
     if syntax.may_be_empty and not reply_format.constrains_gaps:
         calls = f"({calls})?"
-    opening = lark.pattern(syntax.open_pattern or literal(syntax.open))
-    return lark.source(f"{lark.pattern(reply_format.lead)} {opening} {calls} {lark.text(syntax.close)}")
+    return lark.source(f"{lark.pattern(lead)} {lark.pattern(opening)} {calls} {lark.text(syntax.close)}")
 
 
 def _arguments(lark: Lark, reply_format: ReplyFormat, name: str) -> str:
@@ -71,7 +81,10 @@ def _arguments(lark: Lark, reply_format: ReplyFormat, name: str) -> str:
     definitions, any_order = schema.get("$defs", {}), name in reply_format.any_order
     match syntax.arguments:
         case Tags() as tags:
+            tags = tags.always_wrapped() if name in reply_format.input_grammars else tags
             rule = tags_rule(lark, tags, schema, any_order=any_order)
+        case Keywords():
+            rule = PythonGrammar(lark, definitions, any_order=any_order).keywords(schema)
         case Quotes(quote):
             rule = QuotedGrammar(lark, definitions, quote, any_order=any_order).value(schema)
         case _:

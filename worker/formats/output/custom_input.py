@@ -13,14 +13,18 @@ import numpy as np
 from llguidance import LLMatcher
 
 from shared.errors import RelayError
-from worker.formats.families import Calls, Quotes, Tags
+from worker.formats.families import Calls, Keywords, Quotes, Tags
 from worker.formats.output.scanners import before_delimiter
 from worker.formats.output.token_table import Mask, TokenTable, mask_of
 
 _ESCAPES = {json.dumps(chr(code))[1:-1].encode(): bytes([code]) for code in [*range(32), *b'"\\']}
-_ESCAPES |= {b"\\/": b"/", b"\\u007f": b"\x7f"}
+_ESCAPES |= {b"\\/": b"/", b"\\'": b"'", b"\\u007f": b"\x7f"}
 _ESCAPE = re.compile(b"|".join(map(re.escape, _ESCAPES)))
-_JSON_TEXT = re.compile(rb'(?:[^"\\]++|%b)*+' % _ESCAPE.pattern)
+_TEXT = {quote: re.compile(rb"(?:[^%b\\]++|%b)*+" % (quote, _ESCAPE.pattern)) for quote in (b'"', b"'")}
+
+
+def _after_key(text: str) -> re.Pattern[bytes]:
+    return re.compile(re.escape(f"input{text}".encode()))
 
 
 @dataclass(frozen=True)
@@ -32,22 +36,25 @@ class Frame:
     escaped: bool = False
 
     @classmethod
-    def of(cls, calls: Calls) -> "Frame":
+    def all_of(cls, calls: Calls) -> list["Frame"]:
         match calls.arguments:
+            case Tags(json_strings=True) as tags:
+                return [cls(_after_key(tags.key_close + '"'), b'"', escaped=True)]
             case Tags() as tags:
-                return cls(
-                    re.compile(re.escape(f"input{tags.key_close}".encode())), tags.value_close.encode()
-                )
+                tags = tags.always_wrapped()
+                return [cls(_after_key(tags.key_close), tags.value_close.encode())]
             case Quotes(quote):
-                return cls(re.compile(re.escape(f"input:{quote}".encode())), quote.encode())
-        return cls(re.compile(rb'input"\s*:\s*"'), b'"', escaped=True)
+                return [cls(_after_key(f":{quote}"), quote.encode())]
+            case Keywords():
+                return [cls(_after_key(f"={quote}"), quote.encode(), escaped=True) for quote in "'\""]
+        return [cls(re.compile(rb'input"\s*:\s*"'), b'"', escaped=True)]
 
     def read(self, data: bytes) -> tuple[bytes, bytes | None]:
         """The text in `data`, and the start of an escape or closer after it. None once it has closed."""
         if not self.escaped:
             text, after = before_delimiter(data, self.closer)
             return text, data[len(text) :] if after is None else None
-        body = _JSON_TEXT.match(data)
+        body = _TEXT[self.closer].match(data)
         size = body.end() if body else 0
         text = _ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], data[:size])
         return text, None if data[size : size + 1] == self.closer else data[size:]
@@ -56,20 +63,20 @@ class Frame:
 class CustomInput:
     """One call's input. It is fed every token from the one that completes the call's head."""
 
-    def __init__(self, matcher: LLMatcher, frame: Frame, token_table: TokenTable) -> None:
+    def __init__(self, matcher: LLMatcher, calls: Calls, token_table: TokenTable) -> None:
         self.done = False
         self._matcher = matcher.deep_copy()
-        self._frame = frame
+        self._frames = Frame.all_of(calls)
         self._token_table = token_table
-        self._is_open = False
+        self._frame: Frame | None = None
+        """The frame in which the input has begun."""
         self._held = b""
 
     def feed(self, piece: bytes) -> None:
-        data = self._inside(piece)
-        if data is None:
+        self._frame, data = self._inside(piece)
+        if not self._frame:
             self._held += piece
             return
-        self._is_open = True
         text, held = self._frame.read(data)
         consumed = self._matcher.consume_tokens(self._token_table.spell_out(text)) if text else True
         if not consumed or (held is None and not self._matcher.is_accepting()):
@@ -79,37 +86,39 @@ class CustomInput:
     def narrow(self, mask: Mask) -> Mask:
         """Most tokens are text and nothing else, and one mask decides them. The rest are tried in turn."""
         pieces, held = self._token_table.pieces, self._held
-        if not self._is_open:
+        if not self._frame:
             allowed, doubtful = np.zeros_like(mask), mask
         else:
-            allowed, doubtful = self._text_mask(), _doubtful(self._token_table, self._frame, held)
+            allowed, doubtful = self._text_mask(self._frame), _doubtful(self._token_table, self._frame, held)
         tokens = np.flatnonzero(mask & doubtful).tolist()
         allowed[tokens] = [self._fits(pieces[token]) for token in tokens]
         return allowed & mask
 
-    def _inside(self, piece: bytes) -> bytes | None:
-        """The undecided bytes of the input, once `piece` is added. None if the input has not begun."""
+    def _inside(self, piece: bytes) -> tuple[Frame | None, bytes]:
+        """The frame, if the input has begun once `piece` is added, and the input's undecided bytes."""
         data = self._held + piece
-        if self._is_open:
-            return data
-        opening = self._frame.opening.search(data)
-        return data[opening.end() :] if opening else None
+        if self._frame:
+            return self._frame, data
+        for frame in self._frames:
+            if opening := frame.opening.search(data):
+                return frame, data[opening.end() :]
+        return None, b""
 
-    def _text_mask(self) -> Mask:
+    def _text_mask(self, frame: Frame) -> Mask:
         matcher, size = self._matcher, len(self._token_table.pieces)
         if self._held:
-            if self._frame.escaped or not self._allows(self._held):
+            if frame.escaped or not self._allows(self._held):
                 return np.zeros(size, dtype=np.bool_)
             matcher = matcher.deep_copy()
             matcher.consume_tokens(self._token_table.spell_out(self._held))
         return mask_of([matcher], size)
 
     def _fits(self, piece: bytes) -> bool:
-        data = self._inside(piece)
-        if data is None:
+        frame, data = self._inside(piece)
+        if not frame:
             return True
-        text, held = self._frame.read(data)
-        if held and self._frame.escaped:
+        text, held = frame.read(data)
+        if held and frame.escaped:
             return any(
                 self._allows(text + char) for escape, char in _ESCAPES.items() if escape.startswith(held)
             )
@@ -118,7 +127,7 @@ class CustomInput:
         if held is None:
             return self._allows(text, then_ends=True)
         # The closer may begin at any place from which the bytes so far spell its start.
-        starts = [start for start in range(len(held)) if self._frame.closer.startswith(held[start:])]
+        starts = [start for start in range(len(held)) if frame.closer.startswith(held[start:])]
         return any(self._allows(text + held[:start], then_ends=True) for start in starts)
 
     def _allows(self, text: bytes, *, then_ends: bool = False) -> bool:
@@ -139,7 +148,7 @@ def _doubtful(token_table: TokenTable, frame: Frame, held: bytes) -> Mask:
     pieces, closer = token_table.pieces, frame.closer
     if frame.escaped:
         # Trying each word that could end an escape would take too long, so its letter comes alone.
-        found = [b'"' in p or b"\\" in p or (bool(held) and len(p) == 1) for p in pieces]
+        found = [closer in p or b"\\" in p or (bool(held) and len(p) == 1) for p in pieces]
     else:
         next_bytes = {closer[size : size + 1] for size in range(1, len(held) + 1)}
         found = [(closer[0] in p or p[:1] in next_bytes) and frame.read(held + p)[1] != b"" for p in pieces]

@@ -58,7 +58,7 @@ class CompiledGrammar:
         if matcher.is_error():
             if phase is Phase.ANSWER and self.reply_format.answer is None:
                 raise refusal("grammar", explain(matcher.get_error()))
-            param = "tools" if phase is Phase.CALLS else "response_format"
+            param = "tools" if phase is not Phase.ANSWER else "response_format"
             message = f"The schema in {param} cannot be enforced: {explain(matcher.get_error())}."
             raise RelayError(400, message, param=param)
         return matcher
@@ -72,7 +72,14 @@ class CompiledGrammar:
         }
 
     def _free_mask(
-        self, phase: Phase, may_think: bool, may_call: bool, held: bytes, may_end: bool, may_pause: bool
+        self,
+        phase: Phase,
+        may_think: bool,
+        may_call: bool,
+        has_text: bool,
+        held: bytes,
+        may_end: bool,
+        may_pause: bool,
     ) -> Mask:
         """Ban tokens that complete a stray delimiter, or run past a delimiter into ungrammatical bytes."""
         reply_format, pieces = self.reply_format, self.token_table.pieces
@@ -82,11 +89,11 @@ class CompiledGrammar:
             data = held + pieces[token]
             if not (
                 reply_format.text_delimiters.search(data)
-                or (reply_format.family.calls.bare and reply_format.any_head.match(data))
+                or (reply_format.family.calls.bare and reply_format.bare_start.match(data))
             ):
                 continue
             parser = Parser(reply_format)
-            parser.resume(phase, may_think=may_think, may_call=may_call)
+            parser.resume(phase, may_think=may_think, may_call=may_call, has_text=has_text)
             segments = parser.feed(data)
             strays = any(segment.kind is Kind.STRAY for segment in segments)
             # Reasoning may spell out a call's delimiter, but its special token would start a real call.

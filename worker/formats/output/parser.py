@@ -39,6 +39,8 @@ class Parser:
         self.phase = reply_format.start
         self.may_think = reply_format.may_think
         self.may_call = bool(reply_format.tools)
+        self.has_text = reply_format.start is Phase.TEXT
+        """Whether the answer has more than whitespace, and so may be closed."""
         self.held = b""
         self.active_grammars: tuple[Phase, ...] = ()
         """The phases of whose grammars the output must satisfy one. Empty in free text."""
@@ -58,12 +60,13 @@ class Parser:
         elif self.phase is Phase.ANSWER:
             self._constrain((Phase.ANSWER,))
 
-    def resume(self, phase: Phase, *, may_think: bool, may_call: bool) -> None:
+    def resume(self, phase: Phase, *, may_think: bool, may_call: bool, has_text: bool) -> None:
         """Put a scratch parser into free text, to find out what a candidate token would do there."""
         self._unconstrain(phase)
         self.held = b""
         self.may_think = may_think
         self.may_call = may_call
+        self.has_text = has_text
 
     def feed(self, data: bytes) -> list[Segment]:
         self.held += data
@@ -106,6 +109,7 @@ class Parser:
 
     def _emit(self, kind: Kind, size: int) -> None:
         if size:
+            self.has_text = self.has_text or (kind is Kind.TEXT and bool(self.held[:size].strip()))
             self._segments.append(Segment(kind, self.held[:size], self._fed - len(self.held)))
             self.held = self.held[size:]
 
@@ -120,7 +124,8 @@ class Parser:
             return tuple(phases)
         if self._reply_format.has_answer:
             return (*phases, Phase.ANSWER)
-        if self.may_call and self._reply_format.family.channels:
+        channels = self._reply_format.family.channels
+        if self.may_call and channels and channels.preamble:
             phases.append(Phase.PREAMBLE)
         return (*phases, Phase.TEXT)
 
@@ -143,11 +148,12 @@ class Parser:
         start = self.held.lstrip()
         if not start:
             return False
-        undecided = []
+        undecided: list[Phase] = []
         for phase in self._next_phases():
             opener = self._reply_format.openers.get(phase)
             if opener and (found := opener.match(start, partial=True)):
-                if not found.partial:
+                # Calls may begin as an answer does, and only free text can turn into calls later.
+                if not found.partial and not (undecided and phase is Phase.ANSWER):
                     self._open(phase, start, found.end())
                     return True
                 undecided.append(phase)
@@ -203,8 +209,9 @@ class Parser:
         found = delimiters.search(self.held, partial=True)
         size = found.start() if found else len(self.held)
         delimiter = found[0] if found and not found.partial else b""
-        ends = bool(delimiter) and delimiter == self._closer()
-        if (ends or not delimiter) and (thinking or self.may_call):
+        has_text = self.has_text or bool(self.held[:size].strip())
+        ends = bool(delimiter) and delimiter == self._closer(has_text=has_text)
+        if (ends or not delimiter) and (thinking or self.may_call or self._reply_format.family.closing):
             size = len(self.held[:size].rstrip())  # Whitespace before a delimiter is framing.
         self._emit(Kind.REASONING if thinking else Kind.TEXT, size)
         if ends:
@@ -214,17 +221,28 @@ class Parser:
             self._emit(Kind.STRAY, len(delimiter))
         return bool(delimiter)
 
-    def _closer(self) -> bytes:
+    def _closer(self, *, has_text: bool) -> bytes:
         family = self._reply_format.family
         if self.phase is Phase.REASONING and family.thinking:
             return family.thinking.close.encode()
         if self.phase is Phase.PREAMBLE and family.channels:
             return family.channels.end.encode()
+        if family.closing:
+            return family.closing.delimiter.encode() if self._after_text(has_text=has_text) else b""
         return family.calls.trigger.encode() if self.may_call else b""
+
+    def _after_text(self, *, has_text: bool) -> tuple[Phase, ...]:
+        """The grammars that can follow free text."""
+        closing = self._reply_format.family.closing
+        if closing is None:
+            return (Phase.CALLS,)
+        calls = (Phase.LATE_CALLS,) if self.may_call and closing.calls_open is not None else ()
+        return (Phase.CLOSING, *calls) if closing.end and has_text else calls
 
     def _close(self, delimiter: bytes) -> None:
         if self.phase is Phase.TEXT:
-            self._begin_calls()
+            self.phase = Phase.CALLS
+            self._constrain(self._after_text(has_text=self.has_text))
             return
         if self.phase is Phase.PREAMBLE:
             self._must_call = True

@@ -10,7 +10,7 @@ from shared.errors import RelayError
 from shared.protocol.events import CallDelta, Delta, Logprob
 from shared.protocol.job import Chat, Job, JsonObject
 from worker.formats.grammar.validation import validate
-from worker.formats.output.custom_input import CustomInput, Frame
+from worker.formats.output.custom_input import CustomInput
 from worker.formats.output.detokenizer import Detokenizer
 from worker.formats.output.masks import CompiledGrammar, Matchers
 from worker.formats.output.parser import Kind, Parser, Segment
@@ -82,7 +82,7 @@ class ChatReader:
             or leading_whitespace < _MAX_OPENING_WHITESPACE
         )
         return self._grammar.free_mask(
-            parser.phase, parser.may_think, parser.may_call, held, self._may_end(), may_pause
+            parser.phase, parser.may_think, parser.may_call, parser.has_text, held, self._may_end(), may_pause
         )
 
     def forced(self) -> list[int]:
@@ -185,7 +185,7 @@ class ChatReader:
         unique_keys = UniqueKeys() if name in reply_format.any_order else None
         self._begin_value(f"The call to {name}", reply_format.tools[name], unique_keys)
         if matcher := self._grammar.inputs.get(name):
-            self._input = CustomInput(matcher, Frame.of(reply_format.family.calls), self._token_table)
+            self._input = CustomInput(matcher, reply_format.family.calls, self._token_table)
         digest = hashlib.sha256(f"{self._id_seed}/{self._calls}".encode()).hexdigest()
         delta.calls.append(CallDelta(self._calls, id=f"call_{digest[:24]}", name=name))
         self._calls += 1

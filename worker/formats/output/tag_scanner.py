@@ -8,11 +8,12 @@ from worker.formats.families import Tags
 from worker.formats.grammar.tags import TagArguments, ValueForm, value_form
 from worker.formats.grammar.validation import fits
 from worker.formats.grammar.values import with_definitions
-from worker.formats.output.scanners import JsonScanner, before_delimiter, json_escape
+from worker.formats.output.scanners import JsonScanner, as_json, before_delimiter, json_escape
 from worker.formats.prompt.instructions import dump
 
 _MAY_BE_JSON = re.compile(rb"[\[{]|[-+.\deE]*\Z")
 _WORDS = (b"true", b"false", b"null", b"True", b"False", b"None")
+_STRING = ValueForm({}, [{"type": "string"}], only_string=True)
 
 
 def tags_scanner(syntax: Tags, schema: JsonObject, *, any_order: bool) -> "TagScanner | JsonScanner":
@@ -32,6 +33,9 @@ class TagScanner:
         self._schema: JsonObject = {}
         self._form = ValueForm({}, [])
         self._streaming = False
+        self._may_be_wrapped = False
+        closes = {syntax.key_close, *dict(syntax.typed).values()}
+        self._key_close = re.compile("|".join(map(re.escape, closes)).encode())
         self._json: JsonScanner | None = None
 
     def step(self, data: bytes) -> tuple[bytes, bytes]:
@@ -39,17 +43,23 @@ class TagScanner:
         return self._value(data) if self.closer else self._key(data)
 
     def _key(self, data: bytes) -> tuple[bytes, bytes]:
-        opener = self._syntax.key_open.encode()
+        syntax = self._syntax
+        opener = ((syntax.separator if self._started else "") + syntax.key_open).encode()
         if not opener.startswith(data[: len(opener)]):
             self.done = True
             return b"}" if self._started else b"{}", data
-        name, found, rest = data[len(opener) :].partition(self._syntax.key_close.encode())
-        if not found:
+        key_close = self._key_close.search(data, len(opener))
+        if not key_close:
             return b"", data
+        name, rest = data[len(opener) : key_close.start()], data[key_close.end() :]
         self._schema = next(iter(self._arguments.schemas_of(name.decode(errors="ignore"))), {})
-        self._form = value_form(self._schema, self._definitions, self._syntax.value_close)
+        if syntax.typed:
+            self._form = _STRING if key_close[0] == syntax.key_close.encode() else ValueForm({}, [])
+        else:
+            self._form = value_form(self._schema, self._definitions, syntax)
         self._json = JsonScanner() if self._form.is_json else None
-        self.closer = self._syntax.value_close.encode()
+        self._may_be_wrapped = bool(syntax.wrap) and not self._json
+        self.closer = syntax.value_close.encode()
         lead = b", " if self._started else b"{"
         self._started = True
         return lead + b'"' + json_escape(name) + b'": ', rest
@@ -57,6 +67,14 @@ class TagScanner:
     def _value(self, data: bytes) -> tuple[bytes, bytes]:
         if self._json and self._json.closer:  # A JSON string may hold the closing tag.
             return self._json.step(data)
+        if self._may_be_wrapped and self._syntax.wrap:
+            opener, closer = (part.encode() for part in self._syntax.wrap)
+            if data.startswith(opener):
+                self._may_be_wrapped, self._streaming, self.closer = False, True, closer + self.closer
+                return b'"', data[len(opener) :]
+            if opener.startswith(data):
+                return b"", data
+            self._may_be_wrapped = False
         text, after = before_delimiter(data, self.closer)
         if self._json and text:
             piece, rest = self._json.step(text)
@@ -88,7 +106,7 @@ class TagScanner:
             return dump(self._form.spellings[text]).encode()
         if not self._is_string(raw):
             try:
-                value = json.loads(text)
+                value = json.loads(as_json(raw) if self._syntax.python and raw[:1] in b"[{" else text)
                 if fits(value, with_definitions(self._schema, self._definitions)):
                     return json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
             except (ValueError, RecursionError):

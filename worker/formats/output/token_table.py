@@ -36,27 +36,28 @@ class TokenTable:
         self.vocabulary = vocabulary
         self.pieces = pieces = vocabulary.pieces
         self._delimiters = delimiters_of(family)
-        known = vocabulary.special_tokens
+        known = {text: t for text, t in vocabulary.special_tokens.items() if t not in vocabulary.suppressed}
         self.delimiter_tokens = frozenset(
             known[delimiter] for delimiter in self._delimiters if delimiter in known
         )
         """The family's delimiters that are single tokens."""
         ends = vocabulary.end_tokens | {known[end] for end in family.ends if end in known}
-        self.end_tokens = ends - self.delimiter_tokens
+        self.end_tokens = ends - self.delimiter_tokens - vocabulary.suppressed
         if not self.end_tokens:
             raise StartupError("The model's vocabulary has no token that ends a reply.")
         self.end_token = vocabulary.eos if vocabulary.eos in self.end_tokens else min(self.end_tokens)
         empty = {token for token, piece in enumerate(pieces) if not piece}
-        foreign = (vocabulary.special_ids - self.delimiter_tokens) | empty
+        foreign = (vocabulary.special_ids - self.delimiter_tokens) | empty | vocabulary.suppressed
         self._text = np.ones(vocabulary.size, dtype=np.bool_)
         self._text[list(foreign)] = False
         self.byte_tokens = {
             piece[0]: token for token, piece in enumerate(pieces) if len(piece) == 1 and self._text[token]
         }
         self.text_mask = lru_cache(maxsize=128)(self._text_mask)
-        # The colon is here because a bare call's head, which has no delimiter, ends in one.
+        # A bare call has no delimiter. Its head ends with its own last character, or before the arguments.
+        head_ends = [family.calls.head.rstrip(" ").encode()[-1:], b"(", b"{"] if family.calls.bare else []
         self.ending_delimiters = self._tokens_with(
-            [b":", *(delimiter.encode()[-1:] for delimiter in self._delimiters)]
+            [*head_ends, *(delimiter.encode()[-1:] for delimiter in self._delimiters)]
         )
         """The tokens that could complete a delimiter or a head which has begun."""
         self.holding_delimiters = self._tokens_with([delimiter.encode() for delimiter in self._delimiters])
@@ -74,7 +75,8 @@ class TokenTable:
         for delimiter in self._delimiters:
             text = text.replace(self.vocabulary.escape(delimiter).lstrip(ESCAPE), delimiter)
         tokens = self.vocabulary.encode(text, continues=True)
-        if b"".join(self.pieces[token] for token in tokens) == data:
+        is_exact = b"".join(self.pieces[token] for token in tokens) == data
+        if is_exact and self.vocabulary.suppressed.isdisjoint(tokens):
             return tokens
         return self.spell_out(data)  # The tokenizer normalises, or strips the space beside a delimiter.
 

@@ -9,8 +9,8 @@ from shared.protocol.job import Chat, JsonObject, Message, Tool
 from worker.formats.families import Family
 from worker.formats.prompt import instructions
 from worker.formats.prompt.deferred import with_loaded_tools
-from worker.formats.prompt.history import Escape, escape_json, shape_history, shows_tools
-from worker.formats.prompt.template import Template
+from worker.formats.prompt.history import Escape, escape_json, shape_history
+from worker.formats.prompt.template import Template, TemplateFailed
 from worker.formats.reply_format import Phase
 from worker.formats.vocabulary import Vocabulary
 
@@ -36,35 +36,49 @@ class Prompt:
 def build_prompt(
     chat: Chat, created: int, family: Family, template: Template, vocabulary: Vocabulary
 ) -> Prompt:
-    messages, final = chat.messages, None
-    if chat.continue_final:
-        messages, final = messages[:-1], messages[-1]
-    options = _options(chat, vocabulary.escape)
-    # A model that sees tools and is barred from calling them writes the call out in prose.
-    offered = [] if chat.tool_choice == "none" else chat.tools
-    at_top = [tool for tool in offered if not tool.deferred]
-    tools, notes = _tools_and_notes(chat, at_top, family, template, vocabulary.escape)
-    messages = with_loaded_tools(messages, offered, partial(_describe_loaded, family, is_first=not at_top))
-    text = template.render(
-        shape_history(messages, notes, family, template, vocabulary.escape), tools, options, created
-    )
-    for old, new in family.repairs:
-        text = text.replace(old, new)
-    text, phase, may_think = _settle_thinking(
-        text, family, wanted=options.get("enable_thinking") is not False
-    )
+    text = render_chat(chat, created, family, template, vocabulary.escape)
+    final = chat.messages[-1] if chat.continue_final else None
+    options = _options(chat, family, vocabulary.escape)
+    text, phase, may_think = settle_thinking(text, family, wanted=options.get("enable_thinking") is not False)
     if final and (final.content or (final.reasoning and family.thinking)):
         text, phase = _continue(text, phase, final, family, vocabulary.escape)
     tokens = vocabulary.with_one_bos(vocabulary.encode(text, param="messages"))
     return Prompt(tokens, phase, may_think and phase is Phase.GAP, text[-1:].isspace())
 
 
-def _options(chat: Chat, escape: Escape) -> JsonObject:
+def render_chat(chat: Chat, created: int, family: Family, template: Template, escape: Escape) -> str:
+    """The chat up to its generation prompt, without a message that is to be continued."""
+    # A model that sees tools and is barred from calling them writes the call out in prose.
+    offered = [] if chat.tool_choice == "none" else chat.tools
+    at_top = [tool for tool in offered if not tool.deferred]
+    messages = chat.messages[:-1] if chat.continue_final else chat.messages
+    messages = with_loaded_tools(messages, offered, partial(_describe_loaded, family, is_first=not at_top))
+
+    def render(*, barest: bool) -> str:
+        tools, notes = _tools_and_notes(chat, at_top, family, escape, barest=barest)
+        history = shape_history(messages, notes, family, template, escape)
+        return template.render(history, tools, _options(chat, family, escape), created)
+
+    try:
+        text = render(barest=False)
+    except TemplateFailed:
+        # Templates that walk a schema crash on shapes that their authors did not think of.
+        if not at_top or family.tools_prompt != "template":
+            raise
+        text = render(barest=True)
+    for old, new in family.repairs:
+        text = text.replace(old, new)
+    return text
+
+
+def _options(chat: Chat, family: Family, escape: Escape) -> JsonObject:
     if taken := sorted(_RESERVED & chat.template_kwargs.keys()):
         raise RelayError(400, f"chat_template_kwargs cannot set {taken[0]!r}.", param="chat_template_kwargs")
     options: JsonObject = escape_json(chat.template_kwargs, escape)
     if effort := chat.reasoning_effort:
-        options = {"enable_thinking": True, **options, "reasoning_effort": _EFFORTS.get(effort, effort)}
+        options.setdefault("enable_thinking", True)
+        if (level := _EFFORTS.get(effort, effort)) in family.efforts:
+            options["reasoning_effort"] = level
     if chat.reasoning_effort == "none" or chat.reasoning_budget == 0:
         options["enable_thinking"] = False
     elif chat.reasoning_budget:
@@ -73,11 +87,12 @@ def _options(chat: Chat, escape: Escape) -> JsonObject:
 
 
 def _tools_and_notes(
-    chat: Chat, shown: list[Tool], family: Family, template: Template, escape: Escape
+    chat: Chat, shown: list[Tool], family: Family, escape: Escape, *, barest: bool
 ) -> tuple[list[JsonObject], list[str]]:
     """The template's `tools`, and what the system message must add."""
-    native = shows_tools(family, template)
-    tools = [escape_json(_declare(tool, sketched=native and family.sketches_tools), escape) for tool in shown]
+    native = family.tools_prompt == "template"
+    sketched = native and family.sketches_tools
+    tools = [escape_json(_declare(tool, sketched=sketched, barest=barest), escape) for tool in shown]
     notes = [instructions.describe_tools(family, tools)] if tools and not native else []
     if chat.answer_schema is not None and chat.tool_choice != "required":
         notes.append(escape(instructions.describe_answer(chat.answer_schema, beside_tools=bool(tools))))
@@ -92,15 +107,15 @@ def _describe_loaded(family: Family, tools: list[Tool], *, is_first: bool) -> st
     return instructions.describe_more_tools(declared)
 
 
-def _declare(tool: Tool, *, sketched: bool) -> JsonObject:
+def _declare(tool: Tool, *, sketched: bool, barest: bool = False) -> JsonObject:
     description, parameters = tool.description, tool.parameters
     if tool.input_grammar:
         description = f"{description}\n{instructions.describe_input(tool.input_grammar)}".lstrip()
-    if sketched and not _is_simple(parameters):
+    if barest or (sketched and not _is_simple(parameters)):
         description += (
             f" Its arguments fit this JSON schema: {instructions.dump(instructions.brief(parameters))}"
         )
-        parameters = _outline(parameters)
+        parameters = _outline({} if barest else parameters)
     function = {"name": tool.name, "description": description, "parameters": parameters}
     return {"type": "function", "function": function}
 
@@ -142,12 +157,14 @@ def _outline(parameters: JsonObject) -> JsonObject:
     }
 
 
-def _settle_thinking(text: str, family: Family, *, wanted: bool) -> tuple[str, Phase, bool]:
+def settle_thinking(text: str, family: Family, *, wanted: bool) -> tuple[str, Phase, bool]:
     """Find whether the template opened the reasoning, and close it if the request turned thinking off.
 
     Returns the prompt, the phase in which the reply starts, and whether the model may still start to think.
     """
-    thinking = family.thinking
+    thinking, channels = family.thinking, family.channels
+    if channels and text.endswith(channels.answer):
+        return text.removesuffix(channels.answer), Phase.GAP, False  # Calls must still be able to come.
     if thinking is None:
         return text, Phase.GAP, False
     tail = text[-200:].rstrip()
@@ -155,7 +172,8 @@ def _settle_thinking(text: str, family: Family, *, wanted: bool) -> tuple[str, P
         return text, Phase.GAP, wanted and not tail.endswith(thinking.close)
     if wanted:
         return text, Phase.REASONING, False
-    return f"{text}\n{thinking.close}\n\n", Phase.GAP, False
+    closed = thinking.close + channels.start if channels else f"\n{thinking.close}\n\n"
+    return text + closed, Phase.GAP, False
 
 
 def _continue(text: str, phase: Phase, final: Message, family: Family, escape: Escape) -> tuple[str, Phase]:

@@ -13,7 +13,7 @@ from typing import Any
 from shared.errors import RelayError
 from shared.protocol.job import JsonObject, Message, ToolCall
 from worker.formats.families import Family
-from worker.formats.prompt.instructions import write_calls, write_results
+from worker.formats.prompt.instructions import dump, write_calls, write_results
 from worker.formats.prompt.template import Template, Verbatim
 from worker.formats.vocabulary import ESCAPE
 
@@ -58,7 +58,8 @@ def shape_history(
         turns = _without_system(turns)
     if notes:
         system = _join(template.default_system if system is None else system, *notes)
-    if not shows_tools(family, template):
+    _set_ids([call for turn in turns for call in turn.calls], family)
+    if family.tools_prompt not in ("template", "listed"):
         turns = [part for turn in turns for part in _as_text(turn, family)]
     if family.alternates:
         turns = _merge_neighbours(turns)
@@ -78,10 +79,6 @@ def shape_history(
         last_user = next(turn for turn in reversed(turns) if turn.role == "user")
         last_user.content += ESCAPE * 2
     return [message for turn in turns for message in _write(turn, family)]
-
-
-def shows_tools(family: Family, template: Template) -> bool:
-    return family.tools_prompt == "template" and template.shows_tools
 
 
 def _join(*texts: str) -> str:
@@ -161,6 +158,14 @@ def _without_system(turns: list[_ChatTurn]) -> list[_ChatTurn]:
     return kept
 
 
+def _set_ids(calls: list[_Call], family: Family) -> None:
+    for index, call in enumerate(calls):
+        if family.ids == "short":
+            call.id = hashlib.sha256(call.id.encode(errors="replace")).hexdigest()[:9]
+        elif family.ids == "named":
+            call.id = f"functions.{call.name}:{index}"
+
+
 def _as_text(turn: _ChatTurn, family: Family) -> list[_ChatTurn]:
     if not turn.calls:
         return [turn]
@@ -214,9 +219,9 @@ def _alternate(turns: list[_ChatTurn]) -> list[_ChatTurn]:
 
 
 def _write(turn: _ChatTurn, family: Family) -> list[JsonObject]:
-    def call_id(call: _Call) -> str:
-        digest = hashlib.sha256(call.id.encode(errors="replace")).hexdigest()
-        return digest[:9] if family.short_ids else call.id
+    def function(call: _Call) -> JsonObject:
+        arguments = Verbatim(dump(call.arguments)) if family.string_arguments else call.arguments
+        return {"name": call.name, "arguments": arguments}
 
     message: JsonObject = {"role": turn.role, "content": turn.content or ("" if turn.calls else _BLANK)}
     if turn.reasoning and (thinking := family.thinking):
@@ -226,11 +231,12 @@ def _write(turn: _ChatTurn, family: Family) -> list[JsonObject]:
             message["content"] = thinking.open + turn.reasoning + thinking.close + turn.content
     if turn.calls:
         message["tool_calls"] = [
-            {"id": call_id(c), "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-            for c in turn.calls
+            {"id": c.id, "type": "function", "function": function(c)} for c in turn.calls
         ]
+        if family.null_content and not message["content"]:
+            message["content"] = None
     results = [
-        {"role": "tool", "tool_call_id": call_id(call), "name": call.name, "content": Verbatim(content)}
+        {"role": "tool", "tool_call_id": call.id, "name": call.name, "content": Verbatim(content)}
         for call, content in turn.results
     ]
     return [message, *results]

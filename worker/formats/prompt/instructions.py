@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from shared.protocol.job import Grammar, JsonObject
-from worker.formats.families import NAME, Calls, Family, Quotes, Tags
+from shared.schemas.keywords import type_of
+from worker.formats.families import ID, INDEX, NAME, Arguments, Calls, Family, Keywords, Quotes, Tags
 
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _SCHEMA_PARTS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
@@ -81,9 +82,14 @@ def _is_noise(schema: JsonObject, key: str, name: str) -> bool:
 
 
 def write_calls(syntax: Calls, calls: list[tuple[str, JsonObject]]) -> str:
+    def fill(text: str, name: str, index: int) -> str:
+        return text.replace(ID, f"call{index:05}").replace(INDEX, str(index)).replace(NAME, name)
+
     written = [
-        syntax.head.replace(NAME, name) + _write_arguments(syntax.arguments, arguments) + syntax.tail
-        for name, arguments in calls
+        fill(syntax.head, name, index)
+        + _write_arguments(syntax.arguments, given)
+        + fill(syntax.tail, name, index)
+        for index, (name, given) in enumerate(calls, syntax.first_index)
     ]
     return syntax.open + ("\n" if syntax.between is None else syntax.between).join(written) + syntax.close
 
@@ -99,17 +105,37 @@ def write_results(family: Family, results: list[tuple[str, str]]) -> str:
     )
 
 
-def _write_arguments(syntax: Tags | Quotes | None, arguments: JsonObject) -> str:
-    if isinstance(syntax, Tags):
-        return "".join(
-            syntax.key_open
-            + key
-            + syntax.key_close
-            + (v if isinstance(v, str) else dump(v))
-            + syntax.value_close
-            for key, v in arguments.items()
-        )
-    return write_quoted(syntax.quote, arguments) if syntax else dump(arguments)
+def _write_arguments(syntax: Arguments, arguments: JsonObject) -> str:
+    match syntax:
+        case Tags():
+            return (
+                syntax.separator.join(_write_tag(syntax, key, value) for key, value in arguments.items())
+                or syntax.empty
+            )
+        case Quotes(quote):
+            return write_quoted(quote, arguments)
+        case Keywords(quote):
+            pairs = [f"{key}={write_python(value, quote)}" for key, value in arguments.items()]
+            return f"({', '.join(pairs)})"
+    return dump(arguments)
+
+
+def _write_tag(syntax: Tags, key: str, value: Any) -> str:
+    if not isinstance(value, str) or syntax.json_strings:
+        text = dump(value)
+    elif syntax.wrap and set(value) & set("<&\n"):
+        text = syntax.wrap[0] + value + syntax.wrap[1]
+    else:
+        text = value
+    key_close = dict(syntax.typed).get(type_of(value), syntax.key_close)
+    return syntax.key_open + key + key_close + text + syntax.value_close
+
+
+def write_python(value: Any, quote: str = "'") -> str:
+    """A scalar as Python spells it, with JSON's escapes. Lists and dicts stay JSON."""
+    if isinstance(value, str) and quote == "'":
+        return "'" + dump(value)[1:-1].replace('\\"', '"').replace("'", "\\'") + "'"
+    return str(value) if isinstance(value, bool | None) else dump(value)
 
 
 def write_quoted(quote: str, value: Any) -> str:

@@ -2,17 +2,24 @@
 
 import json
 import re
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2.ext import Extension
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.runtime import Context
+from jinja2.sandbox import SandboxedEnvironment
 
 from shared.errors import RelayError, StartupError
 from shared.protocol.job import JsonObject
 from worker.formats.vocabulary import ESCAPE, Vocabulary
+
+TIME_LIMIT_S = 2.0
+MAX_CHARS = 32 * 2**20
 
 
 class Verbatim(str):
@@ -29,13 +36,51 @@ class _Generation(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
+class TemplateFailed(RelayError):
+    """The template raised an error."""
+
+
+class _Budget:
+    """Bounds one rendering. Reading the clock costs more than a step, so it is read now and then."""
+
+    def __init__(self) -> None:
+        self._deadline = time.thread_time() + TIME_LIMIT_S
+        self._steps = 0
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps % 64 == 0 and time.thread_time() > self._deadline:
+            raise TimeoutError
+
+
+_budget: ContextVar[_Budget] = ContextVar("budget")
+
+
+class _Environment(SandboxedEnvironment):
+    """A template may change lists, as some need to: it is only ever given copies."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        _budget.get().step()
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        _budget.get().step()
+        return super().getitem(obj, argument)
+
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _budget.get().step()
+        return super().call(context, obj, *args, **kwargs)
+
+
 class Template:
     def __init__(self, source: str, vocabulary: Vocabulary) -> None:
-        environment = ImmutableSandboxedEnvironment(
+        self.source = source
+        environment = _Environment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
         )
         environment.filters["tojson"] = _to_json
         environment.globals["raise_exception"] = _raise
+        _budget.set(_Budget())  # Compiling works out constant expressions.
         try:
             self._template = environment.from_string(source)
         except jinja2.TemplateSyntaxError as error:
@@ -47,27 +92,59 @@ class Template:
             "bos_token": vocabulary.spell(vocabulary.bos),
             "eos_token": vocabulary.spell(vocabulary.eos),
         }
+        self._needs_reasoning = False
         self._probe()
 
     def render(
-        self, messages: list[JsonObject], tools: list[JsonObject], options: JsonObject, created: int
+        self,
+        messages: list[JsonObject],
+        tools: list[JsonObject],
+        options: JsonObject,
+        created: int,
+        *,
+        asks: bool = True,
     ) -> str:
+        """It `asks` for a reply with the generation prompt."""
         now = datetime.fromtimestamp(created, UTC)
         variables = {
             "date_string": now.strftime("%d %b %Y"),
+            "datetime": now.strftime("%b %d %Y %H:00:00 GMT"),
+            **self._by_other_names(tools, options),
             **options,
             **self._tokens,
             **({"tools": tools} if tools else {}),
-            "messages": messages,
-            "add_generation_prompt": True,
+            "messages": list(map(_with_reasoning, messages)) if self._needs_reasoning else messages,
+            "add_generation_prompt": asks,
             "strftime_now": now.strftime,
         }
+        budget, parts, size = _Budget(), [], 0
+        _budget.set(budget)
         try:
-            return self._template.render(variables)
+            for part in self._template.generate(variables):
+                budget.step()
+                parts.append(part)
+                if (size := size + len(part)) > MAX_CHARS:
+                    break
+        except TimeoutError:
+            message = f"The model's chat template takes over {TIME_LIMIT_S:g} s. Send fewer messages."
+            raise RelayError(400, message, param="messages", code="context_length_exceeded") from None
         except Exception as error:  # A template is a program, and may fail in any way.
             reason = str(error).replace(ESCAPE, "").encode(errors="replace").decode()[:300]
             message = f"The model's chat template cannot render this request: {reason}"
-            raise RelayError(400, message, param="messages") from error
+            raise TemplateFailed(400, message, param="messages") from error
+        if size > MAX_CHARS:
+            message = f"The prompt is far too long: the chat template writes over {MAX_CHARS} characters."
+            raise RelayError(400, message, param="messages", code="context_length_exceeded")
+        return "".join(parts)
+
+    def _by_other_names(self, tools: list[JsonObject], options: JsonObject) -> JsonObject:
+        """The tools and the switch for thinking, as the templates that lack the usual names call them."""
+        variables: JsonObject = {}
+        if "enable_thinking" in options and "enable_thinking" not in self.source:
+            variables["thinking"] = options["enable_thinking"]
+        if not re.search(r"\btools\b", self.source):
+            variables["functions"] = _to_json([tool["function"] for tool in tools], indent=2)
+        return variables
 
     def _probe(self) -> None:
         user, reply = {"role": "user", "content": "@user"}, {"role": "assistant", "content": "@reply"}
@@ -78,6 +155,7 @@ class Template:
             raise StartupError(f"{error.message}. Pass another with --chat-template.") from error
         if "@user" not in bare:
             raise StartupError("The chat template shows no messages. Pass another with --chat-template.")
+        self._needs_reasoning = not self._try([user, reply, user])
         before, found, after = self._try([system, user]).partition("@system")
         self.shows_system = bool(found)
         fits = found and bare.startswith(before) and bare.endswith(after)
@@ -110,6 +188,11 @@ class Template:
             return ""
 
 
+def _with_reasoning(message: JsonObject) -> JsonObject:
+    """Some templates refuse an assistant's message that lacks the field."""
+    return {"reasoning_content": "", **message} if message["role"] == "assistant" else message
+
+
 def _to_json(
     value: Any,
     ensure_ascii: bool = False,
@@ -121,9 +204,21 @@ def _to_json(
     if isinstance(value, Verbatim):
         return value
     text = json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+        value,
+        ensure_ascii=ensure_ascii,
+        indent=indent,
+        separators=separators,
+        sort_keys=sort_keys,
+        default=_listed,
     )
     return text.replace(json.dumps(ESCAPE)[1:-1], ESCAPE) if ensure_ascii else text
+
+
+def _listed(value: Any) -> list[Any]:
+    """Filters such as `map` give generators."""
+    if not isinstance(value, Iterator):
+        raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+    return list(value)
 
 
 def _raise(message: str) -> NoReturn:
