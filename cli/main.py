@@ -21,6 +21,7 @@ from shared.process.tracing import configure_tracing
 from shared.settings import (
     ApiSettings,
     BatchSettings,
+    ClientSettings,
     DeviceSettings,
     ServeSettings,
     Settings,
@@ -120,6 +121,36 @@ def pull(model: Annotated[str, _MODEL]) -> None:
     from worker.models import fetch
 
     print(fetch(model, refresh=True).path)
+
+
+@app.command("list")
+def list_(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Show the models that have been pulled."""
+    from cli.models import list_models
+
+    list_models(as_json=as_json)
+
+
+@app.command()
+def rm(names: Annotated[list[str], typer.Argument(metavar="NAME", help="As `list` shows it.")]) -> None:
+    """Remove pulled models. Files that other models need, or that other tools fetched, stay."""
+    from cli.models import remove_models
+
+    remove_models(names)
+
+
+@app.command()
+@with_settings
+def chat(
+    settings: ClientSettings,
+    model: Annotated[str, typer.Argument(help="A name or an alias. Default: the only chat model.")] = "",
+    prompt: Annotated[str | None, typer.Argument(help="Answer this, and leave.")] = None,
+    system: Annotated[str, typer.Option(help="A system prompt.")] = "",
+) -> None:
+    """Chat with a running server."""
+    from cli.chat import chat
+
+    chat(model, prompt, system, settings)
 
 
 @app.command()

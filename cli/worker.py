@@ -18,6 +18,7 @@ from shared.redis.fleet import announce
 from shared.redis.scripts import Scripts
 from shared.settings import WorkerSettings
 from worker.models import ModelFile, model_name
+from worker.models.cache import note_use
 from worker.models.card import read_card
 from worker.service import run_worker
 from worker.serving.load import load
@@ -38,6 +39,8 @@ async def work(
     name = settings.name or file.name
     offer = Offer(name=name, aliases=settings.alias, card=read_card(file))
     with contextlib.ExitStack() as stack:
+        note_use(file.path)
+        stack.callback(note_use, file.path)
         async with running(_offer(Scripts(redis, timers), offer)):
             async with running(_declare(Scripts(redis, timers), name)):
                 served = await asyncio.to_thread(stack.enter_context, load(file, settings))

@@ -10,6 +10,7 @@ from cli.options import flag, variable
 from shared.settings import (
     ApiSettings,
     BatchSettings,
+    ClientSettings,
     DeviceSettings,
     HardwareSettings,
     LogSettings,
@@ -44,6 +45,7 @@ _SECTIONS: dict[str, type[BaseSettings]] = {
     "`serve`": ServeSettings,
     "`device`": DeviceSettings,
     "`batch`": BatchSettings,
+    "`chat` and `batch`": ClientSettings,
     "`status` and `keys`": ServerChoice,
     "`status`": StatusSettings,
 }

@@ -211,7 +211,10 @@ class DeviceSettings(HardwareSettings, LogSettings):
     )
 
 
-class BatchSettings(_Variables):
+class ClientSettings(_Variables):
     url: str = Field("http://127.0.0.1:8000", description="The server, with or without /v1.")
     api_key: Strings = Field([], repr=False, description="The key to send. Of several, the first.")
+
+
+class BatchSettings(ClientSettings):
     completion_window: str = Field("24h", description="How long the batch may take, from 1h to 720h.")

@@ -8,7 +8,7 @@ from typing import IO, Any, TypeVar
 import httpx2
 
 from shared.errors import StartupError
-from shared.settings import BatchSettings
+from shared.settings import ClientSettings
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class Missing(StartupError):
 
 
 class Server:
-    def __init__(self, settings: BatchSettings, base: str = "/v1") -> None:
+    def __init__(self, settings: ClientSettings, base: str = "/v1") -> None:
         headers = [(b"authorization", f"Bearer {key}".encode()) for key in settings.api_key[:1]]
         root = settings.url.rstrip("/").removesuffix("/v1")
         try:
@@ -46,6 +46,14 @@ class Server:
             except ValueError:
                 raise StartupError(f"the server's reply to {method} {reply.url.path} is not JSON") from None
         return body
+
+    def lines(self, path: str, body: Json) -> Iterator[str]:
+        """Of a streamed reply. httpx's own splitting also breaks at U+2028, which JSON may hold."""
+        with self._reply("POST", path, json=body) as reply:
+            rest = b""
+            for data in reply.iter_bytes():
+                *whole, rest = (rest + data).split(b"\n")
+                yield from (line.decode().rstrip("\r") for line in whole)
 
     def download(self, file_id: str, into: IO[bytes], start: int) -> None:
         into.seek(start)

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from huggingface_hub import constants
@@ -22,15 +22,68 @@ def root() -> Path:
 
 def recall(name: str) -> Path | None:
     try:
-        return Path(os.path.normpath(root() / _record(name).read_text("utf-8")))
+        return target_of(record_of(name))
     except FileNotFoundError:
         return None
 
 
 def remember(name: str, path: Path) -> None:
+    with replacing(record_of(name).with_suffix(".name")) as partial:
+        partial.write_text(name, "utf-8")
     # Relative, since a volume may be mounted at another place the next time.
-    with replacing(_record(name)) as partial:
+    with replacing(record_of(name)) as partial:
         partial.write_text(os.path.relpath(path, root()), "utf-8")
+
+
+def forget(name: str) -> None:
+    record_of(name).unlink(missing_ok=True)
+    record_of(name).with_suffix(".name").unlink(missing_ok=True)
+
+
+def records() -> list[Path]:
+    return [path for path in (root() / "names").glob("*") if not path.suffix]
+
+
+def record_of(name: str) -> Path:
+    return root() / "names" / _hash(name.lower())
+
+
+def target_of(record: Path) -> Path:
+    return Path(os.path.normpath(root() / record.read_text("utf-8")))
+
+
+def name_of(record: Path) -> str | None:
+    """None for a record of the first release."""
+    path = record.with_suffix(".name")
+    return path.read_text("utf-8") if path.exists() else None
+
+
+def note_download(path: Path) -> None:
+    """Other tools share the hub's cache, and only what was fetched from here may be removed from here."""
+    _touch(_mark("downloads", path))
+
+
+def was_downloaded(path: Path) -> bool:
+    return _mark("downloads", path).exists()
+
+
+def forget_download(path: Path) -> None:
+    _mark("downloads", path).unlink(missing_ok=True)
+
+
+def note_use(path: Path) -> None:
+    if path.is_relative_to(root()) or path.is_relative_to(Path(constants.HF_HUB_CACHE).absolute()):
+        with suppress(OSError):  # A cache that is read-only still serves.
+            _touch(_mark("used", path))
+
+
+def last_use(path: Path) -> float | None:
+    mark = _mark("used", path)
+    return mark.stat().st_mtime if mark.exists() else None
+
+
+def forget_use(path: Path) -> None:
+    _mark("used", path).unlink(missing_ok=True)
 
 
 def conversion_path(folder: Path, quant: str) -> Path:
@@ -87,8 +140,13 @@ def disk_full(what: str) -> StartupError:
     )
 
 
-def _record(name: str) -> Path:
-    return root() / "names" / _hash(name.lower())
+def _mark(kind: str, path: Path) -> Path:
+    return root() / kind / _hash(os.path.relpath(path.parent.resolve() / path.name, root().resolve()))
+
+
+def _touch(mark: Path) -> None:
+    mark.parent.mkdir(parents=True, exist_ok=True)
+    mark.touch()
 
 
 def _hash(text: str) -> str:

@@ -41,6 +41,8 @@ class Snapshot:
             with _explained(self.repo):
                 damaged = (self.folder / file).exists()
                 hf_hub_download(self.repo, file, revision=self.commit, force_download=damaged)
+            if not damaged:
+                cache.note_download(self.folder / file)
 
     def _has(self, file: str) -> bool:
         path = self.folder / file

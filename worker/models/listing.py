@@ -73,6 +73,12 @@ def choose(files: list[str], quant: str | None, place: str) -> list[str]:
     return [file for file in SETTINGS_FILES if file in files] + weights
 
 
+def quants_in(file: str) -> list[str]:
+    """The quants by which this file may have been asked for."""
+    found = _QUANT.findall(file.upper())
+    return [*found, *(quant.removeprefix("UD-") for quant in found)]
+
+
 def _pick(models: list[str], quant: str | None, place: str) -> str:
     matches = _named(models, quant) if quant else _default(models)
     if len(matches) == 1:

@@ -2,33 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 from types import SimpleNamespace
 
-import pytest
-from huggingface_hub import constants, hf_hub_download, hf_hub_url
+from huggingface_hub import constants, hf_hub_download
 
 from tests.worker.models.bert import write_bert
 from tests.worker.models.builders import write_checkpoint, write_gguf
-from tests.worker.models.stand_in import Hub
 from worker.models import fetch, listing
-
-
-@pytest.fixture
-def hub(tmp_path, home, monkeypatch):
-    with Hub(tmp_path / "hub") as hub:
-        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        # The library works this out from the endpoint once, on import.
-        route = constants.HUGGINGFACE_CO_URL_TEMPLATE.partition("/{repo_id}")[2]
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}" + route)
-        assert hf_hub_url("org/m", "file").startswith(hub.url)
-        write_gguf(hub.root / "org/m/m-Q4_K_M.gguf")
-        write_gguf(hub.root / "org/m/mmproj-Q4_K_M.gguf", arch="clip")
-        write_gguf(hub.root / "org/m/Q8_0/m-Q8_0.gguf", parts=2)
-        yield hub
-        hub.shutdown()
 
 
 def test_only_the_chosen_quant_is_downloaded(hub):
