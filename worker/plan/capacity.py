@@ -29,6 +29,10 @@ def generation_capacity(
     # Every sequence has a recurrent state or a window of its own to pay for.
     cached = 0 if facts.has_local_state or not facts.can_fork else _CACHED_SEQUENCES
     seq_ids = min(slots + cached, _MAX_SEQ_IDS)
+    if facts.window:
+        # llama.cpp rehearses all micro-batches of a batch first, and a later one can then free cells of a
+        # window that an earlier one still needs. The answer would be silently wrong.
+        batch_tokens = min(batch_tokens, _MAX_MICRO_BATCH)
     return Capacity(
         slots=min(slots, seq_ids),
         context=context,

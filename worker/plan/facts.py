@@ -56,8 +56,8 @@ class Facts:
 
     @property
     def can_fork(self) -> bool:
-        """DeepSeek V4 compresses its cells, and llama.cpp aborts on a copy of part of a sequence."""
-        return not self.architecture.startswith("deepseek4")
+        """These compress or index their cells, and llama.cpp aborts on a copy of part of a sequence."""
+        return self.architecture not in ("deepseek4", "deepseek41", "qwen4exp", "glm5-next", "kimi-k31")
 
 
 @dataclass(frozen=True)
