@@ -12,9 +12,11 @@ import argparse
 import asyncio
 import json
 import random
+import shutil
 import signal
 import statistics
 import sys
+import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -110,9 +112,11 @@ def judge(body: dict, outcome: Outcome, expected: list[Outcome]) -> str:
     return "whole" if not expected or outcome in expected else "wrong"
 
 
-def is_sound(verdict: str) -> bool:
+def is_sound(verdict: str, faults: list[Fault]) -> bool:
     """Only the faults of Redis and of pods may cost a request, and its client must be able to tell."""
-    errors = ("redis_unavailable", "state_lost", "shutting_down")
+    errors = ["shutting_down"]
+    if any(fault.name == "restart redis" for fault in faults):
+        errors += ["redis_unavailable", "state_lost"]
     return verdict in ("whole", "connection lost", *(f"explicit error: {code}" for code in errors))
 
 
@@ -241,9 +245,16 @@ def main() -> int:
         exited = [process for process in (chaos.redis, *chaos.pods, *chaos.workers) if not process.alive]
         for process in exited:
             print(f"exited by itself: {process.command}\n{process.log[-2000:]}")
-    tally = chaos.tally
-    report(tally)
-    return int(bool(exited) or NO_FAULT in tally.long_pauses() or not all(map(is_sound, tally.verdicts)))
+        tally = chaos.tally
+        report(tally)
+        are_sound = all(is_sound(verdict, tally.faults) for verdict in tally.verdicts)
+        if are_sound and not exited and NO_FAULT not in tally.long_pauses():
+            return 0
+        logs = tempfile.mkdtemp(prefix="chaos-logs-")
+        for process in cluster.processes:
+            shutil.copy(process.log_path, logs)
+        print("the logs are in", logs)
+        return 1
 
 
 if __name__ == "__main__":
