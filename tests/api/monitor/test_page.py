@@ -8,6 +8,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from shared.redis.named_keys import KEY_PREFIX, NamedKey, digest_of, put_key
 from tests.support.batches import sayings, submit
 from tests.support.chat import SCRIPTED, as_tool, ask, whole
 from tests.support.embedder import EMBEDDINGS, embed
@@ -27,6 +28,9 @@ CITY = {
 }
 CALL = json.dumps({"name": "locate", "arguments": {"city": MARKUP}}, ensure_ascii=False)
 CHAT = "**/v1/chat/completions"
+FILL_STORAGE = """() => {
+  for (let size = 2 ** 22; size > 100; size /= 2) try { localStorage[size] = "x".repeat(size) } catch {}
+}"""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -172,8 +176,8 @@ async def test_conversations_outlive_a_reload_and_can_be_edited_retried_and_dele
     await page.evaluate("localStorage['llamarelay.chat.damaged'] = '{'")
     await page.reload()
     await expect(page.locator("#conversations .title")).to_have_text(["say four"])
-    await page.locator("#message").evaluate("box => { box.value = 'x'.repeat(6e6); box.hidden = true }")
-    await page.locator("#message").dispatch_event("input")
+    await page.evaluate(FILL_STORAGE)
+    await page.locator("#message").fill("x" * 2000)
     await expect(page.locator("#notice")).to_contain_text("storage is full")
 
 
@@ -257,7 +261,7 @@ async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page
     await expect(page.locator("#model option")).to_have_text(["absent (no worker)", SCRIPTED, "z"])
     await expect(page.locator("#model")).to_have_value(SCRIPTED)
 
-    text = "0123456789" * 60
+    text = "0123456789" * 40
     _, answer = await say(page, f"say **{text}**")
     await expect(page.locator("#running")).to_have_text("1")
     await expect(page.locator("#output-rate")).not_to_have_text("0")
@@ -311,18 +315,24 @@ async def test_on_a_phone_the_chat_fits_and_the_fleet_shows_all_kinds_of_work(st
     await expect(page.locator("#running")).not_to_have_text("0")
 
 
-async def test_a_key_serves_the_page_its_curl_command_and_the_docs(stack, page):
+async def test_a_key_serves_the_page_the_usage_a_curl_command_and_the_docs(stack, page):
     await stack.worker()
-    await page.goto(str((await stack.api(api_key=["sésame"])).base_url))
+    client = await stack.api(api_key=["sésame"])
+    for name in ("ann", "bob"):
+        key = NamedKey(name=name, digest=digest_of(f"{KEY_PREFIX}{name}".encode()), created=1)
+        await put_key(stack.scripts, key, replaces=None)
+    spent = (await whole(client, ask("say hi"), headers={"x-api-key": f"{KEY_PREFIX}ann"})).tokens
+    await page.goto(str(client.base_url))
     await button(page, "Cancel").click()
     await expect(page.get_by_role("status")).to_have_text("An API key is needed.")
-    await page.wait_for_event("response", lambda response: response.url.endswith("/status"))
+    await page.wait_for_timeout(1200)  # The next poll must not ask again.
     await expect(page.get_by_role("dialog")).to_be_hidden()
     await button(page, "Enter key").click()
     await give_key(page, "wrong")
     await expect(page.get_by_text("That key was refused")).to_be_visible()
     await give_key(page, "sésame")
-    await expect(page.locator("#workers")).to_have_text("1")
+    await expect(page.locator("#usage-rows th")).to_have_text(["ann", "bob"])
+    await expect(page.locator("#usage-rows td")).to_have_text(["1", *map(str, spent), "0", "0", "0"])
 
     text = 'it\'s "$HOME" `id` \\\nJSON\n.'
     await page.locator("#message").fill(f"say {text}")

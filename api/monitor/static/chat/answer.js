@@ -31,13 +31,23 @@ export function stop(conversation) {
 
 async function receive(conversation, body) {
   const answer = newAnswer(body.model, Boolean(body.response_format));
-  const run = { answer, controller: new AbortController(), began: performance.now(), joinedAt: null, finish: null };
+  const run = {
+    answer,
+    controller: new AbortController(),
+    began: performance.now(),
+    joinedAt: null,
+    finish: null,
+  };
   const { signal } = run.controller;
   const drawSoon = throttled(() => changed(conversation), DRAW_MS);
   conversation.messages.push(answer);
   state.runs.set(conversation.id, run);
   try {
-    for await (const chunk of stream(PATH, { ...body, stream: true, stream_options: { include_usage: true } }, signal)) {
+    for await (const chunk of stream(
+      PATH,
+      { ...body, stream: true, stream_options: { include_usage: true } },
+      signal,
+    )) {
       signal.throwIfAborted();
       fold(run, chunk);
       drawSoon();
@@ -65,7 +75,8 @@ function fold(run, { worker, usage, choices = [] }) {
   }
   if (usage) answer.usage = usage;
   for (const { delta, finish_reason } of choices) {
-    if (delta.content || delta.reasoning_content || delta.tool_calls) answer.firstMs ??= performance.now() - run.began;
+    if (delta.content || delta.reasoning_content || delta.tool_calls)
+      answer.firstMs ??= performance.now() - run.began;
     answer.content += delta.content ?? "";
     answer.reasoning += delta.reasoning_content ?? "";
     for (const { index, id, function: piece } of delta.tool_calls ?? []) {

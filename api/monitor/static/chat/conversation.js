@@ -3,10 +3,11 @@
 //   { version, id, updated, draft, settings, messages }
 //   { role: "user", content }
 //   { role: "tool", content, callId, name }
-//   { role: "assistant", content, reasoning, calls, model, isJson, workers, ending, error, usage, firstMs, totalMs }
+//   { role: "assistant", content, reasoning, calls, model, isJson, workers, ending, error, usage,
+//     firstMs, totalMs }
 //
-// `workers` lists `{ id, at }`: who wrote the content from which offset on. `ending` is null until the answer ends,
-// and is then its finish reason, "stopped" or "failed".
+// `workers` lists `{ id, at }`: who wrote the content from which offset on. `ending` is null until the
+// answer ends, and is then its finish reason, "stopped" or "failed".
 
 export const VERSION = 1;
 const TITLE_CHARS = 80;
@@ -29,7 +30,16 @@ export function newConversation(settings = DEFAULTS) {
 }
 
 export function newAnswer(model, isJson) {
-  return { role: "assistant", content: "", reasoning: "", calls: [], model, isJson, workers: [], ending: null };
+  return {
+    role: "assistant",
+    content: "",
+    reasoning: "",
+    calls: [],
+    model,
+    isJson,
+    workers: [],
+    ending: null,
+  };
 }
 
 export const titleOf = ({ messages, draft }) => (messages[0]?.content ?? draft).trim().slice(0, TITLE_CHARS);
@@ -49,5 +59,8 @@ export function openCall(messages) {
 /** The messages, followed by what the user has typed: the result of a call if one is open. */
 export function withReply(messages, content) {
   const call = openCall(messages);
-  return [...messages, call ? { role: "tool", content, callId: call.id, name: call.name } : { role: "user", content }];
+  return [
+    ...messages,
+    call ? { role: "tool", content, callId: call.id, name: call.name } : { role: "user", content },
+  ];
 }

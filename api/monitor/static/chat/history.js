@@ -7,7 +7,9 @@ import { isBlank, newConversation, titleOf } from "./conversation.js";
 import { addView, forget, newestFirst, notify, open, redraw, state } from "./state.js";
 
 function matches({ messages, draft }, words) {
-  return [draft, ...messages.map(({ content }) => content)].some((text) => text.toLowerCase().includes(words));
+  return [draft, ...messages.map(({ content }) => content)].some((text) =>
+    text.toLowerCase().includes(words),
+  );
 }
 
 function entryView(conversation) {

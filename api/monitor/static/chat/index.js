@@ -1,5 +1,5 @@
-// Views are drawn in this order. The model's comes first, as it may leave a notice, and the transcript's last, as it
-// scrolls within the height that the others leave.
+// Views are drawn in this order. The model's comes first, as it may leave a notice, and the transcript's
+// last, as it scrolls within the height that the others leave.
 import "./models.js";
 import "./notice.js";
 import "./settings.js";

@@ -23,7 +23,12 @@ function inputView({ role, name, content }, { isEditing }) {
     return element("article", role, label, element("div", "bubble", content), actions);
   }
   const field = element("textarea", { "aria-label": "Edited text", rows: 3 }, content);
-  const actions = element("div", "actions", actionButton("cancelEdit", "Cancel"), actionButton("resend", "Save and resend"));
+  const actions = element(
+    "div",
+    "actions",
+    actionButton("cancelEdit", "Cancel"),
+    actionButton("resend", "Save and resend"),
+  );
   return element("article", `${role} editing`, label, field, actions);
 }
 
@@ -44,13 +49,21 @@ function answerView(answer, { isRunning, wait }) {
 }
 
 function routeView({ model, workers }) {
-  const hops = workers.flatMap(({ id }, index) => [index && element("span", "takeover", "→ taken over by"), workerTag(id)]);
+  const hops = workers.flatMap(({ id }, index) => [
+    index && element("span", "takeover", "→ taken over by"),
+    workerTag(id),
+  ]);
   return element("div", "route", element("span", "", model), ...hops);
 }
 
 function reasoningView({ reasoning, content }) {
   const summary = element("summary", "", "Reasoning");
-  return element("details", { class: "reasoning", open: !content }, summary, element("div", "plain", reasoning));
+  return element(
+    "details",
+    { class: "reasoning", open: !content },
+    summary,
+    element("div", "plain", reasoning),
+  );
 }
 
 function textView({ content, isJson, workers }) {
@@ -59,7 +72,10 @@ function textView({ content, isJson, workers }) {
   if (workers.length > 1) {
     // An offset in the source becomes one on the screen by rendering the text before it.
     const shown = (at) => render(content.slice(0, at)).textContent.trimEnd().length;
-    underline(node, workers.map(({ id, at }) => ({ id, at: shown(at) })));
+    underline(
+      node,
+      workers.map(({ id, at }) => ({ id, at: shown(at) })),
+    );
   }
   return node;
 }
@@ -83,7 +99,12 @@ function underline(node, stretches) {
 
 function callView(call, isCut) {
   const note = isCut && element("p", "ending", "This call was cut off, and is not sent back to the model.");
-  return element("div", "call", element("code", "plain", element("b", "", call.name), " ", call.arguments), note);
+  return element(
+    "div",
+    "call",
+    element("code", "plain", element("b", "", call.name), " ", call.arguments),
+    note,
+  );
 }
 
 function footerView(answer) {

@@ -11,14 +11,17 @@ export function waitOf({ answer, joinedAt }) {
   const { models, askedAt } = state.fleet;
   const model = models.find(({ name }) => name === answer.model);
   const worker = answer.workers.at(-1)?.id;
-  if (!worker) return model && !canAnswer(model) ? "This model has no worker. Waiting for one…" : "Waiting for a worker…";
+  if (!worker)
+    return model && !canAnswer(model)
+      ? "This model has no worker. Waiting for one…"
+      : "Waiting for a worker…";
   // A status from before the worker took the job may not know that worker yet.
   const isGone = askedAt > joinedAt && !model?.workers.some(({ id }) => id === worker);
   if (isGone) return `${worker} is gone. Waiting for another worker to go on from here…`;
   return answer.firstMs === undefined && "Reading the prompt…";
 }
 
-/** Runs once for each opening of a conversation, so a worker's restart never switches models under the user. */
+/** Acts once when a conversation is opened, so a worker's restart never switches models under the user. */
 function settleModel() {
   const { settings } = state.current;
   const ready = chatModels().filter(canAnswer);
@@ -27,7 +30,10 @@ function settleModel() {
   if (ready.some(({ name }) => name === settings.model)) return;
   if (ready.length && settings.model) {
     const before = settings.model;
-    state.notice = { text: `${before} has no worker, so ${ready[0].name} is chosen.`, undo: () => choose(before) };
+    state.notice = {
+      text: `${before} has no worker, so ${ready[0].name} is chosen.`,
+      undo: () => choose(before),
+    };
   }
   settings.model = ready[0]?.name ?? (settings.model || (chatModels()[0]?.name ?? ""));
 }
@@ -41,9 +47,14 @@ function choose(name) {
 function draw() {
   settleModel();
   const chosen = state.current.settings.model;
-  const labels = new Map(chatModels().map((model) => [model.name, canAnswer(model) ? "" : ` (${stateOf(model)})`]));
+  const labels = new Map(
+    chatModels().map((model) => [model.name, canAnswer(model) ? "" : ` (${stateOf(model)})`]),
+  );
   if (!labels.has(chosen)) labels.set(chosen, chosen ? "" : "No model yet");
-  patch($("model"), [...labels].map(([name, mark]) => element("option", { value: name }, name + mark)));
+  patch(
+    $("model"),
+    [...labels].map(([name, mark]) => element("option", { value: name }, name + mark)),
+  );
   if ($("model").value !== chosen) $("model").value = chosen;
 }
 

@@ -4,7 +4,8 @@ import { $, actionButton, element, onAction, patch } from "../common/dom.js";
 import { Problem } from "../common/server.js";
 import { addView, notify, state } from "./state.js";
 
-const STORAGE_FULL = "This browser's storage is full, so new messages will not outlast a reload. Delete old chats.";
+const STORAGE_FULL =
+  "This browser's storage is full, so new messages will not outlast a reload. Delete old chats.";
 
 /** Wraps a handler, so that a Problem is shown to the user. */
 export function reporting(handler) {
@@ -20,7 +21,13 @@ export function reporting(handler) {
 
 function noticeView({ text, isError, undo }) {
   const dismiss = actionButton("dismiss", "×", { "aria-label": "Dismiss" });
-  return element("p", isError ? "error" : "", element("span", "", text), undo && actionButton("undo", "Undo"), dismiss);
+  return element(
+    "p",
+    isError ? "error" : "",
+    element("span", "", text),
+    undo && actionButton("undo", "Undo"),
+    dismiss,
+  );
 }
 
 onAction($("notice"), {

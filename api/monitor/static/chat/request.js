@@ -18,7 +18,8 @@ export function requestBody(settings, messages) {
     temperature: numberField(settings.temperature),
     max_tokens: numberField(settings.maxTokens),
     reasoning_effort: settings.effort || undefined,
-    response_format: schema === undefined ? undefined : { type: "json_schema", json_schema: { name: "answer", schema } },
+    response_format:
+      schema === undefined ? undefined : { type: "json_schema", json_schema: { name: "answer", schema } },
     tools,
     tool_choice: tools && (hasCalled ? "auto" : settings.toolChoice),
   };

@@ -51,7 +51,10 @@ function draw() {
   // The panel is mostly closed, and what is set in it changes every answer.
   const { system, schema, tools, maxTokens } = settings;
   const limit = maxTokens && `at most ${maxTokens} tokens`;
-  setText($("in-use"), facts(system.trim() && "system prompt", schema.trim() && "schema", tools.trim() && "tools", limit));
+  setText(
+    $("in-use"),
+    facts(system.trim() && "system prompt", schema.trim() && "schema", tools.trim() && "tools", limit),
+  );
 }
 
 $("settings").oninput = ({ target }) => set(target.name, target.value);

@@ -1,4 +1,4 @@
-// All that the chat knows. Whoever changes it calls `changed` or `redraw`, and every view is drawn from it anew.
+// All that the chat knows. Whoever changes it calls `changed` or `redraw`, which draws every view anew.
 
 import { throttled } from "../common/dom.js";
 import { isBlank, newConversation } from "./conversation.js";
@@ -49,10 +49,13 @@ export const newestFirst = () => [...state.conversations.values()].sort((a, b) =
 export function open(conversation) {
   const left = state.current;
   if (left && left !== conversation && isBlank(left)) forget(left);
+  const isNew = !state.conversations.has(conversation.id);
   state.conversations.set(conversation.id, conversation);
   Object.assign(state, { current: conversation, editing: null, notice: null, isModelSettled: false });
   storage.writeOpenId(conversation.id);
-  changed(conversation);
+  // Saving one that is only looked at could overwrite what another tab is adding to it.
+  if (isNew) changed(conversation);
+  else redraw();
 }
 
 export function forget({ id }) {

@@ -72,7 +72,9 @@ onAction(log, {
   edit: (button) => edit(messageOf(button)),
   cancelEdit: () => edit(null),
   resend,
-  retry: reporting((button) => branch(state.current.messages.slice(0, indexOf(button)), "The answer was replaced.")),
+  retry: reporting((button) =>
+    branch(state.current.messages.slice(0, indexOf(button)), "The answer was replaced."),
+  ),
 });
 
 log.onkeydown = (event) => {

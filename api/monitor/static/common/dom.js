@@ -14,7 +14,7 @@ export function element(tag, attributes, ...children) {
   return node;
 }
 
-/** Makes `parent` hold what `children` hold. Unchanged nodes stay, and with them the selection and the focus. */
+/** Makes `parent` hold what `children` hold. Unchanged nodes stay, and so do selection and focus. */
 export function patch(parent, children) {
   const wanted = children.filter(Boolean);
   wanted.forEach((child, index) => {

@@ -2,8 +2,6 @@ export const whole = (number) => Math.round(number).toLocaleString("en");
 
 export const percent = (part, all) => (all ? `${Math.round((100 * part) / all)}%` : "–");
 
-export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-
 export const size = (bytes) => (bytes < 1e9 ? `${whole(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(1)} GB`);
 
 export const facts = (...parts) => parts.filter(Boolean).join(" · ");

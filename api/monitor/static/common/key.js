@@ -4,7 +4,12 @@ import { element } from "./dom.js";
 
 const STORED = "llamarelay.key";
 
-const field = element("input", { type: "password", "aria-label": "API key", autocomplete: "off", required: true });
+const field = element("input", {
+  type: "password",
+  "aria-label": "API key",
+  autocomplete: "off",
+  required: true,
+});
 const refusal = element("p", { class: "error", role: "alert" }, "That key was refused.");
 const forget = element("button", { type: "button" }, "Forget key");
 const cancel = element("button", { type: "button" }, "Cancel");

@@ -11,7 +11,7 @@ export class KeyNeeded extends Problem {
   message = "An API key is needed.";
 }
 
-/** Throws the server's own message for an error. With `asks`, a 401 opens the key dialog and is tried again. */
+/** Throws the server's own message for an error. With `asks`, a 401 asks for a key and tries again. */
 async function request(path, { asks, body, signal }) {
   for (;;) {
     const key = storedKey();
@@ -34,7 +34,9 @@ async function request(path, { asks, body, signal }) {
 
 export const getJson = async (path, { asks = false } = {}) => (await request(path, { asks })).json();
 
-/** Yields a chat stream's chunks, and `{ worker }` when one starts or takes over. Only [DONE] ends it cleanly. */
+export const getText = async (path) => (await request(path, {})).text();
+
+/** Yields a stream's chunks, and `{ worker }` when one starts or takes over. Only [DONE] ends it well. */
 export async function* stream(path, body, signal) {
   const response = await request(path, { asks: true, body, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

@@ -9,4 +9,5 @@ export function colourOf(worker) {
   return seen.get(worker);
 }
 
-export const workerTag = (worker) => element("span", { class: "worker", "data-colour": colourOf(worker) }, worker);
+export const workerTag = (worker) =>
+  element("span", { class: "worker", "data-colour": colourOf(worker) }, worker);

@@ -9,7 +9,10 @@ const ENDED_SHOWN = 3;
 
 export function showBatches(batches) {
   const hasEnded = (batch) => batch.status in ENDINGS;
-  const shown = [...batches.filter((batch) => !hasEnded(batch)), ...batches.filter(hasEnded).slice(0, ENDED_SHOWN)];
+  const shown = [
+    ...batches.filter((batch) => !hasEnded(batch)),
+    ...batches.filter(hasEnded).slice(0, ENDED_SHOWN),
+  ];
   $("batches").hidden = !shown.length;
   patch($("batch-list"), shown.map(batchView));
 }
@@ -23,6 +26,7 @@ function batchView({ id, status, model, endpoint, errors, request_counts: { tota
     element("div", "bar", element("code", "", id), badge),
     element("p", "quiet", facts(model, endpoint, failed && `${whole(failed)} failed`)),
     total && gauge("Lines", completed + failed, total),
-    problem && element("p", "error", problem.line ? `Line ${problem.line}: ${problem.message}` : problem.message),
+    problem &&
+      element("p", "error", problem.line ? `Line ${problem.line}: ${problem.message}` : problem.message),
   );
 }

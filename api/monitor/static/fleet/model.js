@@ -1,12 +1,14 @@
 // One model's card: its state, its queue and its workers.
 
 import { element } from "../common/dom.js";
-import { counted, facts, size, whole } from "../common/format.js";
+import { facts, size, whole } from "../common/format.js";
 import { workerTag } from "../common/workers.js";
 import { hitRate } from "./cache.js";
 import { gauge } from "./gauge.js";
 
 export const canAnswer = (model) => model.workers.some((worker) => !worker.draining);
+
+export const runningOf = (model) => model.running + model.batch_running;
 
 export function stateOf(model) {
   if (canAnswer(model)) return "loaded";
@@ -16,12 +18,12 @@ export function stateOf(model) {
 export function modelView(model, rates) {
   const badge = element("span", canAnswer(model) ? "badge good" : "badge warning", stateOf(model));
   const cache = !model.embeds && hitRate(model.workers);
+  const ofBatches = model.batch_running ? ` (${whole(model.batch_running)} of batches)` : "";
   const summary = facts(
     model.embeds && "embeddings",
     model.context && `context ${whole(model.context)}`,
-    `${whole(model.running)} running`,
+    `${whole(runningOf(model))} running${ofBatches}`,
     `${whole(model.waiting)} waiting`,
-    model.batch_running && `${counted(model.batch_running, "batch line")} running`,
   );
   return element(
     "div",
@@ -43,7 +45,13 @@ function workerView(worker, model, { input, output }) {
   return element(
     "div",
     "row",
-    element("div", "bar", workerTag(worker.id), element("span", `state ${state}`, state), element("span", "speed", speed)),
+    element(
+      "div",
+      "bar",
+      workerTag(worker.id),
+      element("span", `state ${state}`, state),
+      element("span", "speed", speed),
+    ),
     element(
       "div",
       "gauges",

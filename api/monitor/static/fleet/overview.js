@@ -1,10 +1,10 @@
 // The fleet's figures and charts, and the list of its models.
 
 import { $, element, patch, setText } from "../common/dom.js";
-import { counted, sum, whole } from "../common/format.js";
+import { sum, whole } from "../common/format.js";
 import { hitRate } from "./cache.js";
 import { drawChart } from "./chart.js";
-import { modelView } from "./model.js";
+import { modelView, runningOf } from "./model.js";
 import { Rates, total } from "./rates.js";
 
 const rates = { output: new Rates("generated_tokens_total"), input: new Rates("prefilled_tokens_total") };
@@ -17,9 +17,7 @@ export function showFleet(models) {
     setText($(`${name}-rate`), whole(total(series.samples.at(-1))));
     drawChart($(`${name}-chart`), series.samples);
   }
-  const lines = sum(models, (model) => model.batch_running);
-  setText($("running"), whole(sum(models, (model) => model.running) + lines));
-  $("running").title = `With ${counted(lines, "line")} of batches`;
+  setText($("running"), whole(sum(models, runningOf)));
   setText($("waiting"), whole(sum(models, (model) => model.waiting)));
   setText($("workers"), whole(workersOf(models).length));
   setText($("hit-rate"), hitRate(workersOf(models.filter((model) => !model.embeds))).rate);

@@ -1,10 +1,12 @@
 // Workers report totals. Rates come from comparing one poll with earlier ones.
 
+import { sum } from "../common/format.js";
+
 export const SPAN_MS = 60_000;
 // Workers report on their own clock, so a rate over a single poll would flicker.
 const WINDOW_MS = 2500;
 
-/** The last minute of one of the workers' counters. A sample is `{ at, counts, rates }`, with Maps by worker. */
+/** The last minute of one counter. A sample is `{ at, counts, rates }`, with Maps by worker. */
 export class Rates {
   samples = [];
 
@@ -15,7 +17,9 @@ export class Rates {
   add(workers) {
     const at = performance.now();
     const counts = new Map(workers.map((worker) => [worker.id, worker.stats[this.counter]]));
-    const recent = this.samples.filter((sample) => at - sample.at < WINDOW_MS || sample === this.samples.at(-1));
+    const recent = this.samples.filter(
+      (sample) => at - sample.at < WINDOW_MS || sample === this.samples.at(-1),
+    );
     const rates = new Map();
     for (const [id, count] of counts) {
       const before = recent.find((sample) => sample.counts.has(id));
@@ -29,4 +33,4 @@ export class Rates {
   }
 }
 
-export const total = ({ rates }) => [...rates.values()].reduce((sum, rate) => sum + rate, 0);
+export const total = ({ rates }) => sum([...rates.values()], (rate) => rate);
