@@ -6,7 +6,8 @@ from cli.serve.memory_plan import Worker
 from shared.settings import ServeSettings
 from worker.cache.directory import default_limit_bytes
 from worker.llama.resources import usable_memory
-from worker.models import gguf_file
+from worker.plan.costs import kv_bytes_per_token
+from worker.plan.header import read_facts
 from worker.serving.prompt_cache import default_ram_bytes, folder_of, own_folder
 
 _MB = 10**6
@@ -24,12 +25,15 @@ def share_ram(workers: list[Worker]) -> list[Worker]:
     """Divide one default among the chat models. Each would otherwise count the same free memory."""
     if len(workers) == 1 or workers[0].settings.cache_ram_mb is not None:
         return workers
-    facts = {worker.name: gguf_file.facts(worker.file.path) for worker in workers}
-    chats = [worker for worker in workers if not facts[worker.name].embeds]
+    facts = {worker.name: read_facts(worker.file.path) for worker in workers}
+    chats = [worker for worker in workers if not facts[worker.name].pooling]
     if len(chats) < 2:
         return workers
     weights = sum(each.weight_bytes for each in facts.values())
-    pools = sum((chat.settings.kv_tokens or 0) * (facts[chat.name].kv_bytes_per_token or 0) for chat in chats)
+    pools = sum(
+        (chat.settings.kv_tokens or 0) * kv_bytes_per_token(facts[chat.name], chat.settings.kv_type)
+        for chat in chats
+    )
     share_mb = default_ram_bytes(usable_memory() - weights - pools) // len(chats) // _MB
     return [worker.with_(cache_ram_mb=share_mb) if worker in chats else worker for worker in workers]
 

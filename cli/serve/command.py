@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import shlex
@@ -30,6 +31,7 @@ from shared.settings import ServeSettings, WorkerSettings
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.5
+_MAX_STARTS = 4
 
 
 async def serve(models: list[str], settings: ServeSettings) -> None:
@@ -84,11 +86,12 @@ async def _supervise(worker: memory_plan.Worker, ready: asyncio.Event, *, alone:
     # -P keeps the working directory, which may have an api/ or shared/ of its own, off the import path.
     command = sys.executable, "-P", "-m", "cli", "worker", str(worker.file.path)
     who = "the worker" if alone else f"the worker for {worker.name}"
-    while True:
+    for starts in itertools.count(1):
         with child(*command, env=environment) as process:
             while (status := process.poll()) is None:
                 await asyncio.sleep(_POLL_S)
-        if not ready.is_set():
+        # A worker that is killed while it starts was probably short of memory, and the next plans smaller.
+        if not ready.is_set() and (status >= 0 or starts == _MAX_STARTS):
             if status < 0:
                 raise StartupError(f"{who} was killed by {signal.Signals(-status).name} while it started")
             if alone:

@@ -28,7 +28,7 @@ def model(request, tmp_path_factory):
         write_model(path, "lfm2")
     else:
         write_stand_in(path, request.param, Size(64, layers=6, window_divisor=8), VOCABULARY.size)
-    with closing(Model(path, 0)) as model:
+    with closing(Model(path)) as model:
         yield model
 
 
