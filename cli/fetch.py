@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from worker.models import ModelFile, fetch
 
 
-async def fetch_aside(model: str) -> ModelFile:
+async def fetch_in_thread(model: str) -> ModelFile:
     """Fetch in a daemon thread, so that Ctrl-C need not wait for a download."""
     result: Future[ModelFile] = Future()
     result.set_running_or_notify_cancel()

@@ -40,6 +40,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     parameters = own + [_option(name, field) for name, field in fields.items()]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    wrapper.settings_type = settings_type  # type: ignore[attr-defined]
     wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
     return wrapper
 

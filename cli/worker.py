@@ -7,7 +7,7 @@ from pathlib import Path
 from arq.connections import ArqRedis
 from redis.exceptions import RedisError
 
-from cli.fetch import fetch_aside
+from cli.fetch import fetch_in_thread
 from shared.errors import StartupError
 from shared.process.shutdown import Shutdown, running
 from shared.protocol.offer import Offer
@@ -29,7 +29,7 @@ _HEALTH_S = 2
 async def worker(model: str, settings: WorkerSettings, timers: Timers = TIMERS) -> None:
     async with connected(settings.redis_url) as redis:
         async with running(_declare(Scripts(redis, timers), settings.name or model_name(model))):
-            file = await fetch_aside(model)
+            file = await fetch_in_thread(model)
         await work(redis, file, settings, Shutdown.on_signals(settings.grace), timers)
 
 

@@ -74,7 +74,7 @@ async def tokenize(request: Request) -> Response:
 
 @router.post("/detokenize", openapi_extra=json_body(DetokenizeRequest))
 async def detokenize(request: Request) -> Response:
-    """The text that tokens spell, markers included."""
+    """The text that tokens spell, special tokens included."""
     body = await read_body(request, DetokenizeRequest)
     model = await _model(request, body.model)
     tokens = _tokens(await _run(request, model.name, Detokenize(kind="detokenize", tokens=body.tokens)))

@@ -15,7 +15,7 @@ from arq.connections import ArqRedis
 
 from api.service import bind, run_api
 from cli.api import url_of
-from cli.fetch import fetch_aside
+from cli.fetch import fetch_in_thread
 from cli.options import as_environment, variable
 from cli.serve import cache_plan, memory_plan
 from cli.serve.children import child, scratch_folder
@@ -38,7 +38,7 @@ async def serve(models: list[str], settings: ServeSettings) -> None:
     with bind(settings) as listener, scratch_folder() as scratch:
         names, url = memory_plan.names(models, settings.name), url_of(listener)
         async with open_store(settings, scratch, listener.getsockname()[1]) as store:
-            files = {name: await fetch_aside(model) for name, model in zip(names, models, strict=True)}
+            files = {name: await fetch_in_thread(model) for name, model in zip(names, models, strict=True)}
             settings = settings.model_copy(
                 update={"redis_url": store.url, "declare_model": [*settings.declare_model, *names]}
             )

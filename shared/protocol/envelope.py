@@ -12,6 +12,10 @@ from shared.protocol.job import FORMAT_VERSION, Job
 
 FUNCTION = "generate"
 
+# A worker of the first release refuses a job with a field that it does not know. Most requests have this one,
+# and can do without it, so it lies beside the job, where that worker does not look.
+_SOFT_FIELD = "uses_model_defaults"
+
 
 @dataclass(frozen=True)
 class RawJob:
@@ -31,11 +35,16 @@ class RawJob:
 
 def write_envelope(job: Job) -> bytes:
     fields = job.model_dump(exclude_defaults=True)
-    return serialize_job(FUNCTION, (fields,), {}, None, job.created * 1000, serializer=to_json)
+    soft = {_SOFT_FIELD: True} if fields["sampling"].pop(_SOFT_FIELD, False) else {}
+    return serialize_job(
+        FUNCTION, (fields,), {}, None, job.created * 1000, serializer=lambda arq: to_json(arq | soft)
+    )
 
 
 def read_envelope(data: bytes) -> dict[str, Any]:
     envelope: dict[str, Any] = from_json(data)
+    if envelope.get(_SOFT_FIELD):
+        envelope["a"][0]["sampling"][_SOFT_FIELD] = True
     return {**envelope, "a": [RawJob(fields) for fields in envelope["a"]]}
 
 

@@ -96,7 +96,7 @@ class Complete(Stored):
 
     kind: Literal["complete"]
     prompts: list[str | list[int]]
-    """Markers in a text are meant, as its writer stands in for the template."""
+    """Special tokens in a text are parsed, since the client has applied the template itself."""
     suffix: str | None = None
     """What follows the gap to be filled."""
     echo: bool = False

@@ -210,7 +210,8 @@ def variables():
 
 def command_line(command, words="llamarelay"):
     yield words
-    defaults, position = dict(settings_defaults()), 0
+    settings_type = getattr(command.callback, "settings_type", BaseSettings)
+    defaults, position = {name: field.default for name, field in settings_type.model_fields.items()}, 0
     for parameter in command.params:
         names = parameter.opts
         if parameter.param_type_name == "argument":
@@ -218,7 +219,7 @@ def command_line(command, words="llamarelay"):
             names = [f"argument {position}"]
         default = parameter.default
         if default is None:  # An option that is left out falls back on its setting.
-            default = defaults.get(f"LLAMARELAY_{parameter.name.upper()}")
+            default = defaults.get(parameter.name)
         for name in names:
             yield f"{words} {name}"
             if not parameter.required:

@@ -61,7 +61,7 @@ local function forget_job(id)
   redis.call('DEL', JOB .. id, TRIES .. id, STATE .. id)
 end
 
--- A detached job has no pod that watches it. Whichever pod comes by at this time does.
+-- A background job has no pod that watches it. Whichever pod comes by at this time does.
 local function look_again(id, tenant, time)
   add_expiring(DETACHED, time, id .. ':' .. tenant, JOB_TTL_MS)
 end
@@ -77,7 +77,7 @@ local function drop_response(tenant, id)
   forget_job(id)
 end
 
--- A detached job and a line of a batch name no pod, and so are never orphans.
+-- A background job and a line of a batch name no pod, and so are never orphans.
 local function is_orphan(id)
   local pod = redis.call('HGET', STATE .. id, 'pod')
   return pod and redis.call('EXISTS', POD .. pod) == 0

@@ -55,6 +55,7 @@ def test_a_version_1_job_opens_with_the_defaults_that_it_left_out():
         "xtc_probability": 0,
         "xtc_threshold": 0.1,
         "penalty_window": 0,
+        "overrides": [],
         "n": 1,
         "logit_bias": {5: 1.5},
         "presence_penalty": 0,
@@ -114,3 +115,10 @@ def test_version_1_events_about_a_prompt():
 
 def test_version_1_entries():
     assert BEFORE_FIRST.precedes(Entry.decode(b"1 223132457 []"))
+
+
+def test_a_job_that_asks_for_the_models_defaults_is_still_one_of_version_1():
+    job = opened(JOB)
+    job = job.model_copy(update={"sampling": job.sampling.model_copy(update={"uses_model_defaults": True})})
+    data = write_envelope(job)
+    assert json.loads(data)["a"] == json.loads(JOB)["a"] and opened(data) == job

@@ -50,12 +50,11 @@ def test_warm_and_cold_runs_agree_also_after_eviction(bench):
 
 def test_preempted_and_taken_over_sequences_agree_with_an_undisturbed_one(bench):
     # The bias pins the tokens, so that every run is scored on the same text.
-    jobs = [question("Go on.", tenant, max_tokens=40, logit_bias={260: 100}) for tenant in "ab"]
+    options = {"logprobs": 3, "temperature": 0, "max_tokens": 80, "logit_bias": {260: 100}}
+    jobs = [job_of(TEXT[:90], tenant=tenant, **options) for tenant in "abc"]
     (alone,) = bench.run(jobs[0])
-    _, preempted = bench.run(*jobs)
-    (taken_over,) = bench.run(
-        question("Go on.", "c", max_tokens=40, logit_bias={260: 100}), history=alone[:20]
-    )
+    _, preempted = bench.run(*jobs[:2])
+    (taken_over,) = bench.run(jobs[2], history=alone[:20])
     assert bench.engine.stats().preemptions_total > 0 and isinstance(preempted[-1], Usage)
     assert all(map(alike, chances(alone), chances(preempted)))
     assert all(map(alike, chances(alone)[20:], chances(taken_over)))

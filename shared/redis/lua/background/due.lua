@@ -1,4 +1,4 @@
--- Returns {id, tenant, model} for detached jobs that have waited too long, and {id, tenant, ''} for ended ones.
+-- Returns {id, tenant, model} for background jobs that have waited too long, and {id, tenant, ''} for ended ones.
 local members = redis.call('ZRANGEBYSCORE', DETACHED, '-inf', whole(now), 'LIMIT', 0, ARGV[1])
 if #members > 0 then write_even_if_full() end
 

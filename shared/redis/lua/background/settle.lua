@@ -1,4 +1,4 @@
--- Charge a detached job that has ended to its tenant, once.
+-- Charge a background job that has ended to its tenant, once.
 local id, tenant, prompt_tokens, answer_tokens = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local default_token_ms, log_bytes = tonumber(ARGV[5]), ARGV[6]
 

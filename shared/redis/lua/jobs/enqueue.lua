@@ -2,7 +2,7 @@
 local id, envelope, model, tenant, pod, weight, wants, leaves = unpack(ARGV, 1, 8)
 local max_queue, unnamed_keys = tonumber(ARGV[9]), tonumber(ARGV[10])
 local request_cost_ms, token_cost_ms = tonumber(ARGV[11]), tonumber(ARGV[12])
--- With no pod the job is detached: its log is kept for `keep_ms`, and it waits for `patience_ms` at most.
+-- With no pod the job runs in the background: its log is kept for `keep_ms`, and it waits for `patience_ms` at most.
 local keep_ms, patience_ms = tonumber(ARGV[13]), tonumber(ARGV[14])
 
 if (tonumber(redis.call('ZSCORE', MODELS, model)) or 0) < now then
