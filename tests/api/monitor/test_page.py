@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import random
+import string
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ from playwright.async_api import async_playwright, expect
 
 from shared.redis.named_keys import KEY_PREFIX, NamedKey, digest_of, put_key
 from tests.support.batches import sayings, submit
-from tests.support.chat import SCRIPTED, as_tool, ask, whole
+from tests.support.chat import SCRIPTED, as_tool, ask, until, whole
 from tests.support.embedder import EMBEDDINGS, embed
 from tests.support.programs import program
 from tests.support.stack import Stack
@@ -91,6 +93,11 @@ async def answered(page, text):
     body, answer = await say(page, text)
     await expect(answer).to_contain_text("tokens in")
     return body, answer
+
+
+def unguessable(length):
+    """A text that takes a step for each letter. Speculative decoding would race through a repetitive one."""
+    return "".join(random.Random(0).choices(string.ascii_letters, k=length))
 
 
 def texts(body):
@@ -184,7 +191,7 @@ async def test_conversations_outlive_a_reload_and_can_be_edited_retried_and_dele
 async def test_the_model_is_sent_what_is_on_the_screen(stack, page):
     await stack.worker(step_s=0.1)
     await visit(page, await stack.api())
-    await page.locator("#message").fill("say " + "a" * 900)
+    await page.locator("#message").fill(f"say aaa{unguessable(900)}")
     await page.locator("#send").dblclick()
     await expect(page.locator(".text")).to_contain_text("aaa")
     await button(page, "Stop").click()
@@ -255,16 +262,17 @@ async def test_schemas_and_calls(stack, page):
 
 
 async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page):
-    first = await stack.worker(step_s=0.05)
+    first = await stack.worker(step_s=0.1)
     await stack.worker(name="z")
     await visit(page, await stack.api(declare_model=["absent", SCRIPTED]))
     await expect(page.locator("#model option")).to_have_text(["absent (no worker)", SCRIPTED, "z"])
     await expect(page.locator("#model")).to_have_value(SCRIPTED)
 
-    text = "0123456789" * 40
+    text = unguessable(300)
     _, answer = await say(page, f"say **{text}**")
     await expect(page.locator("#running")).to_have_text("1")
     await expect(page.locator("#output-rate")).not_to_have_text("0")
+    await expect(answer.locator(".text")).to_contain_text(text[:5])
     first_id = await answer.locator(".worker").text_content()
     first.ask(0)
     await expect(answer.locator(".wait")).to_contain_text(f"{first_id} is gone")
@@ -300,8 +308,16 @@ async def test_on_a_phone_the_chat_fits_and_the_fleet_shows_all_kinds_of_work(st
 
     await button(page, "Fleet").click()
     embedder = page.locator(".model", has_text="embeddings")
-    await client.post(EMBEDDINGS, json=embed(["x" * 200] * 5))
-    await expect(embedder.locator(".state")).to_have_text("busy")
+
+    async def work_shows():
+        await client.post(EMBEDDINGS, json=embed("x" * 200))
+        await asyncio.sleep(0.2)
+        return (
+            await page.locator("#input-rate").text_content() != "0"
+            and "busy" in await embedder.text_content()
+        )
+
+    await until(work_shows)
     await expect(embedder).not_to_contain_text("KV")
     await expect(page.locator("#hit-rate")).to_have_text("–")
 
