@@ -23,6 +23,7 @@ from shared.settings import (
     BatchSettings,
     ClientSettings,
     DeviceSettings,
+    LibrarySettings,
     ServeSettings,
     Settings,
     StatusSettings,
@@ -57,17 +58,22 @@ def _root(
 @app.command()
 @with_settings
 def serve(
-    model: Annotated[str, _MODEL],
     settings: ServeSettings,
+    model: Annotated[str | None, _MODEL] = None,
     more: Annotated[
         list[str] | None,
         typer.Argument(metavar="MORE", help="More models, such as one for embeddings."),
     ] = None,
 ) -> None:
-    """Run everything: the API, a worker for each model and, without --redis-url, a private Redis."""
-    from cli.serve.command import serve
+    """Run everything: the API, a worker for each model and, without --redis-url, a private Redis.
 
-    _run("api", settings, serve([model, *(more or [])], settings))
+    With no MODEL, it offers those of --config, or else all that have been pulled, and loads each on demand.
+    """
+    from cli.library import check_options
+    from cli.serve.command import serve, serve_library
+
+    check_options(settings, has_model=bool(model))
+    _run("api", settings, serve([model, *(more or [])], settings) if model else serve_library(settings))
 
 
 @app.command()
@@ -81,11 +87,15 @@ def api(settings: ApiSettings) -> None:
 
 @app.command()
 @with_settings
-def worker(model: Annotated[str, _MODEL], settings: WorkerSettings) -> None:
-    """Run one worker for a model."""
+def worker(settings: LibrarySettings, model: Annotated[str | None, _MODEL] = None) -> None:
+    """Run one worker for a model, or one that loads the models of --config on demand."""
+    from cli.library import check_options, library
     from cli.worker import worker
 
-    _run("worker", settings, worker(model, settings))
+    if not (model or settings.config or settings.allow_pull):
+        raise typer.BadParameter("Give a MODEL, or --config.")
+    check_options(settings, has_model=bool(model))
+    _run("worker", settings, worker(model, settings) if model else library(settings))
 
 
 @app.command()

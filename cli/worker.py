@@ -44,11 +44,11 @@ async def work(
         async with running(_offer(Scripts(redis, timers), offer)):
             async with running(_declare(Scripts(redis, timers), name)):
                 served = await asyncio.to_thread(stack.enter_context, load(file, settings))
-            async with running(_show_health(settings.health_file)):
+            async with running(show_health(settings.health_file)):
                 await run_worker(redis, served, shutdown, timers)
 
 
-async def _show_health(path: Path | None) -> None:
+async def show_health(path: Path | None) -> None:
     """Keep the file fresh, as a worker has no port to probe. Also without Redis: no restart would help."""
     if path is None:
         return

@@ -79,7 +79,14 @@ class HardwareSettings(_Variables):
     )
 
 
-class ApiSettings(Settings):
+class PullSettings(_Variables):
+    allow_pull: bool = Field(
+        False,
+        description="Let /api/pull and /api/delete change the model cache. Pods and workers both need it.",
+    )
+
+
+class ApiSettings(PullSettings, Settings):
     host: str = Field("127.0.0.1", description="The address to bind.")
     port: int = Field(8000, ge=0, le=65535, description="The port to bind.")
     api_key: Strings = Field([], repr=False, description="A key that clients must send. Repeatable.")
@@ -181,7 +188,13 @@ class WorkerSettings(HardwareSettings, Settings):
     )
 
 
-class ServeSettings(WorkerSettings, ApiSettings):
+class LibrarySettings(PullSettings, WorkerSettings):
+    config: Path | None = Field(
+        None, description="A TOML file of models to load on demand, in place of MODEL."
+    )
+
+
+class ServeSettings(LibrarySettings, ApiSettings):
     data_dir: Path | None = Field(
         None,
         description="Where the private Redis keeps batches, files, responses and keys. "

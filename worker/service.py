@@ -28,12 +28,12 @@ _DRAIN_POLL_S = 0.1
 
 
 async def run_worker(
-    redis: ArqRedis, model: ServedModel, shutdown: Shutdown, timers: Timers = TIMERS
+    redis: ArqRedis, model: ServedModel, shutdown: Shutdown, timers: Timers = TIMERS, worker_id: str = ""
 ) -> None:
     scripts = Scripts(redis, timers)
     engine = model.engine()
     publisher = Publisher(scripts)
-    heartbeat = Heartbeat(scripts, model, engine)
+    heartbeat = Heartbeat(scripts, model, engine, worker_id)
     preparers: dict[Priority, Executor] = {
         Priority.INTERACTIVE: ThreadPoolExecutor(thread_name_prefix="prepare"),
         Priority.BATCH: ThreadPoolExecutor(1, thread_name_prefix="prepare"),

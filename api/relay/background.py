@@ -1,12 +1,10 @@
 """Jobs that belong to no pod. Their only state is the event log, so any pod can serve them."""
 
-import secrets
-
 from api.relay.timings import Timings
 from shared.errors import RelayError
-from shared.protocol.events import Event, Failure, Usage, encode_events
-from shared.redis.background import seize, settle
-from shared.redis.event_log import Append, append, events_in, read_all
+from shared.protocol.events import Event, Failure, Usage
+from shared.redis.background import end_job, settle
+from shared.redis.event_log import events_in, read_all
 from shared.redis.jobs import probe
 from shared.redis.scripts import Scripts
 
@@ -26,11 +24,7 @@ class BackgroundJobs:
         return events
 
     async def end(self, job_id: str, error: RelayError) -> None:
-        """Take the lease, as a worker would, and write the last entry. A job that has ended is left alone."""
-        token = secrets.token_hex(8)
-        while last := await seize(self._scripts, job_id, token):
-            entry = last.followed_by(encode_events([Failure.of(error)]))
-            await append(self._scripts, [Append(job_id, token, entry, is_last=True)])
+        await end_job(self._scripts, job_id, error)
 
     async def settle(self, job_id: str, tenant: str) -> None:
         """Charge an ended job's tokens and the size of its log to its tenant. Only the first call counts."""

@@ -25,7 +25,7 @@ class Catalog:
         """The model that a request means, or else `asked`. `embeds` is the kind that it needs, if any."""
         if not asked:
             return self._only_model(embeds)
-        spellings = (asked, asked.removesuffix(LATEST))
+        spellings = (asked, plain_name(asked))
         if own := next((name for name in spellings if name in self.listings), None):
             return own
         for alias, model in self._aliases:
@@ -72,6 +72,11 @@ class Catalog:
             return suited[0]
         count = "several models suit" if suited else "no model suits"
         raise RelayError(400, f"model: required, as {count} this request. See /v1/models.", param="model")
+
+
+def plain_name(name: str) -> str:
+    """Without what Ollama puts around the name of a Hugging Face repo."""
+    return name.removesuffix(LATEST).removeprefix("hf.co/").removeprefix("huggingface.co/")
 
 
 def _matches(alias: str, name: str) -> bool:

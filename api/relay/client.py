@@ -98,6 +98,14 @@ class Relay:
                 del self._audiences[job_id]
                 self._subscriber.unsubscribe(keys.EVENTS + job_id)
 
+    @contextlib.asynccontextmanager
+    async def listening(self, channel: str, listener: Listener) -> AsyncIterator[None]:
+        await self._subscribe(channel, listener)
+        try:
+            yield
+        finally:
+            self._subscriber.unsubscribe(channel)
+
     async def check_redis(self) -> None:
         """Raises what a request would run into, if Redis cannot serve this pod now."""
         if unmet := await unmet_by_server(self.scripts):

@@ -1,24 +1,13 @@
 """The prompt cache's defaults under `serve`, whose workers share one machine."""
 
-import contextlib
-
 from cli.serve.memory_plan import Worker
-from shared.settings import ServeSettings
-from worker.cache.directory import default_limit_bytes
+from shared.settings import WorkerSettings
 from worker.llama.resources import usable_memory
 from worker.plan.costs import kv_bytes_per_token
 from worker.plan.header import read_facts
-from worker.serving.prompt_cache import default_ram_bytes, folder_of, own_folder
+from worker.serving.prompt_cache import default_ram_bytes, folder_of
 
 _MB = 10**6
-
-
-def with_disk_tier(settings: ServeSettings) -> ServeSettings:
-    """A lone `worker` writes to disk only when told to. One person's `serve` should just remember."""
-    if settings.cache_dir is None and settings.cache_disk_mb is None:
-        with contextlib.suppress(OSError, RuntimeError):  # No folder to measure, or no home: no disk tier.
-            return settings.model_copy(update={"cache_disk_mb": default_limit_bytes(own_folder()) // _MB})
-    return settings
 
 
 def share_ram(workers: list[Worker]) -> list[Worker]:
@@ -38,7 +27,7 @@ def share_ram(workers: list[Worker]) -> list[Worker]:
     return [worker.with_(cache_ram_mb=share_mb) if worker in chats else worker for worker in workers]
 
 
-def describe_disk_tier(settings: ServeSettings) -> str | None:
+def describe_disk_tier(settings: WorkerSettings) -> str | None:
     folder, limit_mb = folder_of(settings), settings.cache_disk_mb
     if folder is None:
         return None

@@ -7,8 +7,11 @@ import json
 import logging
 import shlex
 import signal
+import socket
 import sys
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any
 
 import typer
 from arq.connections import ArqRedis
@@ -16,10 +19,12 @@ from arq.connections import ArqRedis
 from api.service import bind, run_api
 from cli.api import url_of
 from cli.fetch import fetch_in_thread
+from cli.library import run_library
 from cli.options import as_environment, variable
 from cli.serve import cache_plan, memory_plan
 from cli.serve.children import child, scratch_folder
 from cli.serve.health import joint_health
+from cli.serve.private_redis import find_redis_server
 from cli.serve.registry import Running, registered
 from cli.serve.store import Store, open_store
 from shared.errors import StartupError
@@ -27,11 +32,15 @@ from shared.process.shutdown import Shutdown, running
 from shared.redis.fleet import ModelStatus, read_fleet
 from shared.redis.scripts import Scripts
 from shared.settings import ServeSettings, WorkerSettings
+from worker.library.shelf import Shelf
+from worker.library.supervisor import Library
+from worker.serving.prompt_cache import with_disk_tier
 
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.5
 _MAX_STARTS = 4
+_KEY_HINT = "Requests need a key. `llamarelay keys add NAME` makes one."
 
 
 async def serve(models: list[str], settings: ServeSettings) -> None:
@@ -42,15 +51,54 @@ async def serve(models: list[str], settings: ServeSettings) -> None:
             settings = settings.model_copy(
                 update={"redis_url": store.url, "declare_model": [*settings.declare_model, *names]}
             )
-            settings = cache_plan.with_disk_tier(settings)
+            settings = with_disk_tier(settings)
             workers = cache_plan.share_ram(memory_plan.plan(files, settings))
-            shutdown = Shutdown.on_signals(settings.grace)
-            server = Running(
-                url=url, redis_url=store.url, data_dir=store.folder, asks_for_key=settings.asks_for_key
+            await _run_pod(
+                store, settings, listener, scratch, _run_workers(store, workers, url, settings, scratch)
             )
-            with registered(server, scratch):
-                async with running(_run_workers(store, workers, url, settings, scratch)):
-                    await run_api(store.redis, settings, listener, shutdown)
+
+
+async def serve_library(settings: ServeSettings) -> None:
+    # Reading the shelf first reports a mistake in the file before anything has started.
+    if not (Shelf(settings).scan() or settings.config or settings.allow_pull):
+        raise StartupError(
+            "no model has been pulled. Give a MODEL or --config, or run `llamarelay pull MODEL`"
+        )
+    if not (settings.redis_url or find_redis_server()):
+        raise StartupError(
+            "loading models on demand needs redis-server on the PATH, or --redis-url. Or give a MODEL"
+        )
+    with bind(settings) as listener, scratch_folder() as scratch:
+        async with open_store(settings, scratch, listener.getsockname()[1]) as store:
+            settings = settings.model_copy(update={"redis_url": store.url})
+            shelf = Shelf(settings)
+
+            def greet(library: Library) -> None:
+                print(_library_greeting(library, url_of(listener), settings, store), flush=True)
+
+            await _run_pod(
+                store,
+                settings,
+                listener,
+                scratch,
+                run_library(store.redis, shelf, settings, Shutdown(), greet),
+            )
+
+
+async def _run_pod(
+    store: Store,
+    settings: ServeSettings,
+    listener: socket.socket,
+    scratch: Path,
+    workers: Coroutine[Any, Any, None],
+) -> None:
+    shutdown = Shutdown.on_signals(settings.grace)
+    server = Running(
+        url=url_of(listener), redis_url=store.url, data_dir=store.folder, asks_for_key=settings.asks_for_key
+    )
+    with registered(server, scratch):
+        async with running(workers):
+            await run_api(store.redis, settings, listener, shutdown)
 
 
 async def _run_workers(
@@ -128,10 +176,24 @@ def _greeting(models: list[ModelStatus], url: str, settings: ServeSettings, stor
         lines.append(cache + "\n")
     key = ' -H "Authorization: Bearer $KEY"' if settings.asks_for_key else ""
     if settings.require_key:
-        lines.append("Requests need a key. `llamarelay keys add NAME` makes one.\n")
+        lines.append(_KEY_HINT + "\n")
     for model in models:
         route = "embeddings" if model.embeds else "chat/completions"
         hello = {"input": "Hello!"} if model.embeds else {"messages": [{"role": "user", "content": "Hello!"}]}
         body = json.dumps({"model": model.name, **hello})
         lines.append(f"  curl {url}/v1/{route}{key} -d {shlex.quote(body)}\n")
     return "\n".join(lines)
+
+
+def _library_greeting(library: Library, url: str, settings: ServeSettings, store: Store) -> str:
+    names = ", ".join(library.models) or "no model yet"
+    lines = [f"\nOffering {names} at {url}/v1, with a live page at {url}\n", store.describe()]
+    sized = [
+        model.sized.settings
+        for model in library.models.values()
+        if model.sized and not model.sized.card.embeds
+    ]
+    lines.append(next(filter(None, map(cache_plan.describe_disk_tier, sized)), None))
+    lines.append(_KEY_HINT if settings.require_key else None)
+    lines.append(f"Each model loads when it is first asked:\n\n  llamarelay chat MODEL --url {url}")
+    return "\n\n".join(line.rstrip() for line in lines if line) + "\n"

@@ -50,7 +50,7 @@ def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
         raise StartupError(f"--chat-template and --family are for one chat model, and there are {chats}.")
     if settings.rpc:
         raise StartupError("--rpc is for one model, since a lent device serves one worker at a time.")
-    machine = _survey(settings)
+    machine = survey_apart(settings)
     return [
         worker.with_(kv_tokens=None, chat_template=None, family=None)
         if facts[worker.name].pooling
@@ -71,7 +71,7 @@ def _sized(worker: Worker, facts: dict[str, Facts], machine: Machine) -> Worker:
     return worker.with_(context=capacity.context, kv_tokens=capacity.kv_tokens)
 
 
-def _survey(settings: WorkerSettings) -> Machine:
+def survey_apart(settings: WorkerSettings) -> Machine:
     """In a process of its own, since whoever asks a GPU for its free memory keeps hundreds of MB of it."""
     if settings.gpu_layers == 0 or set(ggml.backends()) <= {"CPU", "BLAS", "RPC"}:
         return Machine(usable_memory())

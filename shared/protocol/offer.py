@@ -51,4 +51,6 @@ class Offer(BaseModel):
     defaults: Defaults = Defaults()
     card: Card | None = None
     """None until the file has been fetched."""
+    context: int = 0
+    """What it will have once it is loaded, if that is known."""
     residence: Residence | None = None

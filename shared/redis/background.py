@@ -1,8 +1,11 @@
 """Background jobs belong to no pod, so any pod times them out and charges them."""
 
+import secrets
 from dataclasses import dataclass, replace
 
-from shared.redis.event_log import BEFORE_FIRST, Entry
+from shared.errors import RelayError
+from shared.protocol.events import Failure, encode_events
+from shared.redis.event_log import BEFORE_FIRST, Append, Entry, append
 from shared.redis.jobs import Spent
 from shared.redis.scripts import Scripts
 
@@ -41,3 +44,11 @@ async def settle(
     The default price is for a job whose pod, of the first release, stored none.
     """
     await scripts.run("settle", job_id, tenant, spent.prompt, spent.answer, default_token_ms, log_bytes)
+
+
+async def end_job(scripts: Scripts, job_id: str, error: RelayError) -> None:
+    """Take the lease, as a worker would, and write the last entry. A job that has ended is left alone."""
+    token = secrets.token_hex(8)
+    while last := await seize(scripts, job_id, token):
+        entry = last.followed_by(encode_events([Failure.of(error)]))
+        await append(scripts, [Append(job_id, token, entry, is_last=True)])

@@ -39,6 +39,7 @@ async def make_offers(
     args: list[Argument] = []
     for offer in offers:
         args += [offer.name, offer.name in loadable, offer.model_dump_json(exclude_defaults=True)]
+        args += [offer.context, bool(offer.card and offer.card.embeds)]
     await scripts.run("offer", owner, is_news, *args)
 
 

@@ -2,8 +2,9 @@ import re
 
 import pytest
 
+from cli.library import check_options
 from cli.options import variable
-from shared.settings import ApiSettings, ServeSettings, WorkerSettings
+from shared.settings import ApiSettings, LibrarySettings, ServeSettings, WorkerSettings
 from tests.deploy.compose import read_services
 from tests.deploy.stages import read_stages
 from tests.support.needs import EMBEDDING_MODEL
@@ -23,6 +24,14 @@ def settings_of(kind, service, monkeypatch):
         for name, value in service["environment"].items():
             patch.setenv(name, value)
         return kind()
+
+
+def test_a_library_gets_its_config_and_no_model(tmp_path, monkeypatch):
+    services = read_services(tmp_path, files=["compose.yaml", "compose.library.yaml"], dotenv=None)
+    worker = settings_of(LibrarySettings, services["worker"], monkeypatch)
+    check_options(worker, has_model=bool(services["worker"]["environment"][variable("model")]))
+    assert str(worker.config.parent) in [volume["target"] for volume in services["worker"]["volumes"]]
+    assert settings_of(ApiSettings, services["api"], monkeypatch).declare_model == []
 
 
 @pytest.mark.parametrize("dotenv", DOTENVS)

@@ -14,6 +14,7 @@ from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
 from tests.support.chat import until
 from tests.support.embedder import scripted_embedder
+from tests.support.library import Host
 from tests.support.scripted import scripted_model
 from worker.service import run_worker
 
@@ -54,6 +55,13 @@ class Stack:
 
         await until(has_registered)
         return shutdown
+
+    async def library(self, **options):
+        """Returns the new library's Host, once it has made its offers."""
+        host, shutdown = Host(self._connect(), self.timers, **options), Shutdown()
+        self._start(host.run(shutdown), shutdown)
+        await asyncio.wait_for(host.library.has_offered.wait(), 30)
+        return host
 
     async def workers(self):
         return {worker.id: worker for model in await read_fleet(self.scripts) for worker in model.workers}

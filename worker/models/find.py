@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shared.errors import StartupError
+from shared.protocol.orders import HUB_NAME
 from worker import gguf_file
 from worker.models import cache, listing
 
@@ -47,7 +48,40 @@ def model_name(model: str) -> str:
 
 def fetch(model: str, *, refresh: bool = False) -> ModelFile:
     """Download and convert what is missing. A cached repo is checked for updates only on `refresh`."""
-    source = _parse(model)
+    return _fetch(_parse(model), model, refresh)
+
+
+def pull(model: str) -> ModelFile:
+    """Fetch the newest version of a repo, even if a file or folder here has its name."""
+    return _fetch(_Source(*hub_name(model)), model, refresh=True)
+
+
+def hub_name(model: str) -> tuple[str, str | None]:
+    """The repo and the quant."""
+    if match := HUB_NAME.fullmatch(model):
+        return match[1], match[2]
+    raise StartupError(f"{model!r} is not a repo id.")
+
+
+def local_path(model: str) -> Path | None:
+    """The GGUF that `fetch` would give, if it need neither download nor convert."""
+    try:
+        source = _parse(model)
+        if isinstance(source.place, str):
+            path = cache.recall(source.name)
+        elif source.place.is_dir():
+            first = listing.choose(listing.walk(source.place), source.quant, model)[0]
+            if listing.is_gguf(first):
+                return source.place / first
+            path = cache.conversion_path(source.place, listing.conversion_quant(source.quant))
+        else:
+            return source.place
+        return path if path and path.is_file() else None
+    except (StartupError, OSError):  # `fetch` tells why.
+        return None
+
+
+def _fetch(source: _Source, model: str, refresh: bool) -> ModelFile:
     try:
         if isinstance(source.place, str):
             return _from_repo(source.place, source.quant, source.name, refresh)

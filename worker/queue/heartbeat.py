@@ -22,9 +22,13 @@ from worker.serving.model import ServedModel
 logger = logging.getLogger(__name__)
 
 
+def new_worker_id() -> str:
+    return f"{socket.gethostname()}-{secrets.token_hex(3)}"
+
+
 class Heartbeat:
-    def __init__(self, scripts: Scripts, model: ServedModel, engine: Loop[Any]) -> None:
-        self.worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+    def __init__(self, scripts: Scripts, model: ServedModel, engine: Loop[Any], worker_id: str = "") -> None:
+        self.worker_id = worker_id or new_worker_id()
         self.leases: set[Lease] = set()
         self.is_draining = False
         """Then it takes only the begun answers that no other worker could finish."""

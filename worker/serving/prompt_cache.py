@@ -1,11 +1,13 @@
 """Sizes and opens the tiers of the prompt cache."""
 
+import contextlib
 import os
 from pathlib import Path
+from typing import TypeVar
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
-from worker.cache.directory import Directory
+from worker.cache.directory import Directory, default_limit_bytes
 from worker.cache.disk import DiskTier
 from worker.cache.store import Store
 
@@ -13,10 +15,20 @@ _MB = 10**6
 _MAX_DEFAULT_RAM_BYTES = 32 * 10**9
 _MIN_BACKLOG_BYTES, _MAX_BACKLOG_BYTES = 64 * _MB, 2000 * _MB
 
+S = TypeVar("S", bound=WorkerSettings)
+
 
 def own_folder() -> Path:
     """For a worker that has a disk tier but no --cache-dir."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llamarelay" / "prompts"
+
+
+def with_disk_tier(settings: S) -> S:
+    """A lone `worker` writes to disk only when told to. `serve` and a library should just remember."""
+    if settings.cache_dir is None and settings.cache_disk_mb is None:
+        with contextlib.suppress(OSError, RuntimeError):  # No folder to measure, or no home: no disk tier.
+            return settings.model_copy(update={"cache_disk_mb": default_limit_bytes(own_folder()) // _MB})
+    return settings
 
 
 def folder_of(settings: WorkerSettings) -> Path | None:

@@ -54,6 +54,10 @@ class ModelRequest(Fields):
     model: ModelName = Field("", validation_alias=AliasChoices("model", "name"))
 
 
+class PullRequest(ModelRequest):
+    stream: bool = True
+
+
 class RunRequest(ModelRequest):
     keep_alive: Annotated[float | None, BeforeValidator(_seconds, json_schema_input_type=float | str)] = (
         Field(

@@ -8,7 +8,7 @@ from api.dialects.common.dialect import Dialect
 from api.dialects.common.origin import origin_of
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.reply import run_to_end
-from api.dialects.ollama import models
+from api.dialects.ollama import models, pull
 from api.dialects.ollama.render import AnswerRenderer, error_body, ndjson_response
 from api.dialects.ollama.request import (
     EmbedRequest,
@@ -39,6 +39,7 @@ def _speaks_ollama(scope: Scope) -> bool:
 
 router = APIRouter(tags=["Ollama"], responses={"4XX": _FAILURE, "5XX": _FAILURE})
 router.include_router(models.router)
+router.include_router(pull.router)
 DIALECT = Dialect(
     router,
     framing=ndjson_response,

@@ -109,6 +109,21 @@ local function peers_of(model, worker)
   return peers
 end
 
+-- For a worker that is gone: its jobs need not wait for their leases to end.
+local function remove_worker(model, worker)
+  for _, running in ipairs({RUNNING .. model, RUNNING .. model .. BULK}) do
+    for _, id in ipairs(redis.call('ZRANGE', running, 0, -1)) do
+      local token, holder = unpack(redis.call('HMGET', STATE .. id, 'lease', 'holder'))
+      if token and holder == worker .. ' ' .. token then
+        redis.call('HSET', STATE .. id, 'presumed:' .. token, '')
+        put_in_queue(id)
+      end
+    end
+  end
+  redis.call('ZREM', WORKERS .. model, worker)
+  redis.call('DEL', WORKER .. worker)
+end
+
 -- The largest context of a model's workers. That of a worker which has just left still counts, as it may restart.
 local function promised_context(model)
   local largest = 0

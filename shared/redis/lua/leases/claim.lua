@@ -120,5 +120,6 @@ if not is_draining and busy + bulk < slots then bulk = claim_from(model .. BULK,
 
 if redis.call('EXISTS', WORKER .. me.id) == 1 then
   redis.call('HSET', WORKER .. me.id, 'busy', busy, 'bulk', bulk)
+  if #claimed > 0 then redis.call('HSET', WORKER .. me.id, 'used', whole(now)) end
 end
 return {passed_over, ceilings.promised, ceilings.at_hand, claimed}

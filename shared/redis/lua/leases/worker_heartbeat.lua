@@ -18,7 +18,8 @@ local function publish_context()
 end
 
 write_even_if_full()
-keep_model_known(model, MODEL_TTL_MS)
+-- A worker that is leaving must not bring back a model that its library has withdrawn.
+if open == '1' or redis.call('EXISTS', MODEL .. model) == 0 then keep_model_known(model, MODEL_TTL_MS) end
 publish_context()
 redis.call('HSET', MODEL .. model, 'embeds', embeds)
 redis.call('HSET', WORKER .. worker, 'digest', digest, 'variant', variant, 'context', context, 'slots', slots,
@@ -49,24 +50,10 @@ local function has_vanished(peer)
   return present_at and now - present_at > OVERDUE_MS and redis.call('PUBLISH', PRESENCE .. peer, '') == 0
 end
 
-local function end_leases_of(peer)
-  for _, running in ipairs({RUNNING .. model, RUNNING .. model .. BULK}) do
-    for _, id in ipairs(redis.call('ZRANGE', running, 0, -1)) do
-      local token, holder = unpack(redis.call('HMGET', STATE .. id, 'lease', 'holder'))
-      if token and holder == peer .. ' ' .. token then
-        redis.call('HSET', STATE .. id, 'presumed:' .. token, '')
-        put_in_queue(id)
-      end
-    end
-  end
-  redis.call('ZREM', WORKERS .. model, peer)
-  redis.call('DEL', WORKER .. peer)
-end
-
 if trusts_clock then
   -- A registration ends one lease after its last heartbeat, so its score tells who is overdue.
   for _, peer in ipairs(redis.call('ZRANGEBYSCORE', WORKERS .. model, '-inf', whole(now + LEASE_MS - OVERDUE_MS))) do
-    if has_vanished(peer) then end_leases_of(peer) end
+    if has_vanished(peer) then remove_worker(model, peer) end
   end
   for _, running in ipairs({RUNNING .. model, RUNNING .. model .. BULK}) do
     for _, id in ipairs(redis.call('ZRANGEBYSCORE', running, '-inf', whole(now))) do

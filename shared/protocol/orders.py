@@ -1,0 +1,26 @@
+"""A pod's order to the libraries of a fleet, and their answers."""
+
+import re
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+HUB_NAME = re.compile(r"(?!.*\.\.)(\w[\w.-]*/\w[\w.-]*)(?::(\w[\w.-]*))?", re.ASCII)
+"""A repo, and perhaps a quant."""
+
+
+class Order(BaseModel):
+    id: str = Field(pattern=r"^[0-9a-f]{32}$")
+    action: Literal["pull", "delete"]
+    model: str
+
+
+class Progress(BaseModel):
+    worker: str = ""
+    version: str = ""
+    """The repo's commit, once that is known."""
+    total: int = 0
+    completed: int = 0
+    is_done: bool = False
+    was_found: bool = True
+    error: str = ""

@@ -1,0 +1,3 @@
+local owner, model = ARGV[1], ARGV[2]
+
+if redis.call('GET', LOADER .. model) == owner then redis.call('DEL', LOADER .. model) end

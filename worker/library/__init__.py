@@ -1,0 +1,1 @@
+"""A worker for many models, which loads each on demand in a process of its own."""
