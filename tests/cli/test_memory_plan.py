@@ -15,6 +15,7 @@ from shared.settings import ServeSettings, WorkerSettings
 from tests.support.chat import until
 from tests.support.processes import ROOT
 from worker.models import ModelFile
+from worker.serving.prompt_cache import with_disk_tier
 
 GB = 10**9
 KV_BYTES = 24 * 8 * (128 + 128) * 2
@@ -131,12 +132,12 @@ def test_chat_models_divide_the_default_ram_of_the_prompt_cache(plan):
 
 
 def test_the_disk_tier_is_a_default_that_any_option_and_any_trouble_overrides(tmp_path, monkeypatch):
-    assert cache_plan.with_disk_tier(ServeSettings()).cache_disk_mb > 0
+    assert with_disk_tier(ServeSettings()).cache_disk_mb > 0
     for given in (ServeSettings(cache_disk_mb=0), ServeSettings(cache_dir=tmp_path)):
-        assert cache_plan.with_disk_tier(given) == given
+        assert with_disk_tier(given) == given
 
     def refuse(path):
         raise PermissionError
 
     monkeypatch.setattr(shutil, "disk_usage", refuse)
-    assert cache_plan.describe_disk_tier(cache_plan.with_disk_tier(ServeSettings())) is None
+    assert cache_plan.describe_disk_tier(with_disk_tier(ServeSettings())) is None
