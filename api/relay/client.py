@@ -48,10 +48,12 @@ class Relay:
             await self.watchdog.announce()
             await self.catalog.refresh(self.scripts)
         self._subscriber.subscribe(keys.CATALOG, self.catalog.mark_stale)
+        self._subscriber.subscribe(keys.PRESENCE + self.watchdog.pod, lambda _: None)
         async with running(
             self._subscriber.run(),
             self.catalog.follow(self.scripts),
             self._release(),
+            self.watchdog.stay_registered(),
             self.watchdog.watch_streams(),
             self.watchdog.watch_background_jobs(),
         ):

@@ -28,6 +28,8 @@ class Watchdog:
     def __init__(self, scripts: Scripts, settings: ApiSettings, background: BackgroundJobs) -> None:
         self.pod = secrets.token_hex(8)
         self._scripts = scripts
+        self._express = Scripts(scripts.redis, scripts.timers)
+        """For the registration alone, which must not wait for a connection behind a burst of requests."""
         self._timers = scripts.timers
         self._settings = settings
         self._background = background
@@ -50,15 +52,14 @@ class Watchdog:
             stream.fail(error)
 
     async def announce(self) -> None:
-        await announce(self._scripts, self._settings.declare_model, self.pod)
+        await announce(self._express, self._settings.declare_model, self.pod)
 
-    async def watch_streams(self) -> None:
+    async def stay_registered(self) -> None:
         down_since: float | None = None
         while True:
             await asyncio.sleep(self._timers.watchdog_s)
             try:
                 await self.announce()
-                await self._probe_silent_jobs()
                 down_since = None
             except RedisError as error:
                 if down_since is None:
@@ -68,10 +69,16 @@ class Watchdog:
                     for stream in self._streams:
                         stream.fail(redis_unavailable())
 
+    async def watch_streams(self) -> None:
+        while True:
+            await asyncio.sleep(self._timers.watchdog_s)
+            with contextlib.suppress(RedisError):  # `stay_registered` reports it.
+                await self._probe_silent_jobs()
+
     async def watch_background_jobs(self) -> None:
         while True:
             await asyncio.sleep(self._timers.watchdog_s)
-            with contextlib.suppress(RedisError):  # `watch_streams` reports it.
+            with contextlib.suppress(RedisError):  # `stay_registered` reports it.
                 while jobs := await due(self._scripts):
                     for job in jobs:
                         if model := job.waits_for:

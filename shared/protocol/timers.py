@@ -14,7 +14,7 @@ class Timers:
     distrust_s: float = 6
     """How long a worker declares no lease or pod dead after an outage, in which nobody could renew."""
     pod_ttl_s: float = 10
-    """How long a pod's registration lasts. Its jobs stop when that runs out."""
+    """How long a pod's registration lasts. Then its jobs stop, unless it is still subscribed."""
     watchdog_s: float = 1
     """How often a pod renews its registration and looks at its jobs."""
     silence_s: float = 3

@@ -46,8 +46,9 @@ ORDERS = _V1 + "orders"  # channel on which pods tell libraries to pull or delet
 PROGRESS = _V1 + "progress:"  # + order id: channel for their answers
 WORKERS = _V1 + "workers:"  # + model: worker ids by when they count as dead
 WORKER = _V1 + "worker:"  # + worker id: hash of its load
-PRESENCE = _V1 + "presence:"  # + worker id: channel to which only that worker subscribes
+PRESENCE = _V1 + "presence:"  # + worker or pod id: channel to which only that process subscribes
 POD = _V1 + "pod:"  # + pod id: exists while the pod lives
+POD_GRACE = _V1 + "pod-grace:"  # + pod id: while this exists, a late pod that is still subscribed lives
 RATE = _V1 + "rate:"  # + requests:, tokens: or answers: + tenant: when its allowance is whole again
 
 NAMED_KEYS = _V1 + "named-keys"  # hash of the named API keys' records, by tenant

@@ -90,7 +90,9 @@ def _constants(timers: Timers) -> str:
     times_s = {
         "LEASE_MS": timers.lease_s,
         "OVERDUE_MS": 1.6 * timers.heartbeat_s,
+        "DISTRUST_MS": timers.distrust_s,
         "POD_TTL_MS": timers.pod_ttl_s,
+        "POD_GRACE_MS": 6 * timers.pod_ttl_s,
         "CONTEXT_TTL_MS": 2 * timers.pod_ttl_s,
         "JOB_TTL_MS": JOB_TIMEOUT_S + 2 * 3600,
         "FINISHED_LOG_TTL_MS": 600,

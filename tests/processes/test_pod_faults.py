@@ -4,6 +4,7 @@ import signal
 import httpx
 import pytest
 
+from shared.redis import keys
 from tests.support.chat import SCRIPTED, ask, exactly, midway, streamed, until, whole
 
 
@@ -91,3 +92,20 @@ async def test_with_no_worker_a_request_waits_for_one_or_is_told_why_not(cluster
     assert (refused.status, refused.error["code"]) == (503, "no_worker")
     cluster.worker()
     assert (await waiting).text == "late"
+
+
+async def test_a_frozen_pods_answer_outlasts_its_registration_but_not_its_grace(cluster, connect):
+    cluster.worker(step_s=0.05)
+    pod = cluster.api()
+    stream, _ = await midway(connect(pod), exactly(4000), chunks=2)
+    pod.signal(signal.SIGSTOP)
+    (grace,) = cluster.command("KEYS", keys.POD_GRACE + "*")
+    registration = keys.POD + grace.decode().removeprefix(keys.POD_GRACE)
+    cluster.command("DEL", registration)
+    await until(lambda: cluster.command("EXISTS", registration))
+    assert cluster.command("KEYS", keys.STATE + "*")
+
+    cluster.command("DEL", registration, grace)
+    await until(lambda: not cluster.command("KEYS", keys.STATE + "*"))
+    pod.signal(signal.SIGCONT)
+    assert (await stream).error["code"] == "state_lost"

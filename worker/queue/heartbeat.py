@@ -47,6 +47,7 @@ class Heartbeat:
         )
         self._contact_at = self._trusted_from = time.monotonic()
         self._reachable = True
+        self._has_registered = False
 
     @property
     def held(self) -> list[Lease]:
@@ -99,7 +100,7 @@ class Heartbeat:
                 self._engine.stats(),
                 [(lease.job_id, lease.token) for lease in leases],
                 takes_jobs=not self.is_draining,
-                trusts_clock=self._trusts_clock(),
+                trusts_clock=self._trusts_clock() and self._has_registered,
             )
         except RedisError as error:
             if self._reachable:
@@ -110,6 +111,7 @@ class Heartbeat:
             logger.info("Redis is back")
         self._note_outage()
         self._reachable, self._contact_at = True, time.monotonic()
+        self._has_registered = True
         for lease, is_kept in zip(leases, kept, strict=True):
             if not is_kept:
                 lease.ended.set()

@@ -77,12 +77,6 @@ local function drop_response(tenant, id)
   forget_job(id)
 end
 
--- A background job and a line of a batch name no pod, and so are never orphans.
-local function is_orphan(id)
-  local pod = redis.call('HGET', STATE .. id, 'pod')
-  return pod and redis.call('EXISTS', POD .. pod) == 0
-end
-
 local function keep_model_known(model, ttl_ms)
   local known_until = tonumber(redis.call('ZSCORE', MODELS, model)) or 0
   if now + ttl_ms > known_until then

@@ -66,7 +66,16 @@ async def test_nothing_of_a_request_is_left_in_redis(stack, client):
         return {key.decode().removeprefix("llamarelay:1:").split(":")[0] for key in await stack.redis.keys()}
 
     async def only_the_fleet_is_left():
-        return await kinds() == {"models", "model", "contexts", "workers", "worker", "pod", "affinity"}
+        return await kinds() == {
+            "models",
+            "model",
+            "contexts",
+            "workers",
+            "worker",
+            "pod",
+            "pod-grace",
+            "affinity",
+        }
 
     await until(only_the_fleet_is_left)
 

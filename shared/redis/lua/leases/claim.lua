@@ -5,7 +5,7 @@
 local model, token = ARGV[1], ARGV[3]
 local me = {id = ARGV[2], variant = ARGV[4], context = tonumber(ARGV[5])}
 local slots, busy, bulk, slotless = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
-local is_draining, trusts_clock = ARGV[10] == '1', ARGV[11] == '1'
+local is_draining, trusts_clock = ARGV[10] == '1', may_trust_clock(me.id, ARGV[11] == '1')
 
 local LOOK_AHEAD = 16
 -- How long a job is left for a better worker: one that has it cached, or one with less to do.

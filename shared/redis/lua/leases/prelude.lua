@@ -41,6 +41,23 @@ local function find_taker(workers, job, ceilings, free_slots)
   end
 end
 
+-- Whether an expired lease or pod registration means that its holder is dead. The worker's word is not enough:
+-- its call may have waited in the socket of a frozen Redis. Then its own registration has run out as well.
+local function may_trust_clock(worker, worker_does)
+  return worker_does and redis.call('EXISTS', WORKER .. worker) == 1
+    and (tonumber(redis.call('HGET', WORKER .. worker, 'distrusts_until')) or 0) <= now
+end
+
+-- A background job and a line of a batch name no pod, and so are never orphans.
+local function is_orphan(id)
+  local pod = redis.call('HGET', STATE .. id, 'pod')
+  if not pod or redis.call('EXISTS', POD .. pod) == 1 then return false end
+  -- A pod that is starved of CPU is late, but still subscribed. So is one on a lost machine, hence the limit.
+  if redis.call('EXISTS', POD_GRACE .. pod) == 0 or redis.call('PUBLISH', PRESENCE .. pod, '') == 0 then return true end
+  redis.call('SET', POD .. pod, '', 'PX', POD_TTL_MS)
+  return false
+end
+
 local function refund_try(id)
   if redis.call('EXISTS', TRIES .. id) == 1 then redis.call('DECR', TRIES .. id) end
 end

@@ -1,7 +1,8 @@
 -- Register a worker, renew its leases, given as (job id, token) each, and requeue the jobs of dead workers.
 -- Returns 1 or 0 for each lease: kept or lost.
 local model, worker, digest, variant, context, slots, busy, bulk, open, stats, embeds = unpack(ARGV, 1, 11)
-local trusts_clock = ARGV[12] == '1'
+local trusts_clock = may_trust_clock(worker, ARGV[12] == '1')
+local has_missed_an_outage = ARGV[12] == '1' and redis.call('EXISTS', WORKER .. worker) == 0
 
 -- A worker of the first release writes its own context as the model's, and would undo what is written here.
 local function publish_context()
@@ -27,6 +28,7 @@ redis.call('HSET', WORKER .. worker, 'digest', digest, 'variant', variant, 'cont
 -- A worker of the first release has no such channel, and writes no `present_at`.
 local is_present = redis.call('PUBLISH', PRESENCE .. worker, '') > 0
 redis.call('HSET', WORKER .. worker, 'present_at', is_present and whole(now) or '')
+if has_missed_an_outage then redis.call('HSET', WORKER .. worker, 'distrusts_until', whole(now + DISTRUST_MS)) end
 redis.call('PEXPIRE', WORKER .. worker, LEASE_MS)
 add_expiring(WORKERS .. model, now + LEASE_MS, worker, LEASE_MS)
 redis.call('ZREMRANGEBYSCORE', WORKERS .. model, '-inf', whole(now))
