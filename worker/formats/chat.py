@@ -1,10 +1,11 @@
 """From a chat job to its prompt, and to the readers of its choices."""
 
 import json
+import logging
 from dataclasses import dataclass
 from functools import lru_cache
 
-from shared.errors import RelayError, context_exceeded
+from shared.errors import RelayError, StartupError, context_exceeded
 from shared.protocol.job import Chat, Complete, Job, JsonObject
 from shared.schemas import enforceable
 from worker.formats.detect.choose import choose_family, with_our_prompt
@@ -18,6 +19,8 @@ from worker.formats.prompt.build import Prompt, build_prompt
 from worker.formats.prompt.template import Template
 from worker.formats.reply_format import Phase, ReplyFormat
 from worker.formats.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,12 @@ class ChatFormat:
         self.vocabulary = vocabulary
         self._longest_piece = max(map(len, vocabulary.pieces))
         self._plain = _Style(vocabulary, template or tool_template, family)
-        self._with_tools = (
-            _Style(vocabulary, tool_template, family) if template and tool_template else self._plain
-        )
+        self._with_tools = self._plain
+        if template and tool_template:
+            try:
+                self._with_tools = _Style(vocabulary, tool_template, family)
+            except StartupError as error:
+                logger.warning("the tool_use template is not used", extra={"fields": {"reason": str(error)}})
         self.family = self._with_tools.choice.family
 
     def example_call(self) -> str:

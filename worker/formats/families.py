@@ -53,7 +53,20 @@ class Keywords:
     quote: str
 
 
-Arguments = Tags | Quotes | Keywords | None
+@dataclass(frozen=True)
+class Elements:
+    """Arguments as `<KEY>VALUE</KEY>`, nested for objects, and with an `item` element for each in a list."""
+
+    open: str
+    """What begins a tag, up to and with the `<`."""
+    item: str
+
+    @property
+    def close(self) -> str:
+        return self.open + "/"
+
+
+Arguments = Tags | Elements | Quotes | Keywords | None
 """None is JSON."""
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import regex
 
 from shared.protocol.job import JsonObject
-from worker.formats.families import ID, INDEX, NAME, Family, Keywords, Tags
+from worker.formats.families import ID, INDEX, NAME, Elements, Family, Keywords, Tags
 
 _BLANK_LINE = r"[ \n]{0,2}"
 
@@ -95,6 +95,8 @@ class ReplyFormat:
         calls = self.family.calls
         if isinstance(calls.arguments, Tags):
             return "{" + calls.arguments.key_open[0] + calls.tail[:1]
+        if isinstance(calls.arguments, Elements):
+            return "{" + calls.arguments.open[0] + calls.tail[:1]
         return "(" if isinstance(calls.arguments, Keywords) else "{"
 
     @cached_property

@@ -28,7 +28,15 @@ def template(call, opening="", closing=""):
     )
 
 
+ELEMENTS = (
+    "{% macro xml(value) %}{% if value is mapping %}{% for key, part in value.items() %}"
+    "~<{{ key }}>{{ xml(part) }}~</{{ key }}>{% endfor %}{% elif value is string %}{{ value }}"
+    "{% elif value is iterable %}{% for part in value %}~<li>{{ xml(part) }}~</li>{% endfor %}"
+    "{% else %}{{ value | tojson }}{% endif %}{% endmacro %}"
+)
 SYNTAXES = {
+    "<|do|>get_weather~<city>Paris~</city>~<days>3~</days><|done|>": ELEMENTS
+    + template("<|do|>{{ call.name }}{{ xml(call.arguments) }}<|done|>"),
     '<|do|>0:get_weather {"city": "Paris", "days": 3};<|done|>': template(
         "{{ loop.index0 }}:{{ call.name }} {{ call.arguments | tojson }};", "<|do|>", "<|done|>"
     ),

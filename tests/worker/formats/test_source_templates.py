@@ -38,11 +38,11 @@ def after_reasoning(chat_format, **fields):
     return run
 
 
-def test_nearly_all_are_served_in_their_own_syntax(source_templates, own_syntax):
+def test_all_are_served_in_their_own_syntax(source_templates, own_syntax):
     reads_calls = re.compile(r"""[.'"]tool_calls\b""")
     writers = {name for name, source in source_templates.items() if reads_calls.search(source)}
     assert len(writers) >= 62
-    assert writers - own_syntax.keys() <= {"MiniMax-M3"}
+    assert writers - own_syntax.keys() == set()
 
 
 def test_no_prompt_contradicts_the_grammar(source_formats):

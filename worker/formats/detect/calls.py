@@ -8,13 +8,14 @@ from shared.protocol.job import JsonObject
 from worker.formats.detect.markers import Markers
 from worker.formats.detect.probe import ANSWER, IDS, KEYS, NAMES, NEXT_USER, RESULT, VALUES, NotDerived, Probe
 from worker.formats.detect.turns import OPENS_TURN, Turn
-from worker.formats.families import ID, INDEX, NAME, Arguments, Calls, Keywords, Quotes, Tags
+from worker.formats.families import ID, INDEX, NAME, Arguments, Calls, Elements, Keywords, Quotes, Tags
 
 _KEY, _VALUE = KEYS[0], VALUES[0]
 _ONE = {_KEY: _VALUE}
 _JSON = re.compile(rf'\{{\s*"{_KEY}"\s*:\s*"{_VALUE}"\s*\}}')
 _KEYWORDS = re.compile(rf"""\({_KEY}=(["']){_VALUE}\1\)""")
 _QUOTES = re.compile(rf"\{{{_KEY}:(\S{{2,}}){_VALUE}\1\}}")
+_ELEMENT = re.compile(rf"(\S*?<){_KEY}>{_VALUE}\1/{_KEY}>")
 _SAMPLES = {
     "integer": 73519,
     "number": 7351.9,
@@ -143,6 +144,9 @@ def _arguments(writer: CallWriter, one: str) -> tuple[Arguments, str]:
         return Keywords(found[1]), found[0]
     if found := _QUOTES.search(one):
         return Quotes(found[1]), found[0]
+    if found := _ELEMENT.search(one):
+        listed = re.search(rf"{_KEY}>{re.escape(found[1])}(\w+)>", writer.text({_KEY: [_VALUE]}))
+        return Elements(found[1], listed[1] if listed else "item"), found[0]
     if _VALUE not in one or one.count(_KEY) > 1:
         raise NotDerived("the template writes arguments in a syntax that is not supported")
     tags = _tags(writer, one)

@@ -21,7 +21,7 @@ from worker.formats.detect.probe import (
     declare,
 )
 from worker.formats.detect.turns import Turn
-from worker.formats.families import ID, INDEX, NAME, Calls, Channels, Closing, Family, Quotes, Tags
+from worker.formats.families import ID, INDEX, NAME, Calls, Channels, Closing, Elements, Family, Quotes, Tags
 from worker.formats.reply_format import literal
 
 _ONE = {KEYS[0]: VALUES[0]}
@@ -88,6 +88,8 @@ def _delimiters(family: Family, markers: Markers) -> tuple[str, ...]:
         found += markers.all_in(calls.tail + calls.close)[-1:]
     if isinstance(syntax, Tags):
         parts += [syntax.key_open, syntax.key_close, syntax.value_close, syntax.separator]
+    if isinstance(syntax, Elements):
+        parts.append(syntax.open)
     if isinstance(syntax, Quotes):
         found.append(syntax.quote)
     if thinking := family.thinking:

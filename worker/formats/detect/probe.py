@@ -52,7 +52,9 @@ class Probe:
         asks: bool = True,
     ) -> str:
         """The prompt, or nothing if the template fails. It `asks` for a reply with a generation prompt."""
-        copies = json.loads(json.dumps([messages, tools]))  # A template may change its arguments.
+        copies = json.loads(
+            json.dumps([messages, tools if self.template.shows_tools else []])
+        )  # A template may change its arguments.
         try:
             return self.template.render(copies[0], copies[1], options, 0, asks=asks)
         except RelayError:

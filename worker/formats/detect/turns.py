@@ -110,7 +110,11 @@ def _shown_thinking(probe: Probe, key: str, reasoned: str, header: str) -> Think
     close = probe.markers.through_first(between) or between
     # History may leave out an opener that the generation prompt has, or both may have it.
     last_marker = [marker for marker in probe.markers.all_in(header) if header.rstrip().endswith(marker)]
-    openers = [before.removeprefix(header), probe.prompts[0].removeprefix(header), *last_marker]
+    openers = [
+        before.removeprefix(header),
+        *(p.removeprefix(header) for p in probe.prompts[:1]),
+        *last_marker,
+    ]
     opener = next((text for text in openers if text.strip() and close not in text), "")
     return Thinking(opener.rstrip(), close, key) if opener and close else None
 

@@ -6,7 +6,8 @@ Delimiters are plain bytes here, so it makes no difference whether one comes as 
 import json
 
 from shared.errors import RelayError
-from worker.formats.families import NAME, SPACE, Keywords, Quotes, Tags
+from worker.formats.families import NAME, SPACE, Elements, Keywords, Quotes, Tags
+from worker.formats.grammar.elements import ElementGrammar
 from worker.formats.grammar.lark import Lark
 from worker.formats.grammar.nested import JsonGrammar, QuotedGrammar
 from worker.formats.grammar.python import PythonGrammar
@@ -83,6 +84,8 @@ def _arguments(lark: Lark, reply_format: ReplyFormat, name: str) -> str:
         case Tags() as tags:
             tags = tags.always_wrapped() if name in reply_format.input_grammars else tags
             rule = tags_rule(lark, tags, schema, any_order=any_order)
+        case Elements() as elements:
+            rule = ElementGrammar(lark, elements, definitions, any_order=any_order).arguments(schema)
         case Keywords():
             rule = PythonGrammar(lark, definitions, any_order=any_order).keywords(schema)
         case Quotes(quote):

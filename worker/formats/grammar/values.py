@@ -75,7 +75,9 @@ def _merged(one: JsonObject, other: JsonObject, definitions: JsonObject) -> Json
         both[key] = _merged_keyword(key, one[key], other[key])
     if "properties" in both:
         names = one.get("properties", {}) | other.get("properties", {})
-        both["properties"] = {name: all_of(_property(one, name), _property(other, name)) for name in names}
+        both["properties"] = {
+            name: all_of(property_of(one, name), property_of(other, name)) for name in names
+        }
     return both
 
 
@@ -93,7 +95,7 @@ def _merged_keyword(key: str, one: Any, other: Any) -> Any:
     return one
 
 
-def _property(branch: JsonObject, name: str) -> Any:
+def property_of(branch: JsonObject, name: str) -> Any:
     return branch.get("properties", {}).get(name, branch.get("additionalProperties", True))
 
 

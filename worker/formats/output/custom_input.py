@@ -11,9 +11,10 @@ from functools import lru_cache
 
 import numpy as np
 from llguidance import LLMatcher
+from numpy.typing import NDArray
 
 from shared.errors import RelayError
-from worker.formats.families import Calls, Keywords, Quotes, Tags
+from worker.formats.families import Calls, Elements, Keywords, Quotes, Tags
 from worker.formats.output.scanners import before_delimiter
 from worker.formats.output.token_table import Mask, TokenTable, mask_of
 
@@ -43,6 +44,8 @@ class Frame:
             case Tags() as tags:
                 tags = tags.always_wrapped()
                 return [cls(_after_key(tags.key_close), tags.value_close.encode())]
+            case Elements() as elements:
+                return [cls(_after_key(">"), elements.close.encode())]
             case Quotes(quote):
                 return [cls(_after_key(f":{quote}"), quote.encode())]
             case Keywords():
@@ -89,7 +92,10 @@ class CustomInput:
         if not self._frame:
             allowed, doubtful = np.zeros_like(mask), mask
         else:
-            allowed, doubtful = self._text_mask(self._frame), _doubtful(self._token_table, self._frame, held)
+            allowed, kinds = self._text_mask(self._frame), _kinds(self._token_table, self._frame, held)
+            may_begin = allowed[kinds.first_byte] | kinds.begins_otherwise
+            doubtful = may_begin & (kinds.not_text | (kinds.may_be_closing & ~allowed))
+            allowed &= ~kinds.not_text
         tokens = np.flatnonzero(mask & doubtful).tolist()
         allowed[tokens] = [self._fits(pieces[token]) for token in tokens]
         return allowed & mask
@@ -133,23 +139,45 @@ class CustomInput:
     def _allows(self, text: bytes, *, then_ends: bool = False) -> bool:
         if not text or self._matcher.is_stopped():
             return not text and (not then_ends or self._matcher.is_accepting())
-        tokens = self._token_table.spell_out(text)
-        if self._matcher.validate_tokens(tokens) < len(text):
-            return False
-        if not then_ends:
-            return True
-        matcher = self._matcher.deep_copy()
-        return matcher.consume_tokens(tokens) and matcher.is_accepting()
+        tokens = self._token_table.spell_out(text) + [self._token_table.end_token] * then_ends
+        return self._matcher.validate_tokens(tokens) == len(text) + then_ends
+
+
+@dataclass(frozen=True)
+class _Kinds:
+    """What each token can be after some held bytes, which spares most of them a trial."""
+
+    not_text: Mask
+    """It holds an escape or the closer, so the mask of text says nothing about it."""
+    may_be_closing: Mask
+    """It is text, or else ends with the start of the closer."""
+    begins_otherwise: Mask
+    """Its first byte need not be text."""
+    first_byte: NDArray[np.intp]
+    """The token of its first byte."""
 
 
 @lru_cache(maxsize=64)
-def _doubtful(token_table: TokenTable, frame: Frame, held: bytes) -> Mask:
-    """The tokens that may be more than plain text after `held`."""
+def _kinds(token_table: TokenTable, frame: Frame, held: bytes) -> _Kinds:
     pieces, closer = token_table.pieces, frame.closer
+    not_text, may_be_closing = np.zeros((2, len(pieces)), dtype=np.bool_)
+    first_byte = _first_bytes(token_table)
+    starts = closer[:1] + (b"\\" if frame.escaped else closer[1 : len(held) + 1])
+    begins_otherwise = np.isin(first_byte, token_table.spell_out(starts))
     if frame.escaped:
         # Trying each word that could end an escape would take too long, so its letter comes alone.
-        found = [closer in p or b"\\" in p or (bool(held) and len(p) == 1) for p in pieces]
-    else:
-        next_bytes = {closer[size : size + 1] for size in range(1, len(held) + 1)}
-        found = [(closer[0] in p or p[:1] in next_bytes) and frame.read(held + p)[1] != b"" for p in pieces]
-    return np.array(found, dtype=np.bool_)
+        not_text[:] = [closer in p or b"\\" in p or (bool(held) and len(p) == 1) for p in pieces]
+        return _Kinds(not_text, may_be_closing, begins_otherwise | bool(held), first_byte)
+    for token in np.flatnonzero(begins_otherwise | [closer[0] in piece for piece in pieces]).tolist():
+        rest = frame.read(held + pieces[token])[1]
+        not_text[token], may_be_closing[token] = rest is None, bool(rest)
+    return _Kinds(not_text, may_be_closing, begins_otherwise, first_byte)
+
+
+@lru_cache(maxsize=4)
+def _first_bytes(token_table: TokenTable) -> NDArray[np.intp]:
+    byte_tokens = token_table.byte_tokens
+    firsts = [
+        byte_tokens.get(piece[0], token) if piece else token for token, piece in enumerate(token_table.pieces)
+    ]
+    return np.array(firsts, dtype=np.intp)

@@ -8,10 +8,14 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from worker.formats.families import Quotes, Tags
+from worker.formats.families import Elements, Quotes, Tags
+from worker.formats.grammar.elements import has_elements
+from worker.formats.output.element_scanner import ElementScanner
 from worker.formats.output.scanners import JsonScanner
 from worker.formats.output.tag_scanner import TagScanner, tags_scanner
 from worker.formats.reply_format import Phase, ReplyFormat
+
+Scanner = JsonScanner | TagScanner | ElementScanner
 
 # Stripped before text: blank lines and SentencePiece's leading space, but not the indentation of code.
 _BEFORE_TEXT = re.compile(rb"\s*\n| (?! )|")
@@ -46,7 +50,7 @@ class Parser:
         """The phases of whose grammars the output must satisfy one. Empty in free text."""
         self.grammar_prefix: bytes | None = None
         """If the last `feed` activated grammars: the bytes already read that they must match first."""
-        self.scanner: JsonScanner | TagScanner | None = None
+        self.scanner: Scanner | None = None
         self._reply_format = reply_format
         self._fed = 0
         self._segments: list[Segment] = []
@@ -269,15 +273,21 @@ class Parser:
         self._segments.append(Segment(Kind.NAME, head["name"], 0))
         self.held = self.held[head.end() :]
         self._called = True
-        if isinstance(syntax.arguments, Tags):
-            name = head["name"].decode()
-            any_order = name in self._reply_format.any_order
-            self.scanner = tags_scanner(syntax.arguments, self._reply_format.tools[name], any_order=any_order)
-        else:
-            self.scanner = JsonScanner(syntax.arguments.quote if isinstance(syntax.arguments, Quotes) else "")
+        self.scanner = self._scanner_for(head["name"].decode())
         return True
 
-    def _arguments(self, scanner: JsonScanner | TagScanner) -> bool:
+    def _scanner_for(self, name: str) -> Scanner:
+        schema, any_order = self._reply_format.tools[name], name in self._reply_format.any_order
+        match self._reply_format.family.calls.arguments:
+            case Tags() as tags:
+                return tags_scanner(tags, schema, any_order=any_order)
+            case Elements() as elements if has_elements(schema, any_order=any_order):
+                return ElementScanner(elements, schema)
+            case Quotes(quote):
+                return JsonScanner(quote)
+        return JsonScanner()
+
+    def _arguments(self, scanner: Scanner) -> bool:
         before = len(self.held)
         piece, self.held = scanner.step(self.held)
         if piece:

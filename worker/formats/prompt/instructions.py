@@ -5,7 +5,18 @@ from typing import Any
 
 from shared.protocol.job import Grammar, JsonObject
 from shared.schemas.keywords import type_of
-from worker.formats.families import ID, INDEX, NAME, Arguments, Calls, Family, Keywords, Quotes, Tags
+from worker.formats.families import (
+    ID,
+    INDEX,
+    NAME,
+    Arguments,
+    Calls,
+    Elements,
+    Family,
+    Keywords,
+    Quotes,
+    Tags,
+)
 
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _SCHEMA_PARTS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
@@ -112,6 +123,8 @@ def _write_arguments(syntax: Arguments, arguments: JsonObject) -> str:
                 syntax.separator.join(_write_tag(syntax, key, value) for key, value in arguments.items())
                 or syntax.empty
             )
+        case Elements():
+            return _write_elements(syntax, arguments)
         case Quotes(quote):
             return write_quoted(quote, arguments)
         case Keywords(quote):
@@ -129,6 +142,15 @@ def _write_tag(syntax: Tags, key: str, value: Any) -> str:
         text = value
     key_close = dict(syntax.typed).get(type_of(value), syntax.key_close)
     return syntax.key_open + key + key_close + text + syntax.value_close
+
+
+def _write_elements(syntax: Elements, value: Any) -> str:
+    if not isinstance(value, dict | list):
+        return value if isinstance(value, str) else dump(value)
+    pairs = value.items() if isinstance(value, dict) else [(syntax.item, item) for item in value]
+    return "".join(
+        f"{syntax.open}{key}>{_write_elements(syntax, item)}{syntax.close}{key}>" for key, item in pairs
+    )
 
 
 def write_python(value: Any, quote: str = "'") -> str:

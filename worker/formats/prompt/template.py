@@ -13,6 +13,7 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import Namespace
 
 from shared.errors import RelayError, StartupError
 from shared.protocol.job import JsonObject
@@ -61,6 +62,11 @@ class _Environment(SandboxedEnvironment):
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         _budget.get().step()
+        # A scan of the history does little else, and the sandbox's checks cost ten times the look-up.
+        if type(obj) is dict and attribute == "get":
+            return obj.get
+        if type(obj) is Namespace and not attribute.startswith("_") and hasattr(obj, attribute):
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
