@@ -25,10 +25,8 @@ def passes(name, modules):
 
 def main(folder, *names):
     modules = Path(folder).absolute() / "node_modules"
-    if not modules.is_dir():
-        subprocess.run(
-            ["npm", "install", "--ignore-scripts", "--no-audit", "--prefix", folder, *PACKAGES], check=True
-        )
+    options = ["--ignore-scripts", "--no-audit", "--no-fund", "--save-exact", "--prefix", folder]
+    subprocess.run(["npm", "install", *options, *PACKAGES], check=True)
     failed = [name for name in names or PLAYS if not passes(name, modules)]
     sys.exit(bool(failed))
 
