@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
 
 from api.dialects.common.custom_tools import InputGrammar
 from api.dialects.common.fields import (
@@ -11,7 +11,7 @@ from api.dialects.common.fields import (
     MAX_TOOLS,
     Integer,
     ModelName,
-    TokenCount,
+    ThinkingBudget,
     TokenLimit,
     ToolName,
 )
@@ -22,7 +22,7 @@ from shared.protocol.job import JsonObject, ReasoningEffort
 
 
 class Part(Tagged):
-    NEEDS = {"text": ("text",), "refusal": ("refusal",)}
+    NEEDS = {"text": ("text",), "input_text": ("text",), "output_text": ("text",), "refusal": ("refusal",)}
     IS_OPEN = True
 
     text: str = ""
@@ -198,6 +198,16 @@ class Prediction(Fields):
     content: Content = []
 
 
+Effort = Literal[ReasoningEffort, "max"]
+
+
+class Reasoning(Fields):
+    """OpenRouter's and Ollama's form."""
+
+    effort: Effort | None = None
+    enabled: bool | None = None
+
+
 class StreamOptions(Fields):
     include_usage: bool = False
 
@@ -225,8 +235,12 @@ class ChatRequest(SamplingFields):
     parallel_tool_calls: bool = True
     functions: list[Function] = Field([], max_length=MAX_TOOLS)
     function_call: Choice | None = None
-    reasoning_effort: Literal[ReasoningEffort, "max"] | None = None
-    thinking_token_budget: TokenCount | None = None
+    reasoning_effort: Effort | None = None
+    reasoning: Reasoning = Reasoning()
+    think: Literal[True, False, Effort] | None = Field(
+        None, validation_alias=AliasChoices("think", "enable_thinking")
+    )
+    thinking_token_budget: ThinkingBudget = None
     chat_template_kwargs: JsonObject = {}
     continue_final_message: bool = False
     prompt_cache_key: str | None = None

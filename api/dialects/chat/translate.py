@@ -13,7 +13,7 @@ from api.dialects.chat.request import (
     ToolChoice,
 )
 from api.dialects.common.constraints import ANY_OBJECT, Constraint
-from api.dialects.common.content import newest_user_turn, note_for, system_text
+from api.dialects.common.content import newest_user_turn, note_for, own_words, system_text
 from api.dialects.common.custom_tools import as_arguments, custom_tool
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
@@ -21,7 +21,7 @@ from api.dialects.common.tools import Function, Toolbox, ToolPolicy, described, 
 from api.dialects.common.unsupported import UNSUPPORTED
 from api.http.errors import refuse
 from api.http.ignored import Ignored
-from shared.protocol.job import Chat, Message, Sampling, Tool, ToolCall
+from shared.protocol.job import Chat, Message, ReasoningEffort, Sampling, Tool, ToolCall
 
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "system": "system",
@@ -79,12 +79,20 @@ def to_chat(request: ChatRequest, toolbox: Toolbox) -> Chat:
         parallel_calls=request.parallel_tool_calls and not policy.is_single_call and not request.functions,
         answer_schema=constraint.schema,
         answer_grammar=constraint.grammar,
-        reasoning_effort="xhigh" if request.reasoning_effort == "max" else request.reasoning_effort,
+        reasoning_effort=_effort(request),
         reasoning_budget=request.thinking_token_budget,
         template_kwargs=request.chat_template_kwargs,
         continue_final=request.continue_final_message,
         prediction="".join(part.text for part in request.prediction.content),
     )
+
+
+def _effort(request: ChatRequest) -> ReasoningEffort | None:
+    given = (request.reasoning_effort, request.reasoning.effort, request.reasoning.enabled, request.think)
+    effort = next((value for value in given if value is not None), None)
+    if isinstance(effort, bool):
+        return "medium" if effort else "none"
+    return "xhigh" if effort == "max" else effort
 
 
 def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
@@ -118,11 +126,12 @@ def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
 
 
 def _content(message: ChatMessage, ignored: Ignored, refused_as: str | None) -> str:
+    parts = own_words(message.content, ignored) if message.role == "assistant" else message.content
     texts = [
         note_for(part, ignored, refused_as and f"{refused_as}.content[{index}]")
         if part.is_foreign
         else part.text or part.refusal
-        for index, part in enumerate(message.content)
+        for index, part in enumerate(parts)
     ]
     return system_text(texts) if _ROLES[message.role] == "system" else "\n".join(texts) or message.refusal
 

@@ -1,10 +1,13 @@
 """What becomes of the parts of a message that are not for the model as they stand."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from api.http.body import Tagged
 from api.http.errors import refuse
 from api.http.ignored import Ignored, plain_name
+
+P = TypeVar("P", bound=Tagged)
 
 _BILLING_LINE = "x-anthropic-billing-header:"
 _MEDIA = {
@@ -36,6 +39,14 @@ def newest_user_turn(roles: Sequence[str]) -> int | None:
     if not turns or any(role == "tool" for _, role in turns[-2:]):
         return None
     return turns[-1][0]
+
+
+def own_words(parts: Sequence[P], ignored: Ignored) -> list[P]:
+    """An assistant's other parts get no note, as the model would learn to write such notes."""
+    for part in parts:
+        if part.is_foreign:
+            ignored.add(part.type)
+    return [part for part in parts if not part.is_foreign]
 
 
 def note_for(part: Tagged, ignored: Ignored, refused_as: str | None) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 MAX_MESSAGES = 10_000
 MAX_TOOLS = 512
@@ -33,6 +33,15 @@ CountOrAll = Annotated[
     int, Field(ge=-1, lt=2**63, description="-1 is no limit."), BeforeValidator(_whole_number)
 ]
 TokenLimit = Annotated[CountOrAll, AfterValidator(_not_zero)]
+ThinkingBudget = Annotated[
+    CountOrAll | None,
+    AfterValidator(lambda budget: None if budget == -1 else budget),
+    Field(
+        validation_alias=AliasChoices(
+            "thinking_token_budget", "reasoning_budget_tokens", "thinking_budget_tokens"
+        )
+    ),
+]
 GrammarText = Annotated[str, Field(max_length=MAX_GRAMMAR_LENGTH)]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Stops = Annotated[

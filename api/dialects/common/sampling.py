@@ -1,10 +1,11 @@
 """The sampling fields of a request."""
 
-import json
 import secrets
+from itertools import dropwhile
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
+from pydantic_core import from_json
 
 from api.dialects.common.constraints import ConstraintFields
 from api.dialects.common.fields import MAX_CHOICES, CountOrAll, Integer, Stops, TokenCount
@@ -13,7 +14,17 @@ from shared.protocol.job import MODEL_SETTINGS, Dry, Retention, Sampling
 
 _PENALTIES = ("penalties", "dry")
 _LLAMA_CPP_ORDER = ["top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
-_OTHER_NAMES = {"typical_p": "typ_p", "typical": "typ_p", "nucleus": "top_p", "temp": "temperature"}
+# These may be listed, since the settings that would turn them on are refused.
+_ALWAYS_OFF = ("adaptive_p", "tfs_z")
+_STAGES = [*_PENALTIES, *_LLAMA_CPP_ORDER, *_ALWAYS_OFF]
+_LETTERS = dict(zip("edskypmxtaf", _STAGES, strict=True))
+_SPELLINGS = {name.replace("_", ""): name for name in _STAGES} | {
+    "typicalp": "typ_p",
+    "typical": "typ_p",
+    "typ": "typ_p",
+    "nucleus": "top_p",
+    "temp": "temperature",
+}
 
 
 def _token_ids(bias: dict[str, float]) -> dict[str, float]:
@@ -29,20 +40,28 @@ def _from_pairs(bias: Any) -> Any:
     return {str(token): -100 if amount is False else amount for token, amount in bias}
 
 
-def _stage_names(names: list[str]) -> list[str]:
-    names = [_OTHER_NAMES.get(name, name.replace("-", "_")) for name in names]
-    if unknown := set(names) - {*_PENALTIES, *_LLAMA_CPP_ORDER}:
-        raise ValueError(f"{min(unknown)[:64]} is not among {', '.join([*_PENALTIES, *_LLAMA_CPP_ORDER])}")
-    if names != sorted(names, key=lambda name: name not in _PENALTIES):
-        raise ValueError("penalties and dry must come before the others")
-    return names
+def _from_letters(names: Any) -> Any:
+    """llama-server also takes a string, with one letter for each stage."""
+    return [_LETTERS.get(letter, letter) for letter in names[:64]] if isinstance(names, str) else names
 
 
+def _stage_name(name: str) -> str:
+    if stage := _SPELLINGS.get(name.lower().replace("-", "").replace("_", "")):
+        return stage
+    raise ValueError(f"{name[:64]} is not among {', '.join(_STAGES)}")
+
+
+Stages = Annotated[
+    list[str],
+    Field(max_length=32),
+    AfterValidator(lambda names: list(map(_stage_name, names))),
+    BeforeValidator(_from_letters, json_schema_input_type=str | list[str]),
+]
 Breakers = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=40)]],
     Field(max_length=64),
     BeforeValidator(
-        lambda value: json.loads(value) if isinstance(value, str) and len(value) < 900 else value
+        lambda value: from_json(value or "[]") if isinstance(value, str) and len(value) < 900 else value
     ),
 ]
 
@@ -70,7 +89,7 @@ class SamplingFields(ConstraintFields):
     dry_allowed_length: Integer = Field(2, ge=0, le=256)
     dry_penalty_last_n: CountOrAll = 64
     dry_sequence_breakers: Breakers = ["\n", ":", '"', "*"]
-    samplers: Annotated[list[str], Field(max_length=32), AfterValidator(_stage_names)] = []
+    samplers: Stages = []
     logit_bias: Annotated[
         dict[str, Annotated[float, Field(ge=-100, le=100)]],
         Field(max_length=4096),
@@ -108,7 +127,7 @@ class SamplingFields(ConstraintFields):
         if max_tokens is not None and self.min_tokens > max_tokens and "min_tokens" in self.model_fields_set:
             raise refuse("min_tokens", f"must not be above the token limit of {max_tokens}")
         penalises = self._runs("penalties") and self.repeat_last_n != 0
-        return Sampling(
+        sampling = Sampling(
             seed=secrets.randbits(63) if self.seed == -1 else self.seed,
             uses_model_defaults=self.uses_model_defaults,
             temperature=self.temperature,
@@ -133,6 +152,17 @@ class SamplingFields(ConstraintFields):
             n=self.n,
             logprobs=logprobs,
         )
+        self._check_order(sampling)
+        return sampling
+
+    def _check_order(self, sampling: Sampling) -> None:
+        """The penalties always run first. Their place in `samplers` matters only if they are on."""
+        amounts = (sampling.presence_penalty, sampling.frequency_penalty, sampling.repetition_penalty - 1)
+        is_on = {"penalties": any(amounts), "dry": sampling.dry is not None}
+        if any(
+            is_on.get(name) for name in dropwhile(lambda name: name not in _LLAMA_CPP_ORDER, self.samplers)
+        ):
+            raise refuse("samplers", "penalties and dry must come before the others")
 
     def _runs(self, stage: str) -> bool:
         return not self.samplers or stage in self.samplers
@@ -140,7 +170,7 @@ class SamplingFields(ConstraintFields):
     def _order(self) -> list[str] | None:
         """Settings for XTC and typical sampling come from llama.cpp, and are made for its order."""
         if self.samplers:
-            return [name for name in self.samplers if name not in _PENALTIES]
+            return [name for name in self.samplers if name in _LLAMA_CPP_ORDER]
         return _LLAMA_CPP_ORDER if self.xtc_probability or self.typical_p < 1 else None
 
     def _dry(self) -> Dry | None:

@@ -8,7 +8,15 @@ from api.http.body import Fields
 from api.http.errors import refuse
 
 # Fields that change the answer on other servers, with the values at which they do nothing.
+ADAPTERS: Mapping[str, tuple[object, ...]] = {
+    "lora": ([],),
+    "lora_path": ("",),
+    "lora_request": (),
+    "adapter_id": ("",),
+    "adapters": ([], ""),
+}
 UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
+    **ADAPTERS,
     "audio": (),
     "modalities": (["text"], []),
     "web_search_options": (),
@@ -35,13 +43,14 @@ UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
     "images": ([],),
     "prompt_embeds": (),
     "options": ({},),
-    # Adapters.
-    "lora": ([],),
-    "lora_path": ("",),
-    "lora_request": (),
-    "adapter_id": ("",),
-    "adapters": ([], ""),
+    "min_new_tokens": (0, 1),
+    "ban_eos_token": (False,),
+    "banned_tokens": ([], ""),
+    "custom_token_bans": ([], ""),
+    "post_sampling_probs": (False,),
     # Constraints.
+    "grammar_string": ("",),
+    "regex_pattern": ("",),
     "grammar_lazy": (False,),
     "grammar_triggers": ([],),
     "structural_tag": (),
@@ -63,6 +72,7 @@ UNSUPPORTED: Mapping[str, tuple[object, ...]] = {
     "length_penalty": (1,),
     "penalty_alpha": (0,),
     "guidance_scale": (1,),
+    "cfg_scale": (1,),
     "logits_processors": ([],),
     "custom_logit_processor": ("",),
 }

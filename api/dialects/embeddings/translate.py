@@ -4,6 +4,7 @@ from typing import Any
 
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.unsupported import ADAPTERS
 from api.dialects.embeddings.render import EmbeddingsRenderer
 from api.dialects.embeddings.request import EmbeddingRequest
 from api.http.errors import refuse
@@ -11,6 +12,7 @@ from shared.protocol.job import Embed, Sampling, Truncation
 
 # Fields that change the vectors on other servers, with the values at which they do nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    **ADAPTERS,
     "add_special_tokens": (True,),
     "normalize": (True,),
     "embd_normalize": (2,),

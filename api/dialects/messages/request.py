@@ -75,6 +75,8 @@ class Block(Tagged):
         "tool_result": ("tool_use_id",),
         "tool_reference": ("tool_name",),
         "tool_addition": ("tool",),
+        "tool_removal": ("tool",),
+        "compaction": (),
     }
     IS_OPEN = True
 
@@ -140,6 +142,10 @@ class OutputConfig(Fields):
     format: Format | None = None
 
 
+class Thread(Fields):
+    type: str
+
+
 class CountRequest(SamplingFields):
     model: ModelName = ""
     messages: list[Turn] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
@@ -150,6 +156,7 @@ class CountRequest(SamplingFields):
     output_config: OutputConfig = OutputConfig()
     output_format: Format | None = Field(None, description="The older place of output_config.format.")
     chat_template_kwargs: JsonObject = {}
+    thread: Thread | None = Field(None, description="No thread is kept, so none can be continued.")
 
 
 _EXAMPLE: JsonObject = {

@@ -7,7 +7,7 @@ from api.dialects.common.tools import Toolbox
 from api.dialects.common.unsupported import UNSUPPORTED
 from api.dialects.messages.render import MessagesRenderer
 from api.dialects.messages.request import CountRequest, MessagesRequest
-from api.dialects.messages.turns import declare, declare_added_tools, to_messages
+from api.dialects.messages.turns import declare, declare_added_tools, removed_tools, to_messages
 from api.http.errors import refuse
 from api.http.ignored import Ignored
 from shared.protocol.job import Chat, Message, ReasoningEffort
@@ -17,6 +17,7 @@ _OPENAI_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "f
 
 
 async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest:
+    request.check_extras({"compaction": ()})
     # A limit of 0 asks for the prompt to be cached, which takes the step that draws one token.
     sampling = request.sampling(request.max_tokens or 1, None)
     job = origin.job(
@@ -35,17 +36,25 @@ async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest
 
 async def to_chat(request: CountRequest, ignored: Ignored) -> Chat:
     request.check_extras(_UNSUPPORTED)
+    if request.thread:
+        if request.thread.type != "create":
+            reason = "no thread is kept by this server. Send the whole conversation in messages"
+            raise refuse("thread", reason, "unsupported_parameter")
+        ignored.add("thread")
     choice, constraint, toolbox = request.tool_choice, _constraint(request), _toolbox(request, ignored)
     policy = toolbox.policy(_OPENAI_CHOICES[choice.type], name=choice.name)
     messages = to_messages(request, toolbox)
     if not any(choice.name in message.loads_tools for message in messages):
         toolbox.show([choice.name])
+    allowed = policy.allowed
+    if removed := removed_tools(request.messages):
+        allowed = [name for name in allowed or toolbox.forms if name not in removed]
     chat = Chat(
         kind="chat",
         messages=messages,
         tools=toolbox.tools,
         tool_choice=policy.mode,
-        allowed_tools=policy.allowed,
+        allowed_tools=allowed,
         parallel_calls=not choice.disable_parallel_tool_use and not policy.is_single_call,
         answer_schema=constraint.schema,
         answer_grammar=constraint.grammar,

@@ -3,7 +3,7 @@
 import json
 from itertools import groupby
 
-from api.dialects.common.content import newest_user_turn, note_for, system_text
+from api.dialects.common.content import newest_user_turn, note_for, own_words, system_text
 from api.dialects.common.tools import Toolbox, function_tool
 from api.dialects.messages.request import Block, ClientTool, CountRequest, Source, Turn
 from api.http.ignored import Ignored
@@ -28,6 +28,12 @@ def declare_added_tools(turns: list[Turn], toolbox: Toolbox) -> None:
                 declare(block.tool.definition, place, toolbox, is_late=True)
 
 
+def removed_tools(turns: list[Turn]) -> set[str]:
+    """They stay in the prompt, so that it stays cached, but can no longer be called."""
+    last_change = {_named_tool(block): block.type for turn in turns for block in turn.content if block.tool}
+    return {name for name, change in last_change.items() if change == "tool_removal"}
+
+
 def to_messages(request: CountRequest, toolbox: Toolbox) -> list[Message]:
     system = system_text([block.text for block in request.system])
     messages = [Message(role="system", content=system)] if system else []
@@ -38,7 +44,7 @@ def to_messages(request: CountRequest, toolbox: Toolbox) -> list[Message]:
         for index, turn in numbered:
             blocks += turn.content
             if role == "assistant":
-                texts += _own_words(turn.content, toolbox.ignored)
+                texts += _texts(own_words(turn.content, toolbox.ignored), toolbox.ignored, None)
             else:
                 texts += _texts(
                     turn.content, toolbox.ignored, f"messages[{index}]" if index == newest else None
@@ -74,21 +80,15 @@ def _result(block: Block, toolbox: Toolbox) -> Message:
 
 
 def _loaded(blocks: list[Block], toolbox: Toolbox) -> list[str]:
-    return toolbox.deferred_among(list(map(_named_tool, blocks)))
+    """A call loads its tool too, as a client that shortens its history may drop the reference."""
+    names = [_named_tool(block) or block.name for block in blocks if block.type != "tool_removal"]
+    return toolbox.deferred_among(names)
 
 
 def _named_tool(block: Block) -> str:
     if block.tool:
         return block.tool.definition.name if block.tool.definition else block.tool.name
     return block.tool_name
-
-
-def _own_words(blocks: list[Block], ignored: Ignored) -> list[str]:
-    """The calls of hosted tools get no note, as the model would learn to write such notes."""
-    for block in blocks:
-        if block.is_foreign:
-            ignored.add(block.type)
-    return _texts([block for block in blocks if not block.is_foreign], ignored, None)
 
 
 def _texts(blocks: list[Block], ignored: Ignored, refused_as: str | None) -> list[str]:
@@ -104,7 +104,9 @@ def _text(block: Block, ignored: Ignored, refused_as: str | None) -> str:
     if block.type == "text":
         return block.text
     if name := _named_tool(block):
-        return f"Loaded the tool {name}."
+        return f"{'Removed' if block.type == 'tool_removal' else 'Loaded'} the tool {name}."
+    if block.type == "compaction":
+        return "\n".join(_texts(block.content, ignored, None))
     if block.type == "search_result":
         origin = source if isinstance(source, str) else ""
         return _labelled({"Title": block.title, "Source": origin}, _texts(block.content, ignored, refused_as))

@@ -56,6 +56,9 @@ def _call(item: Json, toolbox: Toolbox) -> ToolCall:
 def _message(item: Json, loaded: list[str], toolbox: Toolbox) -> Message:
     news = f"Loaded the tools: {', '.join(loaded)}." if loaded else "No tools were found."
     deferred = toolbox.deferred_among(loaded)
+    if item["type"] in RESULTS and "name" in item:
+        name = toolbox.name_of(item["name"], item.get("namespace", ""))
+        return Message(role="tool", content=item["output"], name=name)
     if item["type"] in RESULTS:
         call_id = item["call_id"] or _HOSTED_CALL_ID
         return Message(role="tool", content=item.get("output", news), call_id=call_id, loads_tools=deferred)

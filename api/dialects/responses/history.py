@@ -26,7 +26,8 @@ async def gather_input(request: ResponsesRequest, store: ResponseStore, ignored:
     for index, item in enumerate(request.input):
         place = f"input[{index}]"
         if item.is_foreign:
-            _leave_out(item, place, ignored, is_last=index == len(request.input) - 1)
+            is_last = index == len(request.input) - 1
+            _leave_out(item, place, ignored, is_needed=is_last and not _has_a_question(items))
         elif item.type != "item_reference":
             items.append(listed(item, ignored, place if index == newest else None))
         elif item.id in found:
@@ -39,11 +40,16 @@ async def gather_input(request: ResponsesRequest, store: ResponseStore, ignored:
     return items
 
 
-def _leave_out(item: Item, place: str, ignored: Ignored, *, is_last: bool) -> None:
-    """A conversation that began elsewhere holds the calls of hosted tools. Only its last item is needed."""
+def _has_a_question(items: list[Json]) -> bool:
+    roles = (role_of(item["type"], item.get("role")) for item in items)
+    return any(role in ("user", "tool") for role in roles)
+
+
+def _leave_out(item: Item, place: str, ignored: Ignored, *, is_needed: bool) -> None:
+    """A conversation that began elsewhere holds the calls of hosted tools."""
     if "compaction" in item.type:
         raise refuse(f"{place}.type", NO_COMPACTION)
-    if is_last:
+    if is_needed:
         raise refuse(f"{place}.type", item.why_not(item.type))
     ignored.add(item.type)
 

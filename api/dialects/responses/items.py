@@ -54,7 +54,12 @@ def listed(item: Item, ignored: Ignored, refused_as: str | None) -> Json:
         case "tool_search_call":
             return {**call, "execution": item.execution, "arguments": item.arguments}
         case "function_call_output" | "custom_tool_call_output":
-            return {**call, "output": "\n".join(_texts(item.output, ignored, None))}
+            source = {} if item.call_id else name
+            return {**call, **source, "output": "\n".join(_texts(item.output, ignored, None))}
+        case "agent_message":
+            texts = [f"Message from the agent {item.author}:", *_texts(item.content, ignored, None)]
+            content = [{"type": "input_text", "text": text} for text in texts]
+            return {**head, "type": "message", "role": "user", "content": content}
         case "tool_search_output":
             return {**call, "execution": item.execution, "tools": tools}
         case "additional_tools":
@@ -88,7 +93,7 @@ def role_of(kind: str, role: str | None) -> str:
         return "tool"
     if kind == "message":
         return role if role in ("user", "assistant") else "system"
-    return "system" if kind == "additional_tools" else "assistant"
+    return {"additional_tools": "system", "agent_message": "user"}.get(kind, "assistant")
 
 
 def as_json_text(arguments: str | Json) -> str:
@@ -99,6 +104,6 @@ def _texts(parts: list[Part], ignored: Ignored, refused_as: str | None) -> list[
     return [
         note_for(part, ignored, refused_as and f"{refused_as}.content[{index}]")
         if part.is_foreign
-        else part.text or part.refusal
+        else part.text or part.refusal or part.encrypted_content
         for index, part in enumerate(parts)
     ]

@@ -10,7 +10,7 @@ from api.dialects.common.fields import (
     GrammarText,
     Integer,
     ModelName,
-    TokenCount,
+    ThinkingBudget,
     TokenLimit,
     ToolName,
 )
@@ -19,6 +19,8 @@ from api.http.body import Fields, Tagged, text_as_part
 from shared.protocol.job import JsonObject, ReasoningEffort
 
 Id = Annotated[str, Field(max_length=512)]
+
+_CIPHERTEXT_PREFIX = "gAAAA"
 
 
 class Part(Tagged):
@@ -29,11 +31,18 @@ class Part(Tagged):
         "reasoning_text": ("text",),
         "summary_text": ("text",),
         "refusal": ("refusal",),
+        "encrypted_content": ("encrypted_content",),
     }
     IS_OPEN = True
 
     text: str = ""
     refusal: str = ""
+    encrypted_content: str = ""
+
+    @property
+    def is_foreign(self) -> bool:
+        """Only OpenAI encrypts. With any other server, Codex puts an agent's plain words in this field."""
+        return super().is_foreign or self.encrypted_content.startswith(_CIPHERTEXT_PREFIX)
 
 
 Parts = Annotated[
@@ -81,12 +90,13 @@ class Item(Tagged):
     NEEDS = {
         "message": ("role", "content"),
         "function_call": ("call_id", "name"),
-        "function_call_output": ("call_id", "output"),
+        "function_call_output": ("output",),
         "custom_tool_call": ("call_id", "name"),
         "custom_tool_call_output": ("call_id", "output"),
         "tool_search_call": (),
         "tool_search_output": (),
         "additional_tools": ("tools",),
+        "agent_message": ("author", "content"),
         "reasoning": (),
         "item_reference": ("id",),
     }
@@ -105,6 +115,13 @@ class Item(Tagged):
     execution: Literal["server", "client"] = "client"
     tools: list[ResponsesTool] = Field([], max_length=MAX_TOOLS)
     output: Parts = []
+    author: str = ""
+
+    @model_validator(mode="after")
+    def _names_its_source(self) -> "Item":
+        if self.type == "function_call_output" and self.model_fields_set.isdisjoint({"call_id", "name"}):
+            raise ValueError("the type function_call_output needs the field call_id or name")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -193,7 +210,7 @@ class ResponsesRequest(SamplingFields):
     tool_choice: Choice = ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     reasoning: Reasoning = Reasoning()
-    thinking_token_budget: TokenCount | None = None
+    thinking_token_budget: ThinkingBudget = None
     chat_template_kwargs: JsonObject = {}
     include: list[str] = Field([], max_length=64)
     top_logprobs: Integer = Field(0, ge=0, le=20)

@@ -6,11 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from api.dialects.chat.request import ChatRequest
+from api.dialects.chat.translate import to_chat
 from api.dialects.common.custom_tools import InputReader
 from api.dialects.common.origin import Origin
+from api.dialects.common.tools import Toolbox
 from api.dialects.messages import translate as messages
 from api.dialects.messages.request import MessagesRequest
+from api.dialects.responses import translate as responses
+from api.dialects.responses.history import gather_input
+from api.dialects.responses.request import ResponsesRequest
 from api.http.body import load_json
+from api.http.ignored import Ignored
 from tests.support.batches import ok
 from tests.support.chat import PATH, SCRIPTED, as_tool, ask, until, whole
 from tests.support.dialects import (
@@ -53,6 +60,12 @@ def user(*blocks):
 async def translated(turns, **fields):
     request = MessagesRequest.model_validate(message(messages=turns, **fields))
     return (await messages.translate(request, Origin("tenant", "id"))).job.chat
+
+
+async def turns_of(*items):
+    request = ResponsesRequest.model_validate(respond(list(items)))
+    chat = await responses.to_chat(request, await gather_input(request, None, Ignored()), Toolbox(Ignored()))
+    return [(turn.role, turn.name, turn.content) for turn in chat.messages]
 
 
 async def test_every_recorded_request_of_an_agent_gets_what_is_due(stack, reference):
@@ -271,6 +284,64 @@ async def test_a_deferred_tool_waits_for_its_reference_unless_nothing_can_load_i
         {"tools": [read, late], "tool_choice": {"type": "tool", "name": "late"}},
     ):
         assert not (await translated([user()], **fields)).tools[-1].deferred
+
+
+async def test_a_call_loads_a_deferred_tool_whose_reference_is_gone():
+    tools = [
+        {"name": "search", "input_schema": {}},
+        {"name": "read", "input_schema": {}, "defer_loading": True},
+    ]
+    assert (await translated([USE, user(result())], tools=tools)).messages[0].loads_tools == ["read"]
+
+
+async def test_a_removed_tool_stays_in_the_prompt_and_cannot_be_called_until_it_is_added():
+    tools = [{"name": name, "input_schema": {}} for name in ("read", "write")]
+    removal, addition = [
+        {"role": "system", "content": [{"type": kind, "tool": {"type": "tool_reference", "name": "write"}}]}
+        for kind in ("tool_removal", "tool_addition")
+    ]
+    chat = await translated([user(), removal], tools=tools)
+    assert (len(chat.tools), chat.allowed_tools) == (2, ["read"])
+    assert chat.messages[-1].content == "Removed the tool write."
+    assert (await translated([user(), removal, addition], tools=tools)).allowed_tools is None
+
+
+async def test_a_history_that_anthropic_shortened_or_holds_is_never_lost_in_silence(client):
+    summary = {"role": "assistant", "content": [{"type": "compaction", "content": "We baked."}]}
+    assert (await translated([summary, user()])).messages[0].content == "We baked."
+    created = await client.post(MESSAGES, json=message("say a", thread={"type": "create"}))
+    assert (created.status_code, created.headers[HEADER]) == (200, "thread")
+    for name, kind in (("thread", "continue"), ("compaction", "summarize")):
+        response = await client.post(MESSAGES, json=message("say a", **{name: {"type": kind}}))
+        assert response.status_code == 400 and f"{name}:" in response.text
+
+
+async def test_a_subagent_reads_its_task_unless_openai_encrypted_it(client):
+    def task(text):
+        content = [{"type": "encrypted_content", "encrypted_content": text}]
+        return {"type": "agent_message", "author": "/root", "recipient": "/root/a", "content": content}
+
+    assert await turns_of(task("Count.")) == [("user", None, "Message from the agent /root:\nCount.")]
+    response = await client.post(RESPONSES, json=respond([task("gAAAAABx")], max_output_tokens=2))
+    assert response.headers[HEADER] == "encrypted_content"
+    ok(await client.post(RESPONSES, json=respond("say a", previous_response_id=ok(response)["id"])))
+
+
+async def test_an_output_may_name_its_tool_for_its_call():
+    output = {"type": "function_call_output", "namespace": "goals", "name": "get", "output": "Done."}
+    assert await turns_of(output) == [("tool", "goals__get", "Done.")]
+
+
+async def test_an_unknown_item_is_left_out_at_the_end_too():
+    hosted = [{"type": "local_shell_call"}, {"type": "local_shell_call_output"}]
+    assert await turns_of({"role": "user", "content": "Go."}, *hosted) == [("user", None, "Go.")]
+
+
+def test_chat_keeps_the_text_parts_of_other_apis_and_writes_no_note_in_the_models_own_turn():
+    own = [{"type": "thinking", "thinking": "Hm."}, {"type": "output_text", "text": "Yes."}]
+    turns = [{"role": "assistant", "content": own}, user({"type": "input_text", "text": "Go."})]
+    chat = to_chat(ChatRequest.model_validate({"messages": turns}), Toolbox(Ignored()))
+    assert [turn.content for turn in chat.messages] == ["Yes.", "Go."]
 
 
 async def test_thinking_between_tools_is_on_only_after_a_call():

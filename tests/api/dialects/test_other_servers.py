@@ -7,6 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from api.dialects.chat.request import ChatRequest
+from api.dialects.chat.translate import to_chat, to_sampling
+from api.dialects.common.tools import Toolbox
+from api.http.body import validate
+from api.http.ignored import Ignored
+from shared.errors import RelayError
 from tests.support.batches import ok
 from tests.support.chat import PATH, SCRIPTED, ask, exactly, midway, whole
 from tests.support.dialects import COMPLETIONS, MESSAGES, RESPONSES, message, respond, stream, text_of
@@ -95,6 +101,46 @@ async def test_each_sampler_changes_the_answer_and_repeats_it(client):
     ):
         first, second = [await whole(client, exactly(60, temperature=1, **fields)) for _ in range(2)]
         assert first.status == 200 and first.text == second.text != plain, fields
+
+
+def test_samplers_are_listed_in_any_of_llama_servers_ways():
+    def sampling(**fields):
+        return to_sampling(validate(ask(**fields), ChatRequest))
+
+    for names in (
+        "edkyta",
+        ["topk", "Typ", "temp", "adaptive_p"],
+        ["top-k", "typ_p", "penalties", "temperature"],
+    ):
+        assert sampling(samplers=names, dry_sequence_breakers="").order == ["top_k", "typ_p", "temperature"]
+    for fields in (
+        {"samplers": "ki"},
+        {"samplers": "ke", "repeat_penalty": 1.1},
+        {"samplers": "kd", "dry_multiplier": 1},
+        {"dry_sequence_breakers": "[" * 899},
+    ):
+        with pytest.raises(RelayError, match=next(iter(fields))):
+            sampling(**fields)
+
+
+def test_thinking_is_set_by_other_servers_names():
+    for fields, expected in [
+        ({"think": False}, ("none", None)),
+        ({"think": "max", "thinking_token_budget": -1}, ("xhigh", None)),
+        ({"enable_thinking": True, "reasoning_budget_tokens": 7}, ("medium", 7)),
+        ({"reasoning": {"enabled": False}, "thinking_budget_tokens": 0}, ("none", 0)),
+        ({"reasoning": {"effort": "low"}}, ("low", None)),
+        ({"reasoning": {"effort": "low"}, "reasoning_effort": "high"}, ("high", None)),
+    ]:
+        chat = to_chat(validate(ask(**fields), ChatRequest), Toolbox(Ignored()))
+        assert (chat.reasoning_effort, chat.reasoning_budget) == expected, fields
+
+
+async def test_an_adapter_is_refused_on_every_api(client):
+    bodies = {path: body for path, (body, _) in GENERATING.items()} | {"/v1/embeddings": {"input": "a"}}
+    for path, body in bodies.items():
+        response = await client.post(path, json=body | {"lora": [{"id": 0, "scale": 1}]})
+        assert response.status_code == 400 and "lora" in response.text, path
 
 
 async def test_the_whole_chain_survives_a_takeover(stack):

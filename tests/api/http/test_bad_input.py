@@ -60,7 +60,7 @@ REFUSALS = [
     ("structured_outputs.structural_tag", {"structured_outputs": {"structural_tag": "{}"}}),
     ("lora", {"lora": [{"id": 0, "scale": 1}]}),
     ("mirostat_mode", {"mirostat_mode": 2}),
-    ("samplers", {"samplers": ["top_k", "dry"]}),
+    ("samplers", {"samplers": ["top_k", "dry"], "dry_multiplier": 1}),
     ("samplers", {"samplers": ["infill"]}),
     ("prompt_cache_retention", {"prompt_cache_retention": "for ever"}),
 ]
