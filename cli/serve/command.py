@@ -15,6 +15,7 @@ from typing import Any
 
 import typer
 from arq.connections import ArqRedis
+from redis.exceptions import RedisError
 
 from api.service import bind, run_api
 from cli.api import url_of
@@ -161,9 +162,10 @@ async def _served(redis: ArqRedis, name: str, health_file: Path) -> ModelStatus:
         await asyncio.sleep(0.05)
     scripts = Scripts(redis)
     while True:
-        for model in await read_fleet(scripts):
-            if model.name == name and model.workers:
-                return model
+        with contextlib.suppress(RedisError):  # The pod's watchdog reports it.
+            for model in await read_fleet(scripts):
+                if model.name == name and model.workers:
+                    return model
         await asyncio.sleep(0.05)
 
 

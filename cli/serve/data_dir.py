@@ -10,7 +10,7 @@ from typing import IO
 
 from shared.errors import StartupError
 
-_LOCK = "serve.lock"  # It also holds the port of the last `serve` that had the folder.
+_LOCK = "serve.lock"  # It also lists the ports whose first `serve` had the folder.
 
 
 def state_folder() -> Path:
@@ -29,21 +29,24 @@ def try_to_lock(file: IO[str]) -> bool:
 @contextlib.contextmanager
 def held(given: Path | None, port: int) -> Iterator[Path]:
     """Raises OSError if the folder cannot be written."""
-    for folder in [given.absolute()] if given else _defaults(port):
+    homes = [] if given else _homes_of(port)
+    for folder in [given.absolute()] if given else itertools.chain(homes, _defaults()):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (folder / _LOCK).open("a") as lock:
             if try_to_lock(lock):
-                lock.truncate(0)
-                print(port, file=lock, flush=True)
+                if not (given or homes):
+                    print(port, file=lock, flush=True)
                 yield folder
                 return
     raise StartupError(f"--data-dir {given} is in use by another `serve`")
 
 
-def _defaults(port: int) -> Iterator[Path]:
-    """First the folder that this port had last, so that two servers do not swap their data and their keys."""
-    for lock in sorted(state_folder().glob(f"data*/{_LOCK}")):
-        if lock.read_text().strip() == str(port):
-            yield lock.parent
+def _homes_of(port: int) -> list[Path]:
+    """A port returns to the folder that it had first, so that servers do not swap their data and keys."""
+    locks = sorted(state_folder().glob(f"data*/{_LOCK}"))
+    return [lock.parent for lock in locks if str(port) in lock.read_text().split()]
+
+
+def _defaults() -> Iterator[Path]:
     yield state_folder() / "data"
     yield from (state_folder() / f"data-{number}" for number in itertools.count(2))

@@ -7,11 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from arq.connections import ArqRedis
+from redis.exceptions import RedisError
 
 from cli.serve import data_dir
 from cli.serve.private_redis import find_redis_server, private_redis
 from shared.errors import StartupError
-from shared.redis.connection import connected
+from shared.redis.connection import connected, describe
 from shared.redis.restart import forget_fleet, take_inventory
 from shared.redis.scripts import Scripts
 from shared.settings import ServeSettings
@@ -61,7 +62,10 @@ async def _private(
             raise StartupError(f"--data-dir: {trouble}") from None
     url = await stack.enter_async_context(private_redis(program, scratch, folder or scratch))
     redis = await stack.enter_async_context(connected(url))
-    await forget_fleet(Scripts(redis))
+    try:
+        await forget_fleet(Scripts(redis))
+    except RedisError as error:
+        raise StartupError(f"the private {program} failed: {describe(error)}") from None
     return Store(redis, url, folder, trouble and f"Give a --data-dir, since it {trouble}.")
 
 
