@@ -47,6 +47,7 @@ class BatchStep:
         if batch.cancelling_at or time.time() > batch.expires_at:
             self._stop("cancelled" if batch.cancelling_at else "expired")
         quota = await self._quota()
+        quota.caller.check_model(batch.model)
         survey = await transaction.survey(quota.for_results)
         if not transaction.pending and batch.taken == batch.total:
             await self._end("completed")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import CollectorRegistry, CounterMetricFamily, Metric
 
 from api.relay.keyring import Caller
 from shared.redis.named_keys import KeyUsage, list_keys
@@ -29,4 +29,21 @@ class KeyMetrics:
             family = CounterMetricFamily(f"llamarelay_key_{name}", meaning, labels=["key"])
             for usage in self.keys:
                 family.add_metric([usage.key.name], getattr(usage, name))
+            yield family
+
+
+@dataclass(frozen=True)
+class SeenBy:
+    """A pod's series without those of models that the caller may not use, which are other keys' usage."""
+
+    caller: Caller
+    registry: CollectorRegistry
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self.registry.collect():
+            family.samples = [
+                sample
+                for sample in family.samples
+                if "model" not in sample.labels or self.caller.may_use(sample.labels["model"])
+            ]
             yield family

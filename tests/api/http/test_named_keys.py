@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from shared.protocol.timers import Timers
 from shared.redis import keys
-from shared.redis.named_keys import NamedKey, digest_of, new_secret, put_key, remove_key, tenant_of
+from shared.redis.named_keys import NamedKey, digest_of, new_secret, put_key, read_key, remove_key, tenant_of
 from tests.support.batches import ended, ok, once, results, sayings, send_file, submit
 from tests.support.chat import PATH, SCRIPTED, ask, until, whole
 
@@ -55,6 +55,7 @@ async def test_a_key_sees_and_uses_only_its_models_also_in_a_batch(stack):
     await stack.worker()
     await stack.worker(name="small")
     client = await stack.api(require_key=True)
+    ok(await client.post(PATH, json=ask("say x"), headers=await add(stack, "bob")))
     client.headers.update(await add(stack, "ann", models=["small"]))
     assert [model["id"] for model in ok(await client.get("/v1/models"))["data"]] == ["small"]
     assert SCRIPTED not in (await client.get("/status")).text + (await client.get("/metrics")).text
@@ -94,6 +95,17 @@ async def test_revoking_a_key_stops_its_batch(stack):
     client.headers.update(await add(stack, "ann"))
     output, errors = await results(client, await ended(client, batch))
     assert (output, len(errors)) == ({}, 2)
+
+
+async def test_taking_a_model_from_a_key_stops_its_batch(stack):
+    stack.timers = Timers(watchdog_s=0.05)
+    client = await stack.api(require_key=True, declare_model=[SCRIPTED])
+    client.headers.update(await add(stack, "ann"))
+    batch = await once(client, await submit(client, sayings(2)), lambda now: now["status"] == "in_progress")
+    old = await read_key(stack.scripts, tenant=tenant_of("ann"))
+    assert await put_key(stack.scripts, old.model_copy(update={"models": ["small"]}), replaces=old)
+    batch = await ended(client, batch)
+    assert (batch["errors"]["data"][0]["code"], batch["request_counts"]["failed"]) == ("model_not_allowed", 2)
 
 
 async def test_a_key_that_fills_the_file_quota_leaves_the_others_their_share(stack):
