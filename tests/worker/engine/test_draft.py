@@ -30,6 +30,14 @@ def test_a_right_prediction_takes_few_steps():
     assert fast < 20
 
 
+def test_the_opening_that_a_schema_forces_is_not_held_against_a_draft(monkeypatch):
+    chat, verdicts = {"answer_schema": LONG_SCHEMA}, []
+    plain, _ = run(job_of(chat=chat, max_tokens=30), memory="opaque")
+    monkeypatch.setattr(Drafter, "learn", lambda _, all_were_right: verdicts.append(all_were_right))
+    run(job_of(chat=chat | {"prediction": plain.choices[0].text}, max_tokens=30))
+    assert verdicts and all(verdicts)
+
+
 @settings(max_examples=60)
 @given(
     st.sampled_from([{}, {"answer_schema": LONG_SCHEMA}]),
