@@ -19,3 +19,5 @@ class WorkerStats(BaseModel):
     ram_limit_bytes: int = 0
     disk_bytes: int = 0
     disk_limit_bytes: int = 0
+    devices: dict[str, int] = {}
+    """How many layers each device computes. The output counts as a layer."""

@@ -31,6 +31,8 @@ class ModelStatus:
     """Lines of batches are queued a few at a time, so this does not say how many are left."""
     batch_running: int
     workers: list[WorkerStatus]
+    loadable: bool
+    """Whether a living library would load it for a request."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -59,7 +61,7 @@ async def read_fleet(scripts: Scripts) -> list[ModelStatus]:
 
 
 def _model(row: list[Any]) -> ModelStatus:
-    name, created, context, embeds, waiting, running, batch_waiting, batch_running, workers = row
+    name, created, context, embeds, waiting, running, batch_waiting, batch_running, workers, loadable = row
     return ModelStatus(
         name=name.decode(),
         created=int(created),
@@ -70,6 +72,7 @@ def _model(row: list[Any]) -> ModelStatus:
         batch_waiting=batch_waiting,
         batch_running=batch_running,
         workers=_workers(workers),
+        loadable=bool(loadable),
     )
 
 

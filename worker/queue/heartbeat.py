@@ -36,6 +36,7 @@ class Heartbeat:
         self._scripts = scripts
         self._timers = scripts.timers
         self._engine = engine
+        self._devices = model.devices
         self._registration = Registration(
             self.worker_id,
             model.name,
@@ -97,7 +98,7 @@ class Heartbeat:
                 self._scripts,
                 self._registration,
                 self._load(),
-                self._engine.stats(),
+                self._engine.stats().model_copy(update={"devices": self._devices}),
                 [(lease.job_id, lease.token) for lease in leases],
                 takes_jobs=not self.is_draining,
                 trusts_clock=self._trusts_clock() and self._has_registered,

@@ -1,6 +1,6 @@
 """A model that makes embeddings, and how a job becomes inputs for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shared.errors import RelayError, context_exceeded
 from shared.protocol.events import Event, Vectors
@@ -31,6 +31,7 @@ class EmbeddingModel:
     head: list[int]
     tail: list[int]
     """The tokens that the model expects before and after a text, such as CLS and SEP."""
+    devices: dict[str, int] = field(default_factory=dict)
 
     tasks = frozenset({"embed"})
     chat_template = None

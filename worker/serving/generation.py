@@ -56,6 +56,7 @@ class GenerationModel:
     store: Store = field(default_factory=Store)
     chat_template: str | None = None
     defaults: SamplingDefaults = OPENAI_DEFAULTS
+    devices: dict[str, int] = field(default_factory=dict)
 
     tasks = frozenset({"chat", "complete"})
 

@@ -15,6 +15,7 @@ from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.models import ModelFile
 from worker.plan.facts import Facts
 from worker.plan.header import read_facts
+from worker.plan.placement import Placement
 from worker.serving.allocate import Allocation, allocate
 from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
@@ -41,10 +42,11 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
     with allocate(file, facts, settings) as allocation:
         model, backend = allocation.model, allocation.backend
         vocabulary = load_vocabulary(model.pointer)
+        devices = _devices(allocation.plan.placement)
         if isinstance(backend, Embedder):
             head, tail = load_frame(model.pointer)
             _announce(name, allocation, pooling=facts.pooling, dimensions=backend.width)
-            yield EmbeddingModel(name, file.digest, backend, vocabulary, head, tail)
+            yield EmbeddingModel(name, file.digest, backend, vocabulary, head, tail, devices)
         else:
             chat = _chat_format(model, vocabulary, template, settings.family)
             template = template or model.chat_template()
@@ -56,7 +58,9 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
             cache = {"cache_ram_mb": store.ram.limit_bytes // 10**6, "cache_dir": folder and str(folder)}
             details = {"family": chat.family.name, "kv_tokens": backend.capacity.kv_tokens, **cache}
             _announce(name, allocation, **details, **defaults.model_dump())
-            yield GenerationModel(name, file.digest, backend, vocabulary, chat, store, template, defaults)
+            yield GenerationModel(
+                name, file.digest, backend, vocabulary, chat, store, template, defaults, devices
+            )
 
 
 @contextmanager
@@ -83,6 +87,11 @@ def check_kind(facts: Facts, name: str) -> None:
             f"{name} is an encoder whose file names no pooling, so it makes neither text nor embeddings. "
             "It may be a reranker, or a base model without sentence-transformers' settings."
         )
+
+
+def _devices(placement: Placement) -> dict[str, int]:
+    on_host = {"CPU": placement.spill.layers} if placement.spill.layers else {}
+    return on_host | {share.device.name: len(share.layers) for share in placement.shares}
 
 
 def _announce(name: str, allocation: Allocation, **details: object) -> None:

@@ -47,6 +47,10 @@ class ServedModel(Protocol):
     @property
     def context(self) -> int: ...
 
+    @property
+    def devices(self) -> dict[str, int]:
+        """How many layers each device computes."""
+
     def engine(self) -> Loop[Any]: ...
 
     def prepare(self, job: Job, history: list[Event], emit: Emit) -> Prepared:

@@ -4,17 +4,21 @@ import asyncio
 import json
 import random
 import string
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from shared.protocol.offer import Offer
+from shared.redis.catalog import make_offers
 from shared.redis.named_keys import KEY_PREFIX, NamedKey, digest_of, put_key
 from tests.support.batches import sayings, submit
 from tests.support.chat import SCRIPTED, as_tool, ask, until, whole
 from tests.support.embedder import EMBEDDINGS, embed
 from tests.support.programs import program
+from tests.support.scripted import scripted_model
 from tests.support.stack import Stack
 from tests.support.vocabulary import CHATML
 
@@ -263,9 +267,13 @@ async def test_schemas_and_calls(stack, page):
 
 async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page):
     first = await stack.worker(step_s=0.1)
-    await stack.worker(name="z")
-    await visit(page, await stack.api(declare_model=["absent", SCRIPTED]))
-    await expect(page.locator("#model option")).to_have_text(["absent (no worker)", SCRIPTED, "z"])
+    await stack.worker_for(replace(scripted_model(name="z"), devices={"CPU": 2, "CUDA0": 31}))
+    client = await stack.api(declare_model=["absent", SCRIPTED])
+    await visit(page, client)
+    await make_offers(stack.scripts, "library", [Offer(name="cold")], loadable=["cold"])
+    labels = ["absent (no worker)", "cold (not loaded)", SCRIPTED, "z"]
+    await expect(page.locator("#model option")).to_have_text(labels)
+    await expect(page.locator(".model").last).to_contain_text("Layers: 2 on CPU, 31 on CUDA0")
     await expect(page.locator("#model")).to_have_value(SCRIPTED)
 
     text = unguessable(300)

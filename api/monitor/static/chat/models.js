@@ -1,7 +1,7 @@
 // What the fleet means for the chat: which model to ask, and why an answer waits.
 
 import { $, element, patch } from "../common/dom.js";
-import { canAnswer, stateOf } from "../fleet/model.js";
+import { canAnswer, isLoaded, stateOf } from "../fleet/model.js";
 import { addView, changed, state } from "./state.js";
 
 const chatModels = () => state.fleet.models.filter((model) => !model.embeds);
@@ -11,10 +11,9 @@ export function waitOf({ answer, joinedAt }) {
   const { models, askedAt } = state.fleet;
   const model = models.find(({ name }) => name === answer.model);
   const worker = answer.workers.at(-1)?.id;
+  if (!worker && (!model || isLoaded(model))) return "Waiting for a worker…";
   if (!worker)
-    return model && !canAnswer(model)
-      ? "This model has no worker. Waiting for one…"
-      : "Waiting for a worker…";
+    return model.loadable ? "Waiting for the model to load…" : "This model has no worker. Waiting for one…";
   // A status from before the worker took the job may not know that worker yet.
   const isGone = askedAt > joinedAt && !model?.workers.some(({ id }) => id === worker);
   if (isGone) return `${worker} is gone. Waiting for another worker to go on from here…`;
@@ -24,7 +23,9 @@ export function waitOf({ answer, joinedAt }) {
 /** Acts once when a conversation is opened, so a worker's restart never switches models under the user. */
 function settleModel() {
   const { settings } = state.current;
-  const ready = chatModels().filter(canAnswer);
+  const ready = chatModels()
+    .filter(canAnswer)
+    .sort((a, b) => isLoaded(b) - isLoaded(a));
   if (state.isModelSettled || state.runs.has(state.current.id)) return;
   state.isModelSettled = ready.length > 0;
   if (ready.some(({ name }) => name === settings.model)) return;
@@ -48,7 +49,7 @@ function draw() {
   settleModel();
   const chosen = state.current.settings.model;
   const labels = new Map(
-    chatModels().map((model) => [model.name, canAnswer(model) ? "" : ` (${stateOf(model)})`]),
+    chatModels().map((model) => [model.name, isLoaded(model) ? "" : ` (${stateOf(model)})`]),
   );
   if (!labels.has(chosen)) labels.set(chosen, chosen ? "" : "No model yet");
   patch(

@@ -6,17 +6,21 @@ import { workerTag } from "../common/workers.js";
 import { hitRate } from "./cache.js";
 import { gauge } from "./gauge.js";
 
-export const canAnswer = (model) => model.workers.some((worker) => !worker.draining);
+export const isLoaded = (model) => model.workers.some((worker) => !worker.draining);
+
+export const canAnswer = (model) => isLoaded(model) || model.loadable;
 
 export const runningOf = (model) => model.running + model.batch_running;
 
 export function stateOf(model) {
-  if (canAnswer(model)) return "loaded";
+  if (isLoaded(model)) return "loaded";
+  if (model.loadable) return "not loaded";
   return model.workers.length ? "draining" : "no worker";
 }
 
 export function modelView(model, rates) {
-  const badge = element("span", canAnswer(model) ? "badge good" : "badge warning", stateOf(model));
+  const tone = isLoaded(model) ? "good" : model.loadable ? "idle" : "warning";
+  const badge = element("span", `badge ${tone}`, stateOf(model));
   const cache = !model.embeds && hitRate(model.workers);
   const ofBatches = model.batch_running ? ` (${whole(model.batch_running)} of batches)` : "";
   const summary = facts(
@@ -31,7 +35,9 @@ export function modelView(model, rates) {
     element("div", "bar", element("h2", "", model.name), badge),
     element("p", "quiet", summary),
     cache.tiers && element("p", "quiet", `Cache hits ${cache.rate}: ${cache.tiers}`),
-    !model.workers.length && element("p", "quiet", "No worker is ready. Requests wait for one."),
+    !model.workers.length &&
+      !model.loadable &&
+      element("p", "quiet", "No worker is ready. Requests wait for one."),
     ...model.workers.map((worker) => workerView(worker, model, rates)),
   );
 }
@@ -41,6 +47,7 @@ function workerView(worker, model, { input, output }) {
   // A short job begins and ends between two polls, and shows only in the counters.
   const isBusy = worker.busy || input.of(worker) || output.of(worker);
   const state = worker.draining ? "draining" : isBusy ? "busy" : "idle";
+  const devices = Object.entries(stats.devices ?? {}).map(([name, layers]) => `${layers} on ${name}`);
   const speed = facts(`${whole(input.of(worker))} in`, !model.embeds && `${whole(output.of(worker))} out`);
   return element(
     "div",
@@ -52,6 +59,7 @@ function workerView(worker, model, { input, output }) {
       element("span", `state ${state}`, state),
       element("span", "speed", speed),
     ),
+    devices.length && element("p", "quiet", `Layers: ${devices.join(", ")}`),
     element(
       "div",
       "gauges",

@@ -1,4 +1,12 @@
--- Returns {name, created, context, embeds, waiting, running, bulk waiting, bulk running, workers} for each known model.
+-- Returns {name, created, context, embeds, waiting, running, bulk waiting, bulk running, workers, loadable} for each
+-- known model.
+local function is_loadable(model)
+  for _, offer in ipairs(offers_of(model)) do
+    if offer.is_live and offer.can_load then return true end
+  end
+  return false
+end
+
 local models = {}
 for _, model in ipairs(redis.call('ZRANGEBYSCORE', MODELS, whole(now), '+inf')) do
   local workers = {}
@@ -14,7 +22,7 @@ for _, model in ipairs(redis.call('ZRANGEBYSCORE', MODELS, whole(now), '+inf')) 
     model, created or 0, math.max(tonumber(context) or 0, promised_context(model)), embeds or 0,
     redis.call('ZCARD', QUEUE .. model), redis.call('ZCARD', RUNNING .. model),
     redis.call('ZCARD', QUEUE .. model .. BULK), redis.call('ZCARD', RUNNING .. model .. BULK),
-    workers,
+    workers, is_loadable(model) and 1 or 0,
   })
 end
 return models
