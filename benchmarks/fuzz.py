@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import contextlib
 import itertools
-import json
 import random
 import re
 import resource
@@ -20,11 +19,12 @@ from dataclasses import dataclass, field
 
 import aiohttp
 import psutil
+from pydantic_core import to_json
 
 from benchmarks import fuzz_inputs
 from benchmarks.fleet import open_session, temporary_cluster
 from tests.support.chat import PATH, as_tool, ask
-from tests.support.processes import Cluster
+from tests.support.processes import Cluster, as_flags, free_port
 
 CAP_BYTES = 2**30
 MAX_POD_MB = 400
@@ -44,8 +44,8 @@ class Findings:
 async def send_costly(session: aiohttp.ClientSession, url: str, seed: str, findings: Findings) -> None:
     """One client in eight leaves before its answer."""
     rng = random.Random(seed)
-    path, body = await asyncio.to_thread(fuzz_inputs.request, rng)
-    data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+    path, body = fuzz_inputs.request(rng)
+    data = to_json(body)
     try:
         async with asyncio.timeout(rng.random() if rng.random() < 1 / 8 else None):
             async with session.post(url + path, data=data, headers={"x-api-key": "costly"}) as response:
@@ -85,10 +85,13 @@ async def watch_memory(name: str, pid: int, findings: Findings) -> None:
 
 async def fuzz(cluster: Cluster, seconds: float, seed: int, clients: int) -> Findings:
     cluster.redis()
-    processes = {"worker": cluster.worker(step_s=0.001), "pod": cluster.api(api_key="costly,small")}
-    url, findings, numbers = processes["pod"].url, Findings(), itertools.count()
+    port = free_port()
+    flags = as_flags({"redis_url": cluster.redis_url, "port": port})
+    pod = cluster.llamarelay("api", *flags, "--api-key", "costly", "--api-key", "small")
+    processes = {"worker": cluster.worker(step_s=0.001), "pod": pod.wait_for("listening on http")}
+    url, findings, numbers = f"http://127.0.0.1:{port}", Findings(), itertools.count()
     if sys.platform == "linux":
-        resource.prlimit(processes["pod"].popen.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
+        resource.prlimit(pod.popen.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
 
     async def keep_sending() -> None:
         while True:

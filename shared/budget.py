@@ -9,7 +9,9 @@ from contextvars import ContextVar
 from shared.errors import RelayError
 
 POD_CPU_S = 3.0
-WORKER_CPU_S = 10.0
+POD_CPU_S_PER_SCHEMA = 0.015
+"""Each schema earns about twice what a usual tool takes, so a long list of those passes and no other does."""
+WORKER_CPU_S = 20.0
 """A worker does a pod's work on schemas again, and also renders, tokenizes and compiles the grammar."""
 
 
@@ -78,4 +80,4 @@ def checkpoint() -> None:
         if running[0].is_cancelled:
             raise client_left()
         if remaining_s() < 0:
-            raise OverBudget(f"{running[0].limit_s:g} s of CPU beside the model")
+            raise OverBudget(f"{running[0].limit_s:.2g} s of CPU beside the model")

@@ -5,11 +5,11 @@ import contextlib
 import logging
 import os
 import time
-from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from arq.connections import ArqRedis
 
+from shared.process.lanes import Lanes
 from shared.process.shutdown import Shutdown, running
 from shared.protocol.job import Priority
 from shared.protocol.timers import TIMERS, Timers
@@ -34,9 +34,9 @@ async def run_worker(
     engine = model.engine()
     publisher = Publisher(scripts)
     heartbeat = Heartbeat(scripts, model, engine, worker_id)
-    preparers: dict[Priority, Executor] = {
-        Priority.INTERACTIVE: ThreadPoolExecutor(thread_name_prefix="prepare"),
-        Priority.BATCH: ThreadPoolExecutor(1, thread_name_prefix="prepare"),
+    preparers = {
+        Priority.INTERACTIVE: Lanes("prepare", total=8, each=2),
+        Priority.BATCH: Lanes("prepare", total=2, each=1),
     }
     runner = Runner(heartbeat.worker_id, model, engine, scripts, publisher, preparers)
     consumer = Consumer(redis, heartbeat, runner)
@@ -50,8 +50,8 @@ async def run_worker(
     finally:
         engine.stop()
         # Not awaited, as no cancellation may let the model be freed while a thread is using it.
-        for threads in preparers.values():
-            threads.shutdown(cancel_futures=True)
+        for lanes in preparers.values():
+            lanes.close()
         thread.join()
         engine.close()
     logger.info("stopped", extra={"fields": {"worker": heartbeat.worker_id}})

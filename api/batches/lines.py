@@ -14,7 +14,9 @@ from api.dialects.registry import BATCH_ENDPOINTS
 from api.files.store import ItemStore
 from api.http.body import Fields, in_thread_if_large, load_json, validate
 from api.http.errors import refuse
+from api.http.work import current_account
 from api.relay.client import Relay
+from shared.budget import Budget
 from shared.errors import RelayError
 from shared.protocol.job import JsonObject
 
@@ -37,6 +39,8 @@ async def read_lines(store: ItemStore, file_id: str, splitter: Splitter) -> Asyn
 
 
 async def parse_line(data: bytes) -> RequestLine:
+    """All work on a line begins here, so this gives it the budget of a request."""
+    current_account().budget = Budget()
     return await in_thread_if_large(len(data), lambda: _parse(data))
 
 

@@ -12,6 +12,7 @@ from api.batches.step import BatchStep
 from api.batches.transaction import Transaction
 from api.files.store import ItemStore, checked
 from api.http.errors import as_relay_error
+from api.http.work import Account, Resources
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.process.shutdown import running
@@ -26,13 +27,15 @@ _MAX_TRIES = 3
 
 async def poll_batches(relay: Relay) -> None:
     last: BatchLease | None = None
+    resources = Resources(relay.settings.request_memory_mb)  # Its own, so no request holds up a step.
     while True:
         wait_s = _POLL_S
         with contextlib.suppress(RedisError):  # The watchdog reports an outage, and the step is retried.
             taken = await take_batch(relay.scripts, secrets.token_hex(8), _POLL_S, last)
             if isinstance(taken, tuple):
                 last = taken[0]
-                await _step(relay, *taken)
+                with Account(resources, last.tenant).opened():
+                    await _step(relay, *taken)
                 wait_s = 0
             else:
                 wait_s = taken

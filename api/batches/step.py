@@ -17,6 +17,7 @@ from api.batches.transaction import Transaction
 from api.dialects.common.fold import usage_of
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.schemas import check_schemas
 from api.files.quota import FileQuota
 from api.http.errors import as_relay_error
 from api.relay.client import Relay
@@ -26,9 +27,10 @@ from shared.redis.batches import Pending
 
 logger = logging.getLogger(__name__)
 
-# A step ends soon after either limit, so that its memory and time do not depend on the file's size.
+# A step ends soon after any limit, so that its memory and time do not depend on what the file holds.
 _MAX_BYTES = 1024 * 1024
 _MAX_LINES = 256
+_MAX_S = 1.0
 # The compressed size of the error line for a request that did not run, without its custom_id.
 _NOT_RUN_BYTES = 24
 
@@ -38,6 +40,13 @@ class BatchStep:
         self._relay = relay
         self._transaction = transaction
         self._batch = transaction.batch
+        self._clock = asyncio.get_running_loop().time
+        self._deadline = self._clock() + _MAX_S
+
+    @property
+    def _is_full(self) -> bool:
+        size = self._transaction.size
+        return size >= _MAX_BYTES or (size > 0 and self._clock() > self._deadline)
 
     async def take(self) -> None:
         batch, transaction = self._batch, self._transaction
@@ -53,7 +62,7 @@ class BatchStep:
             await self._end("completed")
             return
         for line in survey.due:
-            if transaction.size < _MAX_BYTES:
+            if not self._is_full:
                 await self._collect(line)
         if batch.taken < batch.total:
             if survey.room_bytes < 0 and not batch.ending:
@@ -62,7 +71,7 @@ class BatchStep:
             await self._submit_lines(
                 _MAX_LINES if batch.ending else min(survey.window - transaction.pending, _MAX_LINES)
             )
-        await transaction.commit(has_more=bool(batch.ending) or transaction.size >= _MAX_BYTES)
+        await transaction.commit(has_more=bool(batch.ending) or self._is_full)
 
     async def fail(self, error: RelayError) -> None:
         """Later steps list the remaining lines. If that fails too, the batch ends with what it has."""
@@ -118,7 +127,7 @@ class BatchStep:
         last = min(batch.taken + room, batch.total)
         lines = read_lines(transaction.store, batch.input_file_id, Splitter(batch.place))
         async with contextlib.aclosing(lines):
-            while batch.taken < last and transaction.size < _MAX_BYTES:
+            while batch.taken < last and not self._is_full:
                 line = await anext(lines)
                 if data := line.utf8():
                     await self._begin(line.number, data, await parse_line(data))
@@ -137,7 +146,9 @@ class BatchStep:
                 request_id(self._batch.id, number),
                 catalog=self._relay.catalog,
             )
-            self._transaction.submit((await self._translate(request, data, origin)).job, number, data)
+            prepared = await self._translate(request, data, origin)
+            await check_schemas(prepared.schemas)
+            self._transaction.submit(prepared.job, number, data)
 
     async def _collect(self, line: Pending) -> None:
         self._transaction.settle(line)

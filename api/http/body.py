@@ -1,6 +1,5 @@
 """Reads a JSON body, however it is labelled, within stated limits."""
 
-import asyncio
 import codecs
 import math
 import re
@@ -13,14 +12,13 @@ from starlette.requests import ClientDisconnect, Request
 
 from api.http.errors import invalid_request
 from api.http.ignored import Ignored, ignored_of
+from api.http.work import SMALL_BYTES, current_account
 from shared.errors import RelayError
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_VALUES = 300_000
 
-# Above this, work on a body leaves the event loop, so that other streams go on meanwhile.
-_LARGE_BYTES = 64 * 1024
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
@@ -102,7 +100,8 @@ async def read_body(request: Request, model: type[M]) -> M:
 
 
 async def in_thread_if_large(size: int, work: Callable[[], T]) -> T:
-    return await asyncio.to_thread(work) if size > _LARGE_BYTES else work()
+    """Work on a large body leaves the event loop, so that other streams go on meanwhile."""
+    return await current_account().parse(work) if size > SMALL_BYTES else work()
 
 
 async def _read_bytes(request: Request) -> bytes:
@@ -134,7 +133,7 @@ def load_json(data: bytes, subject: str, ignored: Ignored | None = None) -> Any:
 
 
 def _load_json(data: bytes, ignored: Ignored) -> Any:
-    if len(data) > MAX_VALUES and _count_values(data) > MAX_VALUES:
+    if _count_marks(data) > MAX_VALUES and _count_values(data) > MAX_VALUES:
         raise ValueError(f"has more than {MAX_VALUES} JSON values")
     try:
         value = from_json(data.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
@@ -168,8 +167,12 @@ def _count_values(data: bytes) -> int:
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     if (strings := unescaped.count(b'"') // 2) > 2 * MAX_VALUES:
         return strings
-    structure = b"".join(unescaped.split(b'"')[::2])
-    return sum(map(structure.count, (b",", b"[", b"{")))
+    return _count_marks(b"".join(unescaped.split(b'"')[::2]))
+
+
+def _count_marks(data: bytes) -> int:
+    """Outside strings, one of these comes before each value."""
+    return sum(map(data.count, (b",", b"[", b"{")))
 
 
 def _check_values(value: Any) -> None:

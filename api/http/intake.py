@@ -62,8 +62,8 @@ class _Body:
         self._lag_s = max(self._lag_s - len(data) / MIN_BYTES_PER_S, 0)
         self._is_whole = not message.get("more_body")
         if self._is_kept and message["type"] == "http.request":
+            self._parsed_bytes += parsed_size(data, self._bytes)
             self._bytes += len(data)
-            self._parsed_bytes += parsed_size(data)
             if self._is_whole and self._parsed_bytes > SMALL_BYTES:
                 await account.while_wanted(account.reserve(resources.parsed, self._parsed_bytes))
                 account.release(resources.arriving)

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from starlette.types import Receive
 
-from shared.budget import Budget, client_left
+from shared.budget import Budget
 from shared.errors import RelayError
-from shared.process.lanes import Lanes
+from shared.process.lanes import Lanes, while_wanted
 from shared.process.shares import Shares
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Resources:
 
 
 class Account:
-    """One request's use of the resources, or that of one line of a batch."""
+    """One request's use of the resources, or that of one step of a batch."""
 
     def __init__(self, resources: Resources, tenant: str, receive: Receive | None = None) -> None:
         self.resources = resources
@@ -73,33 +73,28 @@ class Account:
 
     async def while_wanted(self, work: Awaitable[T]) -> T:
         """Cancels the work if the client leaves. The body must have been read."""
-        if not self._receive:
-            return await work
-        working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(_disconnect(self._receive))
-        try:
-            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if not working.done():
-                raise client_left()
-            return working.result()
-        finally:
-            working.cancel()
-            leaving.cancel()
+        return await (while_wanted(work, until=_disconnect(self._receive)) if self._receive else work)
 
     async def run(self, lanes: Lanes, work: Callable[[], T]) -> T:
         return await self.while_wanted(lanes.run(self.tenant, self.budget, work))
+
+    async def parse(self, work: Callable[[], T]) -> T:
+        return await self.run(self.resources.parsers, work)
 
 
 _account: ContextVar[Account] = ContextVar("account")
 
 
 def current_account() -> Account:
-    """The account of the request, or of the batch's line, that this task serves."""
+    """The account of the request, or of the batch's step, that this task serves."""
     return _account.get()
 
 
-def parsed_size(data: bytes) -> int:
-    """About the memory that this JSON, or this piece of it, takes once it is parsed."""
-    return len(data) + 200 * (data.count(b"{") + data.count(b"[")) + 30 * data.count(b",")
+def parsed_size(data: bytes, offset: int = 0) -> int:
+    """About the memory that this JSON, or its piece from `offset` on, takes once it is parsed."""
+    # One emoji makes Python store a whole string at four bytes a character, which matters for long ones.
+    long_text = max(offset + len(data) - max(offset, 2**20), 0)
+    return len(data) + 3 * long_text + 200 * (data.count(b"{") + data.count(b"[")) + 30 * data.count(b",")
 
 
 async def _disconnect(receive: Receive) -> None:

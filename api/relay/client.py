@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
@@ -20,7 +20,7 @@ from shared.protocol.job import Job
 from shared.protocol.timers import Timers
 from shared.redis import keys
 from shared.redis.fleet import read_fleet
-from shared.redis.jobs import Background, Limits, Spent, enqueue, release
+from shared.redis.jobs import Background, Limits, Refusal, Spent, admit, enqueue, release
 from shared.redis.pubsub import Listener, Subscriber
 from shared.redis.requirements import unmet_by_server
 from shared.redis.scripts import Scripts
@@ -136,7 +136,15 @@ class Relay:
         self._audiences[job_id] = audience, self._subscriber.subscribe(keys.EVENTS + job_id, deliver)
         return self._audiences[job_id]
 
+    async def check_admission(self, job: Job, *, counts: bool = False) -> None:
+        """Raise what submitting the job would. With `counts`, it counts as one of its key's requests."""
+        await self._admit(job, lambda limits: admit(self.scripts, job, limits, counts=counts))
+
     async def _enqueue(self, job: Job, cache_key: str | None, owner: str | Background) -> None:
+        affinity = affinity_of(job, cache_key)
+        await self._admit(job, lambda limits: enqueue(self.scripts, job, owner, affinity, limits))
+
+    async def _admit(self, job: Job, ask: Callable[[Limits], Awaitable[Refusal | None]]) -> None:
         caller = await self.keyring.of_tenant(job.tenant)
         caller.check_model(job.model)
         limits = Limits(
@@ -145,7 +153,7 @@ class Relay:
             request_cost_ms=_cost_ms(caller.requests_per_minute),
             token_cost_ms=_cost_ms(caller.tokens_per_minute),
         )
-        refusal = await enqueue(self.scripts, job, owner, affinity_of(job, cache_key), limits)
+        refusal = await ask(limits)
         if refusal and refusal.reason == "unknown_model":
             known = [model.name for model in await read_fleet(self.scripts)]
             raise unknown_model(job.model, list(filter(caller.may_use, known)))

@@ -1,11 +1,11 @@
 """Threads for the work that requests cause, shared so that no key can fill them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from shared.budget import Budget, checkpoint
+from shared.budget import Budget, checkpoint, client_left
 from shared.process.shares import Shares
 
 T = TypeVar("T")
@@ -41,3 +41,16 @@ class Lanes:
     def close(self) -> None:
         """Waits for the work that is running."""
         self._threads.shutdown()
+
+
+async def while_wanted(work: Awaitable[T], *, until: Awaitable[object]) -> T:
+    """Cancels the work if `until` comes first, which stands for the client's leaving."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(until)
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise client_left()
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

@@ -1,6 +1,6 @@
 """A pod's side of a job: queue it, ask after it, and remove it."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 from shared.protocol.envelope import write_envelope
@@ -68,9 +68,15 @@ async def enqueue(
         "enqueue",
         *(job.id, write_envelope(job), job.model, job.tenant, pod, job.slots),
         *(affinity.previous, affinity.own),
-        *(limits.max_queue, limits.unnamed_keys, limits.request_cost_ms, limits.token_cost_ms),
+        *astuple(limits),
         *(background.keep_s * 1000, background.queue_timeout_s * 1000),
     )
+    return None if verdict == b"ok" else Refusal(verdict.decode(), retry_after_ms)
+
+
+async def admit(scripts: Scripts, job: Job, limits: Limits, *, counts: bool) -> Refusal | None:
+    """What `enqueue` would say. With `counts`, an admitted job counts as one of its key's requests."""
+    verdict, retry_after_ms = await scripts.run("admit", job.model, job.tenant, *astuple(limits), int(counts))
     return None if verdict == b"ok" else Refusal(verdict.decode(), retry_after_ms)
 
 

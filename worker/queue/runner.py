@@ -1,15 +1,14 @@
 """One job on this worker, from its claim to its last event."""
 
-import asyncio
 import contextlib
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from redis.exceptions import RedisError
 
-from shared.errors import RelayError
+from shared.budget import WORKER_CPU_S, Budget
+from shared.process.lanes import Lanes, while_wanted
 from shared.protocol.envelope import RawJob
 from shared.protocol.events import Failure, Started, decode_events
 from shared.protocol.job import Job, Priority
@@ -32,7 +31,7 @@ class Runner:
     engine: Loop[Any]
     scripts: Scripts
     publisher: Publisher
-    preparers: dict[Priority, Executor]
+    preparers: dict[Priority, Lanes]
     """Threads, so that a huge prompt or a hard schema holds up no stream and no more urgent job."""
 
     async def load_log(self, lease: Lease) -> None:
@@ -85,14 +84,13 @@ class Runner:
         lease.ended.set()
 
     async def _prepare(self, lease: Lease, job: Job) -> Prepared:
-        def prepare_if_wanted() -> Prepared:
-            if lease.ended.is_set():
-                raise RelayError(499, "The job was cancelled.")
+        def work() -> Prepared:
             return prepare(self.model, job, events_in(lease.entries), partial(self.publisher.post, lease))
 
         if self.model.is_quick(job) and not lease.entries:
-            return prepare_if_wanted()
-        return await asyncio.wrap_future(self.preparers[lease.priority].submit(prepare_if_wanted))
+            return work()
+        preparing = self.preparers[lease.priority].run(job.tenant, Budget(WORKER_CPU_S), work)
+        return await while_wanted(preparing, until=lease.ended.wait())
 
     async def _compute(self, lease: Lease, job: Job, work: Work, report: Report) -> None:
         work.priority = lease.priority

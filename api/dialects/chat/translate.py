@@ -43,7 +43,6 @@ async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
         given=request.model_fields_set,
     )
     constraint = request.constraint(format_constraint(request.response_format))
-    await toolbox.check_schemas(constraint)
     renderer = ChatRenderer(
         job,
         {name for name, form in toolbox.forms.items() if form.kind == "custom"},
@@ -51,7 +50,9 @@ async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
         old_functions=bool(request.functions),
     )
     params = {"grammar": constraint.param, "response_format": constraint.param}
-    return PreparedRequest(job, renderer, request.prompt_cache_key, params)
+    return PreparedRequest(
+        job, renderer, request.prompt_cache_key, params, schemas=toolbox.schemas(constraint)
+    )
 
 
 def to_sampling(request: ChatRequest) -> Sampling:

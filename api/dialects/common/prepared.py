@@ -1,9 +1,10 @@
 """What a dialect makes of a request: a job, and a renderer for the job's events."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
+from api.dialects.common.schemas import DeclaredSchema
 from shared.errors import RelayError
 from shared.protocol.events import Event
 from shared.protocol.job import Job
@@ -38,6 +39,8 @@ class PreparedRequest:
     """Maps the `param` of a worker's error, which is Chat Completions' name, to the dialect's name."""
     save: Callable[[], Awaitable[None]] | None = None
     """Stores a success after it is rendered, and before the client gets its end."""
+    schemas: Sequence[DeclaredSchema] = ()
+    """Still to be checked by whoever submits the job."""
 
     def with_own_param(self, error: RelayError) -> RelayError:
         return with_own_param(error, self.params)

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from api.dialects.common.prepared import PreparedRequest, StreamRenderer, with_own_param
+from api.dialects.common.schemas import admit_schemas
 from api.dialects.common.timings import TimedRenderer
 from api.http.context import RequestContext, context_of, relay_of
 from api.http.errors import as_relay_error
@@ -17,6 +18,7 @@ from api.http.ignored import ignored_of
 from api.http.json import json_response
 from api.relay.client import Relay
 from api.relay.event_stream import EventStream
+from shared.budget import client_left
 from shared.errors import RelayError
 from shared.protocol.events import Event
 from shared.protocol.job import Job
@@ -40,6 +42,7 @@ class Reply(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         context, prepared = context_of(scope), self._prepared
+        await admit_schemas(self._relay, prepared.job, prepared.schemas)
         async with self._relay.submit(prepared.job, prepared.cache_key) as stream:
             context.stream = stream
             if isinstance(prepared.renderer, TimedRenderer):
@@ -101,7 +104,7 @@ async def run_to_end(request: Request, job: Job) -> list[Event]:
         context_of(request.scope).stream = stream
         events = await _unless_disconnected(_all_events(stream), request.receive)
     if events is None:
-        raise RelayError(499, "The client left.")
+        raise client_left()
     return events
 
 

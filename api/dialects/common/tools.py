@@ -1,17 +1,16 @@
 """Tools and schemas, checked alike whichever dialect declares them."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from api.dialects.common.constraints import Constraint
 from api.dialects.common.fields import MAX_TOOLS, ToolName
+from api.dialects.common.schemas import DeclaredSchema
 from api.http.body import Fields
 from api.http.errors import refuse
 from api.http.ignored import Ignored, plain_name
 from shared.protocol.job import JsonObject, Tool
-from shared.schemas import check_schema
 
 CallKind = Literal["function", "custom", "tool_search"]
 
@@ -141,17 +140,15 @@ class Toolbox:
                 raise refuse(param, f"names {wanted[:128]!r}, which {reason}")
         return policy
 
-    async def check_schemas(self, constraint: Constraint) -> None:
-        """Refuse what cannot be enforced before it is queued."""
-
-        def check() -> None:
-            if constraint.schema is not None:
-                check_schema(constraint.schema, param=constraint.param, strict=True)
-            for name, tool in self._tools.items():
-                check_schema(tool.parameters, param=self._schema_params[name], strict=tool.strict)
-
-        if self._tools or constraint.schema is not None:
-            await asyncio.to_thread(check)
+    def schemas(self, constraint: Constraint) -> list[DeclaredSchema]:
+        """The answer's and the tools', each with the field that holds it."""
+        answer = (
+            [] if constraint.schema is None else [DeclaredSchema(constraint.schema, constraint.param, True)]
+        )
+        params = self._schema_params
+        return answer + [
+            DeclaredSchema(tool.parameters, params[tool.name], tool.strict) for tool in self.tools
+        ]
 
 
 def _flat_name(name: str, namespace: str) -> str:

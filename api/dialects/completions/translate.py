@@ -27,7 +27,6 @@ async def translate(request: CompletionRequest, origin: Origin) -> PreparedReque
     if request.echo and sum(map(len, request.prompt)) * request.n > _MAX_ECHOED:
         raise refuse("echo", f"the prompts' length times n must not be above {_MAX_ECHOED}")
     constraint = request.constraint(format_constraint(request.response_format))
-    await Toolbox(origin.ignored).check_schemas(constraint)
     task = Complete(
         kind="complete",
         prompts=request.prompt,
@@ -41,4 +40,5 @@ async def translate(request: CompletionRequest, origin: Origin) -> PreparedReque
     job = origin.job(request.model, task, sampling, request.retention, given=request.model_fields_set)
     renderer = CompletionsRenderer(job, task, include_usage=request.stream_options.include_usage)
     params = {"grammar": constraint.param, "response_format": constraint.param}
-    return PreparedRequest(job, renderer, request.prompt_cache_key, params)
+    schemas = Toolbox(origin.ignored).schemas(constraint)
+    return PreparedRequest(job, renderer, request.prompt_cache_key, params, schemas=schemas)

@@ -2,6 +2,7 @@ from fastapi import APIRouter, Request, Response
 
 from api.dialects.common.dialect import Dialect
 from api.dialects.common.origin import origin_of
+from api.dialects.common.tools import Toolbox
 from api.dialects.messages.errors import ANTHROPIC_ERRORS
 from api.dialects.messages.request import CountRequest, MessagesRequest
 from api.dialects.messages.translate import to_chat, translate
@@ -27,5 +28,5 @@ async def count_message_tokens(request: Request) -> Response:
     """How many tokens the prompt for this conversation has."""
     body = await read_body(request, CountRequest)
     ignored = ignored_of(request.scope)
-    count = await count_tokens(request, body.model, await to_chat(body, ignored))
+    count = await count_tokens(request, body.model, to_chat(body, Toolbox(ignored)))
     return ignored.named_in(json_response({"input_tokens": count}))

@@ -9,7 +9,6 @@ from api.dialects.messages.render import MessagesRenderer
 from api.dialects.messages.request import CountRequest, MessagesRequest
 from api.dialects.messages.turns import declare, declare_added_tools, removed_tools, to_messages
 from api.http.errors import refuse
-from api.http.ignored import Ignored
 from shared.protocol.job import Chat, Message, ReasoningEffort
 
 _UNSUPPORTED = {**UNSUPPORTED, "container": (), "mcp_servers": ([],)}
@@ -20,9 +19,10 @@ async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest
     request.check_extras({"compaction": ()})
     # A limit of 0 asks for the prompt to be cached, which takes the step that draws one token.
     sampling = request.sampling(request.max_tokens or 1, None)
+    toolbox, constraint = Toolbox(origin.ignored), _constraint(request)
     job = origin.job(
         request.model,
-        await to_chat(request, origin.ignored),
+        to_chat(request, toolbox),
         sampling,
         request.retention,
         given=request.model_fields_set,
@@ -30,18 +30,20 @@ async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest
     renderer = MessagesRenderer(
         job, shows_thinking=request.thinking.display != "omitted", shows_answer=request.max_tokens != 0
     )
-    param = _constraint(request).param
-    return PreparedRequest(job, renderer, params={"grammar": param, "response_format": param})
+    params = {"grammar": constraint.param, "response_format": constraint.param}
+    return PreparedRequest(job, renderer, params=params, schemas=toolbox.schemas(constraint))
 
 
-async def to_chat(request: CountRequest, ignored: Ignored) -> Chat:
+def to_chat(request: CountRequest, toolbox: Toolbox) -> Chat:
+    """Fills the toolbox, which is empty before."""
     request.check_extras(_UNSUPPORTED)
     if request.thread:
         if request.thread.type != "create":
             reason = "no thread is kept by this server. Send the whole conversation in messages"
             raise refuse("thread", reason, "unsupported_parameter")
-        ignored.add("thread")
-    choice, constraint, toolbox = request.tool_choice, _constraint(request), _toolbox(request, ignored)
+        toolbox.ignored.add("thread")
+    choice, constraint = request.tool_choice, _constraint(request)
+    _declare_tools(request, toolbox)
     policy = toolbox.policy(_OPENAI_CHOICES[choice.type], name=choice.name)
     messages = to_messages(request, toolbox)
     if not any(choice.name in message.loads_tools for message in messages):
@@ -65,12 +67,10 @@ async def to_chat(request: CountRequest, ignored: Ignored) -> Chat:
     )
     if chat.continue_final and messages[-1].calls:
         raise refuse("messages", "the last tool_use has no tool_result after it")
-    await toolbox.check_schemas(constraint)
     return chat
 
 
-def _toolbox(request: CountRequest, ignored: Ignored) -> Toolbox:
-    toolbox = Toolbox(ignored)
+def _declare_tools(request: CountRequest, toolbox: Toolbox) -> None:
     for index, tool in enumerate(request.tools):
         declare(tool, f"tools[{index}]", toolbox)
     # Deferred tools are out of reach if the search for them is a hosted tool, or if there is none.
@@ -78,7 +78,6 @@ def _toolbox(request: CountRequest, ignored: Ignored) -> Toolbox:
     if has_hosted_search or all(tool.deferred for tool in toolbox.tools):
         toolbox.show(list(toolbox.forms))
     declare_added_tools(request.messages, toolbox)
-    return toolbox
 
 
 def _constraint(request: CountRequest) -> Constraint:

@@ -33,7 +33,7 @@ async def translate_chat(request: OllamaChatRequest, origin: Origin) -> Prepared
         function = tool.function
         declared = function_tool(function.name, function.description, function.parameters, strict=False)
         toolbox.add(declared, f"tools[{index}].function.parameters")
-    constraint = await _constraint(request, toolbox)
+    constraint = _constraint(request)
     messages = _messages(request.messages, origin.ignored)
     last = messages[-1]
     chat = _chat(request, messages, constraint).model_copy(
@@ -42,7 +42,7 @@ async def translate_chat(request: OllamaChatRequest, origin: Origin) -> Prepared
             "continue_final": last.role == "assistant" and bool(last.content) and not last.calls,
         }
     )
-    return _prepared(request, chat, origin, constraint)
+    return _prepared(request, chat, origin, toolbox)
 
 
 async def translate_generate(request: GenerateRequest, origin: Origin) -> PreparedRequest:
@@ -54,7 +54,7 @@ async def translate_generate(request: GenerateRequest, origin: Origin) -> Prepar
         raise refuse("context", "not supported. Send the history to /api/chat", "unsupported_parameter")
     if request.raw and request.system:
         raise refuse("system", "cannot be combined with raw")
-    constraint = await _constraint(request, Toolbox(origin.ignored))
+    constraint = _constraint(request)
     if request.raw or request.suffix:
         task = Complete(
             kind="complete",
@@ -63,10 +63,10 @@ async def translate_generate(request: GenerateRequest, origin: Origin) -> Prepar
             answer_schema=constraint.schema,
             answer_grammar=constraint.grammar,
         )
-        return _prepared(request, task, origin, constraint)
+        return _prepared(request, task, origin, Toolbox(origin.ignored))
     system = [Message(role="system", content=request.system)] if request.system else []
     chat = _chat(request, [*system, Message(role="user", content=request.prompt)], constraint)
-    return _prepared(request, chat, origin, constraint)
+    return _prepared(request, chat, origin, Toolbox(origin.ignored))
 
 
 def translate_embed(request: EmbedRequest, origin: Origin, *, is_old_route: bool) -> PreparedRequest:
@@ -80,10 +80,8 @@ def translate_embed(request: EmbedRequest, origin: Origin, *, is_old_route: bool
     return PreparedRequest(job, EmbedRenderer(request.model or job.model, len(task.inputs), is_old_route))
 
 
-async def _constraint(request: AnswerRequest, toolbox: Toolbox) -> Constraint:
-    constraint = request.options.constraint(Constraint("format", request.format))
-    await toolbox.check_schemas(constraint)
-    return constraint
+def _constraint(request: AnswerRequest) -> Constraint:
+    return request.options.constraint(Constraint("format", request.format))
 
 
 def _chat(request: AnswerRequest, messages: list[Message], constraint: Constraint) -> Chat:
@@ -97,8 +95,9 @@ def _chat(request: AnswerRequest, messages: list[Message], constraint: Constrain
 
 
 def _prepared(
-    request: AnswerRequest, task: Chat | Complete, origin: Origin, constraint: Constraint
+    request: AnswerRequest, task: Chat | Complete, origin: Origin, toolbox: Toolbox
 ) -> PreparedRequest:
+    constraint = _constraint(request)
     options, is_chat = request.options, isinstance(request, OllamaChatRequest)
     job = origin.job(
         request.model, task, _sampling(request), options.retention, given=options.model_fields_set
@@ -108,7 +107,8 @@ def _prepared(
             origin.ignored.add(name)
     params = {"grammar": constraint.param, "response_format": constraint.param, "reasoning_effort": "think"}
     params["messages"] = "messages" if is_chat else "prompt"
-    return PreparedRequest(job, AnswerRenderer(request.model or job.model, is_chat=is_chat), params=params)
+    renderer = AnswerRenderer(request.model or job.model, is_chat=is_chat)
+    return PreparedRequest(job, renderer, params=params, schemas=toolbox.schemas(constraint))
 
 
 def _sampling(request: AnswerRequest) -> Sampling:

@@ -9,6 +9,7 @@ from starlette.background import BackgroundTask
 from api.dialects.common.dialect import BatchEndpoint, Dialect
 from api.dialects.common.origin import origin_of
 from api.dialects.common.reply import BackgroundReply
+from api.dialects.common.schemas import admit_schemas
 from api.dialects.common.tools import Toolbox
 from api.dialects.responses.history import NO_COMPACTION, WHY_MISSING, gather_input
 from api.dialects.responses.render import ResponsesRenderer
@@ -37,6 +38,7 @@ async def create_response(request: Request) -> Response:
     if not body.background:
         return DIALECT.reply(request, await translate(body, origin, store), stream=body.stream)
     draft = await draft_response(body, origin, store)
+    await admit_schemas(relay, draft.job, draft.schemas)
     # In this order, a request that is refused pushes no older response out of the store.
     await relay.submit_background(draft.job, body.prompt_cache_key, relay.settings.response_ttl)
     try:
@@ -61,7 +63,7 @@ async def count_input_tokens(request: Request) -> Response:
     """How many tokens the prompt for this request has."""
     body = await read_body(request, ResponsesRequest)
     ignored = ignored_of(request.scope)
-    chat = await to_chat(body, await gather_input(body, _store(request), ignored), Toolbox(ignored))
+    chat = to_chat(body, await gather_input(body, _store(request), ignored), Toolbox(ignored))
     count = await count_tokens(request, body.model, chat)
     return ignored.named_in(json_response({"object": "response.input_tokens", "input_tokens": count}))
 

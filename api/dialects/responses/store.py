@@ -17,6 +17,7 @@ from pydantic_core import from_json, to_json
 
 from api.dialects.responses.render import CALL_FORMS, CANCELLED, ResponsesRenderer
 from api.http.json import Json
+from api.http.work import SMALL_BYTES, current_account, parsed_size
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.redis.responses import delete_response, read_response, store_response
@@ -67,7 +68,7 @@ class ResponseStore:
         if response is None or not response["background"]:
             return response
         events = await self._relay.background.events(job_id)
-        return await asyncio.to_thread(ResponsesRenderer(response).body, events)
+        return await current_account().parse(lambda: ResponsesRenderer(response).body(events))
 
     async def input_items(self, job_id: str) -> list[Json] | None:
         items: list[Json] | None = await self._read(job_id, "input")
@@ -91,4 +92,16 @@ class ResponseStore:
         if not 1 <= version <= FORMAT_VERSION:
             message = f"The response was stored in format {version}, which this pod does not know."
             raise RelayError(500, message, code="unsupported_format")
-        return await asyncio.to_thread(lambda: from_json(zlib.decompress(data)))
+        return await _unpack(data)
+
+
+async def _unpack(data: bytes) -> Any:
+    """A small request can name a large stored one, and must then wait for memory as if it had sent it."""
+    start = zlib.decompressobj()
+    text = start.decompress(data, SMALL_BYTES)
+    if start.eof:
+        return from_json(text)
+    account = current_account()
+    size = await account.parse(lambda: parsed_size(zlib.decompress(data)))
+    await account.while_wanted(account.reserve(account.resources.parsed, size))
+    return await account.parse(lambda: from_json(zlib.decompress(data)))

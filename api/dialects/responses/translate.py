@@ -6,6 +6,7 @@ from api.dialects.common.constraints import ANY_OBJECT, Constraint
 from api.dialects.common.content import without_billing_line
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.schemas import DeclaredSchema
 from api.dialects.common.tools import CallForm, Toolbox, described
 from api.dialects.common.unsupported import UNSUPPORTED
 from api.dialects.responses.conversation import to_messages
@@ -33,6 +34,7 @@ class Draft:
     job: Job
     response: Json
     items: list[Json]
+    schemas: list[DeclaredSchema]
 
 
 async def translate(request: ResponsesRequest, origin: Origin, store: ResponseStore) -> PreparedRequest:
@@ -44,7 +46,7 @@ async def translate(request: ResponsesRequest, origin: Origin, store: ResponseSt
 
     params = PARAMS | {"grammar": _constraint(request).param}
     return PreparedRequest(
-        draft.job, renderer, request.prompt_cache_key, params, save if request.store else None
+        draft.job, renderer, request.prompt_cache_key, params, save if request.store else None, draft.schemas
     )
 
 
@@ -72,15 +74,15 @@ async def draft_response(request: ResponsesRequest, origin: Origin, store: Respo
     toolbox = Toolbox(origin.ignored)
     job = origin.job(
         request.model,
-        await to_chat(request, items, toolbox),
+        to_chat(request, items, toolbox),
         sampling,
         request.retention,
         given=request.model_fields_set,
     )
-    return Draft(job, _response(request, job, toolbox), items)
+    return Draft(job, _response(request, job, toolbox), items, toolbox.schemas(_constraint(request)))
 
 
-async def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox) -> Chat:
+def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox) -> Chat:
     """Fills the toolbox, which is empty before."""
     request.check_extras(_UNSUPPORTED)
     if request.context_management:
@@ -92,7 +94,6 @@ async def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox
     messages += to_messages(items, toolbox, loads)
     if not messages:
         raise refuse("input", "is required")
-    await toolbox.check_schemas(constraint)
     effort = request.reasoning.effort
     return Chat(
         kind="chat",

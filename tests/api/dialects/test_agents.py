@@ -64,7 +64,7 @@ async def translated(turns, **fields):
 
 async def turns_of(*items):
     request = ResponsesRequest.model_validate(respond(list(items)))
-    chat = await responses.to_chat(request, await gather_input(request, None, Ignored()), Toolbox(Ignored()))
+    chat = responses.to_chat(request, await gather_input(request, None, Ignored()), Toolbox(Ignored()))
     return [(turn.role, turn.name, turn.content) for turn in chat.messages]
 
 

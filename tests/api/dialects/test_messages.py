@@ -5,6 +5,7 @@ import jsonschema
 import pytest
 
 from api.dialects.common import reply
+from api.dialects.common.tools import Toolbox
 from api.dialects.messages.request import CountRequest
 from api.dialects.messages.translate import to_chat
 from api.http.ignored import Ignored
@@ -139,7 +140,7 @@ async def test_blocks_become_turns():
     ]
     system = [{"type": "text", "text": "First.", "cache_control": {"type": "ephemeral"}}]
     request = CountRequest.model_validate(message(messages=turns, system=system))
-    assert (await to_chat(request, Ignored())).messages == [
+    assert to_chat(request, Toolbox(Ignored())).messages == [
         Message(role="system", content="First."),
         Message(role="user", content="a\nb"),
         Message(
