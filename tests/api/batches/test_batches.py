@@ -8,6 +8,7 @@ import numpy as np
 
 from api.batches.check import Findings, check_input
 from api.batches.record import Problem
+from api.batches.step import BatchStep
 from api.batches.transaction import Transaction
 from shared.redis import keys
 from tests.support.batches import (
@@ -143,7 +144,8 @@ async def test_a_batch_expires_at_the_end_of_its_window(stack, monkeypatch):
 
 async def test_a_batch_whose_results_do_not_fit_stops_and_says_so(stack):
     client, batch = await stuck_after_two(stack)
-    await stack.redis.hincrby(keys.ITEM_BYTES, "total", 512_000_000)
+    for counts in (keys.ITEM_BYTES, keys.OWN_BYTES + "anonymous"):
+        await stack.redis.hincrby(counts, "total", 512_000_000)
     batch = await check_stopped(stack, client, batch, "failed", "batch_failed")
     assert [error["code"] for error in batch["errors"]["data"]] == ["storage_quota_exceeded"]
 
@@ -240,11 +242,12 @@ async def test_after_a_fault_of_the_pod_every_line_is_still_listed(stack, monkey
     client, batch = await stuck_after_two(stack)
     faults = [ZeroDivisionError()]
 
-    def fail_once(*_):
+    async def fail_once(step, room, submit_lines=BatchStep._submit_lines):
         if faults:
             raise faults.pop()
+        await submit_lines(step, room)
 
-    monkeypatch.setattr("api.batches.step.BatchStep._stop_if_full", fail_once)
+    monkeypatch.setattr(BatchStep, "_submit_lines", fail_once)
     batch = await check_stopped(stack, client, batch, "failed", "batch_failed")
     assert [error["code"] for error in batch["errors"]["data"]] == ["internal_error"]
 
