@@ -1,9 +1,9 @@
 """The shapes of Ollama's requests."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from api.dialects.common.constraints import ANY_OBJECT
 from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, CountOrAll, Integer, ModelName
@@ -51,7 +51,15 @@ class Options(SamplingFields):
 
 
 class ModelRequest(Fields):
-    model: ModelName = Field("", validation_alias=AliasChoices("model", "name"))
+    model: ModelName = ""
+    name: ModelName = Field(
+        "", description="The older name of `model`. Ollama's command sends both, one empty."
+    )
+
+    @model_validator(mode="after")
+    def _take_name(self) -> Self:
+        self.model = self.model or self.name
+        return self
 
 
 class PullRequest(ModelRequest):

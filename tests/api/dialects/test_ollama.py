@@ -171,7 +171,7 @@ async def test_errors_are_one_string_that_names_the_field(http):
     for path, body, status, words in [
         ("chat", {"model": "other", "messages": user("Hi")}, 404, "'other' does not exist"),
         ("generate", {"model": "other", "keep_alive": 0}, 404, "'other' does not exist"),
-        ("show", {"model": None, "name": "other"}, 404, "'other' does not exist"),
+        ("show", {"model": "", "name": "other"}, 404, "'other' does not exist"),
         ("chat", {"messages": user("Hi", images=["AA=="])}, 400, "messages[0].images"),
         ("chat", {"keep_alive": "soon"}, 400, "keep_alive"),
         ("generate", {"prompt": "Hi", "format": "yaml"}, 400, "format"),
