@@ -237,6 +237,10 @@ class Expander:
             return f"'maxProperties' at {path} is below what is required. Raise it"
         for name in branch.required:
             member = branch.member(name)
+            listed = [node.keywords.get("properties", {}).get(name) for node in branch.objects]
+            if empty := next((part for part in listed if part and not part.outline.types), None):
+                why = f"but {empty.path} allows no value. Remove the contradiction, or do not require it"
+                return f"'required' at {path} names {name[:128]!r}, {why}"
             if not self.allows_name(branch, name) or not all(part.outline.types for part in member):
                 why = "which is not allowed there. List it in properties"
                 return f"'required' at {path} names {name[:128]!r}, {why}"

@@ -65,7 +65,7 @@ class _Reader:
                     f'the value at {path} is not a schema. Write one, as {{"type": "string"}}'
                 )
             return Node(path, {"type": frozenset()} if schema is False else {})
-        if schema.get("not") in ({}, True):  # zod's way to write "never"
+        if schema.get("not") in ({}, True) and "$ref" not in schema:  # zod's way to write "never"
             return Node(path, {"type": frozenset()})
         if id(schema) not in self.nodes:
             node = self.nodes[id(schema)] = Node(path, {})
@@ -152,8 +152,13 @@ class _Reader:
                 own[key] = self.node(own[key], below(path, spelled.get(key, key)), depth)
         for key in _LISTS:
             if key in own:
-                parts = _without_decimal_text(own[key]) if key == "anyOf" else list(enumerate(own[key]))
-                own[key] = [self.node(v, below(path, spelled.get(key, key), i), depth) for i, v in parts]
+                skipped = _decimal_texts(own[key]) if key == "anyOf" else set()
+                own[key] = [
+                    _unwritten_string(path)
+                    if index in skipped
+                    else self.node(part, below(path, spelled.get(key, key), index), depth)
+                    for index, part in enumerate(own[key])
+                ]
         for key in ("properties", "patternProperties", *DEPENDENCIES):
             if key in own:
                 parts_by_name = own[key].items()
@@ -210,12 +215,20 @@ def _one_of_values(values: list[Any], path: str, depth: int) -> Node:
     return options[0] if len(options) == 1 else Node(path, {"anyOf": options})
 
 
-def _without_decimal_text(options: list[Any]) -> list[tuple[int, Any]]:
+def _decimal_texts(options: list[Any]) -> set[int]:
     """pydantic's Decimal is a number, or a string whose pattern looks ahead. The number will do."""
     schemas = [option if isinstance(option, dict) else {} for option in options]
     has_number = any(schema.get("type") == "number" and "pattern" not in schema for schema in schemas)
-    skipped = [has_number and str(schema.get("pattern")).startswith("^(?!") for schema in schemas]
-    return [(index, option) for index, option in enumerate(options) if not skipped[index]]
+    return {
+        index
+        for index, schema in enumerate(schemas)
+        if has_number and schema.get("type") == "string" and str(schema.get("pattern")).startswith("^(?!")
+    }
+
+
+def _unwritten_string(path: str) -> Node:
+    """No answer takes this option. Any string may satisfy it, so none counts as breaking it."""
+    return Node(path, {"type": frozenset({"string"}), "values": ()}, doubtful=frozenset({"values"}))
 
 
 def _refuse_depth(path: str, depth: int) -> None:

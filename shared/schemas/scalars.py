@@ -47,7 +47,7 @@ class Scalars:
         elif "string" in branch.types:
             keyword = "pattern" if branch.patterns else "maxLength" if branch.formats else "minLength"
         else:
-            keyword = "multipleOf" if branch.steps else "minimum"
+            keyword = "multipleOf" if branch.steps else "exclusiveMinimum" if branch.low[1] else "minimum"
         return f"'{keyword}' at {path} and the keywords beside it allow no value. Remove the contradiction"
 
     def _schemas(self, branch: Branch) -> list[JsonObject]:

@@ -44,6 +44,16 @@ CASES = {
         ["az", "b"],
     ),
     "oneOf of a word and any text": ({"oneOf": [{"const": "auto"}, TEXT]}, ["aut", "autos", "é\n"], ["auto"]),
+    "oneOf of a decimal and any text": (
+        {"oneOf": [{"anyOf": [NUMBER, TEXT | {"pattern": r"^(?!^[.]*$)\d*\.?\d*$"}]}, TEXT, FLAG]},
+        [1.5, True],
+        ["1.5"],
+    ),
+    "oneOf with a never that the draft ignores": (
+        DRAFT_7 | {"oneOf": [{"$ref": "#/definitions/t", "not": {}}, TEXT, FLAG], "definitions": {"t": TEXT}},
+        [True],
+        ["a"],
+    ),
     "oneOf of arrays": ({"oneOf": [{"items": TEXT}, {"items": NUMBER}]}, [["a"], [1, 2]], [[], ["a", 1]]),
     "dependencies": (DRAFT_7 | ABC | {"dependencies": {"a": ["b"]}}, [{}, B, A | B], [A, A | C]),
     "dependentSchemas": (
@@ -113,7 +123,9 @@ def can_write(run, value):
         return False
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if "chain" in name else name for name in CASES]
+)
 def test_the_valid_answers_that_matter_stay_possible(name):
     schema, good, bad = CASES[name]
     run, validator = Run(own_format("generic"), make_job(answer_schema=schema)), validator_of(schema)
@@ -133,6 +145,7 @@ def test_a_keyword_that_the_draft_ignores_does_not_tell_branches_apart():
         check_schema(schema | DRAFT_4, param="p", strict=True)
 
 
+@pytest.mark.slow
 def test_independent_conditions_do_not_multiply_and_each_can_still_be_met():
     pairs = {f"a{n}": [f"b{n}"] for n in range(24)}
     names = [name for first, (second,) in pairs.items() for name in (first, second)]
@@ -180,3 +193,17 @@ def test_real_schemas_are_accepted_and_give_only_valid_values(reference):
     schemas = list(accepted(json.loads(line)["schema"] for line in lines))
     assert len(schemas) >= 0.98 * len(lines)
     assert count_valid_walks(schemas, 1, 300) > len(schemas) / 2
+
+
+@pytest.mark.parametrize(
+    ("member", "cause"),
+    [
+        ({"allOf": [TEXT, NUMBER]}, "'required' at # names 'a', but #/properties/a allows no value"),
+        (NUMBER | {"exclusiveMinimum": 3, "maximum": 3}, "'exclusiveMinimum' at #/properties/a"),
+    ],
+)
+def test_a_listed_property_without_a_value_is_blamed_itself(member, cause):
+    with pytest.raises(RelayError, match=cause):
+        check_schema(
+            {"type": "object", "properties": {"a": member}, "required": ["a"]}, param="p", strict=True
+        )
