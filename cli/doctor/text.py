@@ -13,9 +13,10 @@ def render(report: Json) -> str:
     if report["model"]:
         rows.append(("Model", _model(report["model"])))
     if report["format"]:
-        rows.append(
-            ("Format", ", ".join(f"{key}: {_plain(value)}" for key, value in report["format"].items()))
-        )
+        traits = dict(report["format"])
+        call = traits.pop("example_call")
+        rows.append(("Format", ", ".join(f"{key}: {_plain(value)}" for key, value in traits.items())))
+        rows.append(("Call", call.replace("\n", "\\n")))
     if plan := report["plan"]:
         pool = f", pool {plan['kv_tokens']:,}" if plan["kv_tokens"] else ""
         rows.append(("Plan", f"context {plan['context']:,}{pool}, {plan['slots']} slots"))

@@ -40,6 +40,7 @@ def test_it_shows_the_plan_and_the_format_that_the_options_give(doctor, tmp_path
     assert sum("has no effect" in note for note in report["notes"]) == 2
     result = doctor(*words)
     assert result.exit_code == 0 and "context 64" in result.stdout and "detected: yes" in result.stdout
+    assert 'Call     <tool_call>\\n{"name": "get_weather", ' in result.stdout
 
 
 def test_it_needs_no_model_and_knows_one_for_embeddings(doctor, tmp_path):
