@@ -4,10 +4,12 @@ import logging
 
 import pytest
 
-from tests.support.vocabulary import byte_vocabulary
+from shared.errors import StartupError
+from tests.support.vocabulary import CHATML, byte_vocabulary
 from tests.worker.formats.driving import Run, make_job, template_format, tool
 from worker.formats.chat import ChatFormat
 from worker.formats.prompt.instructions import write_calls
+from worker.formats.prompt.template import Template
 
 TOOLS = [
     tool("note", {"text": {"type": "string"}, "tags": {"type": "array"}, "pin": {"type": "boolean"}}, [])
@@ -94,7 +96,7 @@ def test_a_syntax_that_cannot_be_proved_gets_our_prompt_and_a_reason(call, reaso
 
 
 def test_a_known_row_that_the_template_contradicts_is_not_used():
-    example, source = next(iter(SYNTAXES.items()))
+    example, source = next(reversed(SYNTAXES.items()))
     assert template_format("{# [TOOL_CALLS] [ARGS] #}" + source).example_call() == example
 
 
@@ -102,3 +104,30 @@ def test_a_named_family_that_the_template_contradicts_is_taught_by_our_prompt():
     chat_format = ChatFormat(byte_vocabulary(), next(iter(SYNTAXES.values())), "qwen3-coder")
     assert (chat_format.family.name, chat_format.family.tools_prompt) == ("qwen3-coder", "plain")
     assert "<function=get_weather>" in chat_format.example_call()
+
+
+def test_a_tool_use_template_may_take_its_tools_for_granted():
+    example, source = next(reversed(SYNTAXES.items()))
+    source = source.replace("{% if tools %}", "{% if true %}")
+    assert ChatFormat(byte_vocabulary(), CHATML, None, source).example_call() == example
+
+
+def test_a_template_that_only_python_refuses_to_compile_is_named_as_the_cause():
+    with pytest.raises(StartupError, match=r"does not compile \('break' outside loop"):
+        template_format("{% break %}" + CHATML)
+
+
+def test_a_template_that_never_ends_a_call_is_given_one_only_once(monkeypatch, caplog):
+    monkeypatch.setattr("worker.formats.prompt.template.TIME_LIMIT_S", 0.1)
+    histories, render = [], Template.render
+
+    def spy(self, messages, *more, **options):
+        histories.append(str(messages))
+        return render(self, messages, *more, **options)
+
+    monkeypatch.setattr(Template, "render", spy)
+    endless = "{% for _ in range(99999) %}{% for _ in range(99999) %}{% endfor %}{% endfor %}"
+    with caplog.at_level(logging.WARNING):
+        assert template_format(template(endless)).family.name == "generic"
+    assert "too long" in caplog.records[0].fields["reason"]
+    assert sum("tool_calls" in history for history in histories) == 1

@@ -104,7 +104,8 @@ def check_any_reply(chat_format, seeds):
     """Returns the requests of which a reply finished."""
     finished = set()
     for title, request in REQUESTS.items():
-        runs = [Run(chat_format, make_job(**request, logprobs=logprobs)) for logprobs in (None, 0)]
+        sides = {seed % 2 for seed in seeds}
+        runs = {side: Run(chat_format, make_job(**request, logprobs=(None, 0)[side])) for side in sides}
         for seed in seeds:
             reply = runs[seed % 2].fresh().babble(seed, LIMIT)
             check(reply, chat_format.family, request)

@@ -91,9 +91,9 @@ def test_a_custom_tools_grammar_holds_in_each_syntax(own_syntax):
 
 def test_no_history_loses_anything(own_syntax):
     lost = []
-    for name, chat_format in own_syntax.items():
-        for title, messages in HISTORIES.items():
+    for title, messages in HISTORIES.items():
+        wanted = re.findall(r"K_[a-z]+", repr(messages) + repr(TOOLS))
+        for name, chat_format in own_syntax.items():
             prompt = prompt_of(chat_format, messages, tools=TOOLS)
-            wanted = re.findall(r"K_[a-z]+", repr(messages) + repr(TOOLS))
             lost += [(name, title, word) for word in wanted if word not in prompt]
     assert lost == []

@@ -28,15 +28,22 @@ class Choice:
 
 
 def choose_family(template: Template, vocabulary: Vocabulary, name: str | None = None) -> Choice:
-    chooser = _Chooser(template, vocabulary)
-    choice = chooser.named(named_family(name)) if name else chooser.detected()
-    if chooser.failures and choice.family.tools_prompt == "plain":
-        fields = {"family": choice.family.name, "reason": "; ".join(dict.fromkeys(chooser.failures))}
+    try:
+        chooser = _Chooser(template, vocabulary)
+        choice = chooser.named(named_family(name)) if name else chooser.detected()
+        failures = chooser.failures
+    except RelayError:
+        choice = with_our_prompt(named_family(name) if name else GENERIC)
+        failures = ["the template takes too long or writes too much, even on a short conversation"]
+    if failures and choice.family.tools_prompt == "plain":
+        fields = {"family": choice.family.name, "reason": "; ".join(dict.fromkeys(failures))}
         logger.warning("tools are described by our prompt, not the template's", extra={"fields": fields})
     return choice
 
 
 def with_our_prompt(family: Family) -> Choice:
+    if family.tools_prompt == "template":
+        family = replace(family, tools_prompt="plain")
     return Choice(family, write_calls(family.calls, [EXAMPLE]))
 
 
@@ -58,7 +65,7 @@ class _Chooser:
         if family.tools_prompt != "template":
             return with_our_prompt(family)
         proved = self._proved(family, self._probe) if self._template.shows_tools else None
-        return proved or with_our_prompt(replace(family, tools_prompt="plain"))
+        return proved or with_our_prompt(family)
 
     def detected(self) -> Choice:
         source, shows_tools = self._template.source, self._template.shows_tools

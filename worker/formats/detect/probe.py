@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from shared.errors import RelayError
 from shared.protocol.job import JsonObject
 from worker.formats.detect.markers import Markers
-from worker.formats.prompt.template import Template
+from worker.formats.prompt.template import Template, TemplateFailed
 
 # Words that no template holds.
 QUESTION, FOLLOW_UP, ANSWER, THOUGHT, RESULT = "Qzquestion", "Qzfollowup", "Qzanswer", "Qzthought", "Qzresult"
@@ -51,13 +50,16 @@ class Probe:
         tools: Sequence[JsonObject] = _TOOLS,
         asks: bool = True,
     ) -> str:
-        """The prompt, or nothing if the template fails. It `asks` for a reply with a generation prompt."""
+        """The prompt, or nothing if the template fails. It `asks` for a reply with a generation prompt.
+
+        A template that runs into its limits raises RelayError, since each further probe would take as long.
+        """
         copies = json.loads(
             json.dumps([messages, tools if self.template.shows_tools else []])
         )  # A template may change its arguments.
         try:
             return self.template.render(copies[0], copies[1], options, 0, asks=asks)
-        except RelayError:
+        except TemplateFailed:
             return ""
 
     def after_question(self, messages: list[JsonObject], *, asks: bool = True) -> str:

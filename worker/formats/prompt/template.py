@@ -90,15 +90,14 @@ class Template:
         try:
             self._template = environment.from_string(source)
         except jinja2.TemplateSyntaxError as error:
-            raise StartupError(
-                f"The chat template does not compile (line {error.lineno}: {error.message}). "
-                "Pass another with --chat-template."
-            ) from error
+            raise _does_not_compile(f"line {error.lineno}: {error.message}") from error
+        except (SyntaxError, RecursionError) as error:  # Jinja leaves some faults to Python's compiler.
+            raise _does_not_compile(error.args[0]) from error
         self._tokens = {
             "bos_token": vocabulary.spell(vocabulary.bos),
             "eos_token": vocabulary.spell(vocabulary.eos),
         }
-        self._needs_reasoning = False
+        self._needs_reasoning = self._needs_tools = False
         self._probe()
 
     def render(
@@ -118,7 +117,7 @@ class Template:
             **self._by_other_names(tools, options),
             **options,
             **self._tokens,
-            **({"tools": tools} if tools else {}),
+            **({"tools": tools} if tools or self._needs_tools else {}),
             "messages": list(map(_with_reasoning, messages)) if self._needs_reasoning else messages,
             "add_generation_prompt": asks,
             "strftime_now": now.strftime,
@@ -155,6 +154,7 @@ class Template:
     def _probe(self) -> None:
         user, reply = {"role": "user", "content": "@user"}, {"role": "assistant", "content": "@reply"}
         system = {"role": "system", "content": "@system"}
+        self._needs_tools = not self._try([user])  # A tool_use template may take the variable for granted.
         try:
             bare = self.render([user], [], {}, 0)
         except RelayError as error:
@@ -192,6 +192,10 @@ class Template:
             return self.render(messages, list(tools), {}, 0)
         except RelayError:
             return ""
+
+
+def _does_not_compile(reason: str) -> StartupError:
+    return StartupError(f"The chat template does not compile ({reason}). Pass another with --chat-template.")
 
 
 def _with_reasoning(message: JsonObject) -> JsonObject:
