@@ -16,6 +16,7 @@ from api.http.deadlines import deadline_protocol
 from api.relay.client import Relay
 from shared.errors import RelayError, StartupError
 from shared.process.shutdown import Shutdown, running
+from shared.process.tuning import return_large_blocks, share_the_gil
 from shared.protocol.timers import TIMERS, Timers
 from shared.settings import ApiSettings
 
@@ -48,6 +49,8 @@ class _Server(uvicorn.Server):
 async def run_api(
     redis: Redis, settings: ApiSettings, listener: socket.socket, shutdown: Shutdown, timers: Timers = TIMERS
 ) -> None:
+    share_the_gil()
+    return_large_blocks()
     relay = Relay(redis, settings, timers)
     config = uvicorn.Config(
         create_app(relay, settings, shutdown),

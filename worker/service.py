@@ -11,6 +11,7 @@ from arq.connections import ArqRedis
 
 from shared.process.lanes import Lanes
 from shared.process.shutdown import Shutdown, running
+from shared.process.tuning import share_the_gil
 from shared.protocol.job import Priority
 from shared.protocol.timers import TIMERS, Timers
 from shared.redis.scripts import Scripts
@@ -30,6 +31,7 @@ _DRAIN_POLL_S = 0.1
 async def run_worker(
     redis: ArqRedis, model: ServedModel, shutdown: Shutdown, timers: Timers = TIMERS, worker_id: str = ""
 ) -> None:
+    share_the_gil()
     scripts = Scripts(redis, timers)
     engine = model.engine()
     publisher = Publisher(scripts)

@@ -40,7 +40,8 @@ async def read_lines(store: ItemStore, file_id: str, splitter: Splitter) -> Asyn
 
 async def parse_line(data: bytes) -> RequestLine:
     """All work on a line begins here, so this gives it the budget of a request."""
-    current_account().budget = Budget()
+    account = current_account()
+    account.budget, account.is_large = Budget(), False
     return await in_thread_if_large(len(data), lambda: _parse(data))
 
 

@@ -22,6 +22,7 @@ from api.http.errors import refuse
 from api.http.ignored import Ignored, ignored_of
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
+from api.http.work import beside_the_loop
 from api.relay.errors import unknown_model
 from shared.protocol.events import Event, TokenizerInfo, Tokens
 from shared.protocol.job import MAX_LISTED_TOKENS, Chat, Detokenize, JsonObject, Sampling, Task, Tokenize
@@ -57,7 +58,7 @@ async def tokenize(request: Request) -> Response:
     body = await read_body(request, TokenizeRequest)
     task = Tokenize(
         kind="tokenize",
-        source=_source(body, ignored_of(request.scope)),
+        source=await beside_the_loop(lambda: _source(body, ignored_of(request.scope))),
         adds_bos=body.add_special_tokens if body.content is None else body.add_special,
         reads_markers=body.parse_special,
         reports="pieces" if body.with_pieces or body.return_token_strs else "ids",

@@ -40,6 +40,8 @@ class Account:
         self.resources = resources
         self.tenant = tenant
         self.budget = Budget()
+        self.is_large = False
+        """Whether it had to be parsed in a thread."""
         self._receive = receive
         self._held = {resources.arriving: 0, resources.parsed: 0}
 
@@ -79,6 +81,7 @@ class Account:
         return await self.while_wanted(lanes.run(self.tenant, self.budget, work))
 
     async def parse(self, work: Callable[[], T]) -> T:
+        self.is_large = True
         return await self.run(self.resources.parsers, work)
 
 
@@ -88,6 +91,12 @@ _account: ContextVar[Account] = ContextVar("account")
 def current_account() -> Account:
     """The account of the request, or of the batch's step, that this task serves."""
     return _account.get()
+
+
+async def beside_the_loop(work: Callable[[], T]) -> T:
+    """For work that grows with the request. That of a large one is done in a thread, within its budget."""
+    account = _account.get(None)
+    return await account.parse(work) if account and account.is_large else work()
 
 
 def parsed_size(data: bytes, offset: int = 0) -> int:

@@ -21,6 +21,7 @@ from api.dialects.common.tools import Function, Toolbox, ToolPolicy, described, 
 from api.dialects.common.unsupported import UNSUPPORTED
 from api.http.errors import refuse
 from api.http.ignored import Ignored
+from api.http.work import beside_the_loop
 from shared.protocol.job import Chat, Message, ReasoningEffort, Sampling, Tool, ToolCall
 
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
@@ -37,7 +38,7 @@ async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
     toolbox = Toolbox(origin.ignored)
     job = origin.job(
         request.model,
-        to_chat(request, toolbox),
+        await beside_the_loop(lambda: to_chat(request, toolbox)),
         to_sampling(request),
         request.retention,
         given=request.model_fields_set,

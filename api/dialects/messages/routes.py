@@ -11,6 +11,7 @@ from api.http.body import read_body
 from api.http.ignored import ignored_of
 from api.http.json import json_response
 from api.http.openapi import json_body
+from api.http.work import beside_the_loop
 
 router = APIRouter(prefix="/v1/messages", tags=["Messages"])
 DIALECT = Dialect(router, errors=ANTHROPIC_ERRORS)
@@ -28,5 +29,6 @@ async def count_message_tokens(request: Request) -> Response:
     """How many tokens the prompt for this conversation has."""
     body = await read_body(request, CountRequest)
     ignored = ignored_of(request.scope)
-    count = await count_tokens(request, body.model, to_chat(body, Toolbox(ignored)))
+    chat = await beside_the_loop(lambda: to_chat(body, Toolbox(ignored)))
+    count = await count_tokens(request, body.model, chat)
     return ignored.named_in(json_response({"input_tokens": count}))

@@ -9,6 +9,7 @@ from api.dialects.messages.render import MessagesRenderer
 from api.dialects.messages.request import CountRequest, MessagesRequest
 from api.dialects.messages.turns import declare, declare_added_tools, removed_tools, to_messages
 from api.http.errors import refuse
+from api.http.work import beside_the_loop
 from shared.protocol.job import Chat, Message, ReasoningEffort
 
 _UNSUPPORTED = {**UNSUPPORTED, "container": (), "mcp_servers": ([],)}
@@ -22,7 +23,7 @@ async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest
     toolbox, constraint = Toolbox(origin.ignored), _constraint(request)
     job = origin.job(
         request.model,
-        to_chat(request, toolbox),
+        await beside_the_loop(lambda: to_chat(request, toolbox)),
         sampling,
         request.retention,
         given=request.model_fields_set,

@@ -19,6 +19,7 @@ from api.dialects.ollama.request import (
 from api.http.body import Tagged
 from api.http.errors import refuse
 from api.http.ignored import Ignored
+from api.http.work import beside_the_loop
 from shared.protocol.job import MODEL_SETTINGS, Chat, Complete, Embed, Message, Sampling, ToolCall, Truncation
 
 _NO_PICTURES = "pictures are not supported by this server"
@@ -34,7 +35,7 @@ async def translate_chat(request: OllamaChatRequest, origin: Origin) -> Prepared
         declared = function_tool(function.name, function.description, function.parameters, strict=False)
         toolbox.add(declared, f"tools[{index}].function.parameters")
     constraint = _constraint(request)
-    messages = _messages(request.messages, origin.ignored)
+    messages = await beside_the_loop(lambda: _messages(request.messages, origin.ignored))
     last = messages[-1]
     chat = _chat(request, messages, constraint).model_copy(
         update={

@@ -11,6 +11,7 @@ from api.http.body import MAX_BODY_BYTES
 from api.http.errors import refuse
 from api.http.ignored import Ignored
 from api.http.json import Json
+from api.http.work import beside_the_loop
 from shared.errors import RelayError
 
 WHY_MISSING = "It has expired, was deleted or not stored, or belongs to another API key"
@@ -22,6 +23,12 @@ NO_COMPACTION = (
 async def gather_input(request: ResponsesRequest, store: ResponseStore, ignored: Ignored) -> list[Json]:
     items = await _earlier_turns(request.previous_response_id, store) if request.previous_response_id else []
     found = await _look_up({item.id for item in request.input if item.type == "item_reference"}, store)
+    return await beside_the_loop(lambda: _with_own_items(request, items, found, ignored))
+
+
+def _with_own_items(
+    request: ResponsesRequest, items: list[Json], found: dict[str, Json], ignored: Ignored
+) -> list[Json]:
     newest = newest_user_turn([role_of(item.type, item.role) for item in request.input])
     for index, item in enumerate(request.input):
         place = f"input[{index}]"

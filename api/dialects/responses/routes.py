@@ -24,6 +24,7 @@ from api.http.ignored import ignored_of
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
 from api.http.pagination import first_page
+from api.http.work import beside_the_loop
 from shared.errors import RelayError
 
 router = APIRouter(prefix="/v1/responses", tags=["Responses"])
@@ -63,7 +64,8 @@ async def count_input_tokens(request: Request) -> Response:
     """How many tokens the prompt for this request has."""
     body = await read_body(request, ResponsesRequest)
     ignored = ignored_of(request.scope)
-    chat = to_chat(body, await gather_input(body, _store(request), ignored), Toolbox(ignored))
+    items = await gather_input(body, _store(request), ignored)
+    chat = await beside_the_loop(lambda: to_chat(body, items, Toolbox(ignored)))
     count = await count_tokens(request, body.model, chat)
     return ignored.named_in(json_response({"object": "response.input_tokens", "input_tokens": count}))
 

@@ -18,6 +18,7 @@ from api.dialects.responses.store import ResponseStore
 from api.dialects.responses.tools import declare_tools, tool_policy
 from api.http.errors import refuse
 from api.http.json import Json
+from api.http.work import beside_the_loop
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.protocol.events import Usage
@@ -68,13 +69,14 @@ async def translate_line(request: ResponsesRequest, origin: Origin, relay: Relay
 async def draft_response(request: ResponsesRequest, origin: Origin, store: ResponseStore) -> Draft:
     if request.background and not request.store:
         raise refuse("background", "needs store to be true")
-    items = with_ids(await gather_input(request, store, origin.ignored), origin.job_id)
+    gathered = await gather_input(request, store, origin.ignored)
+    items = await beside_the_loop(lambda: with_ids(gathered, origin.job_id))
     wants_logprobs = request.top_logprobs or "message.output_text.logprobs" in request.include
     sampling = request.sampling(request.max_output_tokens, request.top_logprobs if wants_logprobs else None)
     toolbox = Toolbox(origin.ignored)
     job = origin.job(
         request.model,
-        to_chat(request, items, toolbox),
+        await beside_the_loop(lambda: to_chat(request, items, toolbox)),
         sampling,
         request.retention,
         given=request.model_fields_set,
