@@ -74,6 +74,7 @@ class _Reader:
             self.bounds(node)
             self.pattern(node)
             self.subschemas(node, schema, depth + 1)
+            self.newer_spellings(node, schema)
             self.reference(node, schema)
         return self.nodes[id(schema)]
 
@@ -184,6 +185,18 @@ class _Reader:
                 return
             parts[pattern] = Node(part.path, {"allOf": [parts[pattern], part]}) if pattern in parts else part
         node.keywords["patternProperties"] = parts
+
+    def newer_spellings(self, node: Node, schema: JsonObject) -> None:
+        """An older draft knows these keywords' meanings, but not under these spellings."""
+        own = node.keywords
+        if self.draft and self.draft <= 4:
+            exclusive = ("exclusiveMinimum", "exclusiveMaximum")
+            node.doubtful |= {key for key in exclusive if not isinstance(schema.get(key), bool)}
+        if self.strict and self.draft and self.draft < 2020 and "prefixItems" in own.keys() & schema.keys():
+            node.doubtful |= {"prefixItems"}
+            if "items" in own:  # To that draft it describes every item.
+                both = [{"allOf": [item, own["items"]]} for item in own["prefixItems"]]
+                own["prefixItems"] = [Node(node.path, keywords) for keywords in both]
 
     def reference(self, node: Node, schema: JsonObject) -> None:
         if "$ref" not in node.keywords:

@@ -138,9 +138,17 @@ def test_a_pattern_is_read_as_javascript_reads_it():
     assert [can_write(run, text) for text in ("<[{x}\n/", "<-{x}é/", "<!{x}a/")] == [True, True, False]
 
 
-def test_a_keyword_that_the_draft_ignores_does_not_tell_branches_apart():
-    schema = {"oneOf": [{"const": 1}, {"const": 2}]}
-    check_schema(schema | DRAFT_7, param="p", strict=True)
+@pytest.mark.parametrize(
+    "options",
+    [
+        [{"const": 1}, {"const": 2}],
+        [{"prefixItems": [TEXT]}, {"prefixItems": [FLAG]}],
+        [{"exclusiveMinimum": 1}, {"exclusiveMaximum": 1}],
+    ],
+)
+def test_a_keyword_that_the_draft_ignores_does_not_tell_branches_apart(options):
+    schema = {"oneOf": options}
+    check_schema(schema, param="p", strict=True)
     with pytest.raises(RelayError, match="oneOf"):
         check_schema(schema | DRAFT_4, param="p", strict=True)
 
