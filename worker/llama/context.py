@@ -56,7 +56,9 @@ class Context(Memory):
 
     def warm_up(self) -> None:
         """Runs the largest batch and the smallest, since a GPU takes scratch memory only when it needs it."""
-        for count in (min(self.capacity.batch_tokens, self.capacity.kv_tokens), 1):
+        largest = min(self.capacity.batch_tokens, self.capacity.kv_tokens)
+        # A CPU has its buffers by now, and the largest batch would only add seconds to every load.
+        for count in (largest, 1) if self._model.on_gpu else (1,):
             # Unlike tokens reach more of the experts.
             tokens = [index * 7919 % self._vocabulary_size for index in range(count)]
             try:
