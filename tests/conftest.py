@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import is_hypothesis_test, settings
 
 from shared.errors import StartupError
 from tests.support.needs import EMBEDDING_MODEL, MODEL, REACH_THE_HUB, missing
-from tests.support.processes import QuickCluster
+from tests.support.processes import Cluster, QuickCluster
 from tests.support.stack import Stack
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
@@ -80,9 +81,20 @@ def _fetch(model):
         missing(f"{model} could not be fetched: {error}", REACH_THE_HUB)
 
 
+@pytest.fixture(scope="session")
+def _redis(tmp_path_factory):
+    """One for all stacks of this process, if there is a redis-server. fakeredis takes far longer over Lua."""
+    with Cluster(tmp_path_factory.mktemp("redis")) as cluster:
+        if shutil.which("redis-server"):
+            cluster.redis(save="")
+        yield cluster
+
+
 @pytest.fixture
-async def stack():
-    stack = Stack()
+async def stack(_redis):
+    if _redis.redis_url:
+        _redis.command("FLUSHALL")
+    stack = Stack(_redis.redis_url)
     yield stack
     await stack.close()
 

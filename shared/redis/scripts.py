@@ -5,6 +5,7 @@ Only the typed functions of this package name a script. Each subject has a modul
 
 import asyncio
 import time
+from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Any
@@ -39,7 +40,7 @@ class Scripts:
     def __init__(self, redis: Redis, timers: Timers = TIMERS) -> None:
         self.redis = redis
         self.timers = timers
-        sources = _read_folder(files("shared.redis") / "lua", _constants(timers))
+        sources = _sources(timers)
         self._scripts = {name: redis.register_script(source) for name, source in sources.items()}
         self._connections = asyncio.Semaphore(_MAX_CONNECTIONS)
         self.demoted_at = 0.0
@@ -84,6 +85,11 @@ async def _close_idle_connections(pool: ConnectionPool) -> None:
 def is_read_only(error: Exception) -> bool:
     """Redis 6 wraps a script's error in words of its own, so the error's class does not tell."""
     return "against a read only replica" in str(error)
+
+
+@cache
+def _sources(timers: Timers) -> dict[str, str]:
+    return _read_folder(files("shared.redis") / "lua", _constants(timers))
 
 
 def _constants(timers: Timers) -> str:

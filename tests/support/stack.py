@@ -1,10 +1,11 @@
-"""Pods and scripted workers inside the test's own event loop, on fakeredis."""
+"""Pods and scripted workers inside the test's own event loop, on a Redis or else on fakeredis."""
 
 import asyncio
 
 import httpx
 from arq.connections import ArqRedis
 from fakeredis import FakeAsyncRedis, FakeServer
+from redis.asyncio import Redis
 
 from api.service import bind, run_api
 from shared.process.shutdown import Shutdown
@@ -20,7 +21,8 @@ from worker.service import run_worker
 
 
 class Stack:
-    def __init__(self):
+    def __init__(self, redis_url=None):
+        self._redis_url = redis_url
         self._server = FakeServer()
         self._clients = []
         self._services = []
@@ -83,7 +85,8 @@ class Stack:
             await redis.connection_pool.disconnect()
 
     def _connect(self):
-        self._connections.append(ArqRedis(FakeAsyncRedis(server=self._server).connection_pool))
+        client = Redis.from_url(self._redis_url) if self._redis_url else FakeAsyncRedis(server=self._server)
+        self._connections.append(ArqRedis(client.connection_pool))
         return self._connections[-1]
 
     def _start(self, service, shutdown):

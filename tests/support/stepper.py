@@ -27,7 +27,7 @@ class Stepper:
 
     def add(self, job, *, priority=Priority.INTERACTIVE, history=()):
         log = []
-        generation, _ = prepare(self.model, job, list(history), log.extend)
+        generation = prepare(self.model, job, list(history), log.extend).work
         generation.priority = priority
         self.generations.append(generation)
         self.engine._add(generation)
