@@ -8,6 +8,7 @@ Exits with 1 if a request gets a 5xx, the pod outgrows its memory, or a small re
 import argparse
 import asyncio
 import contextlib
+import io
 import itertools
 import random
 import re
@@ -45,7 +46,7 @@ async def send_costly(session: aiohttp.ClientSession, url: str, seed: str, findi
     """One client in eight leaves before its answer."""
     rng = random.Random(seed)
     path, body = fuzz_inputs.request(rng)
-    data = to_json(body)
+    data = io.BytesIO(to_json(body))
     try:
         async with asyncio.timeout(rng.random() if rng.random() < 1 / 8 else None):
             async with session.post(url + path, data=data, headers={"x-api-key": "costly"}) as response:
