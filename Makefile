@@ -24,12 +24,12 @@ quick: install-dev
 	$(PYTEST) --numprocesses 3 --dist worksteal -m "not model and not slow" tests/api tests/shared tests/worker \
 		--ignore tests/api/batches --ignore tests/worker/models
 
-# Both runs happen even if the first fails. The real model needs the cores to itself.
+# Both runs happen even if the first fails. Real models keep a core busy each, so only two run at once.
 # The first run leaves tests/e2e unread, as its clients take long to import.
 test: install-dev
 	@results=$$(mktemp -d); status=0; \
 	$(PYTEST) $(PARALLEL) -m "not model" --ignore tests/e2e --junitxml "$$results/scripted.xml" || status=1; \
-	$(PYTEST) -m model --junitxml "$$results/real-models.xml" || status=1; \
+	$(PYTEST) --numprocesses 2 --dist loadfile -m model --junitxml "$$results/real-models.xml" || status=1; \
 	$(VENV)/bin/python -m tests.support.report "$$results/scripted.xml" "$$results/real-models.xml"; \
 	rm -r "$$results"; exit $$status
 

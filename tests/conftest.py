@@ -15,6 +15,8 @@ from tests.support.stack import Stack
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
 for name in [name for name in os.environ if name.startswith("LLAMARELAY_")]:
     del os.environ[name]
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["LLAMARELAY_THREADS"] = "1"  # The cores are shared out among the tests instead.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
