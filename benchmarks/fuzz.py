@@ -49,7 +49,9 @@ async def send_costly(session: aiohttp.ClientSession, url: str, seed: str, findi
     data = io.BytesIO(to_json(body))
     try:
         async with asyncio.timeout(rng.random() if rng.random() < 1 / 8 else None):
-            async with session.post(url + path, data=data, headers={"x-api-key": "costly"}) as response:
+            async with session.post(
+                url + path, data=io.BytesIO(data), headers={"x-api-key": "costly"}
+            ) as response:
                 reply = await response.read()
     except TimeoutError:
         findings.outcomes["left"] += 1

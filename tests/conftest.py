@@ -41,6 +41,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.model)
         if fixtures & {"cluster", "reference", "page"} or is_hypothesis_test(item.obj):
             item.add_marker(pytest.mark.slow)
+    # Each process that runs one of these derives all formats anew, so they stand together, and first.
+    items.sort(key=lambda item: "source_formats" not in item.fixturenames)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,9 +2,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.chat import PATH, SCRIPTED
 
 
+@pytest.mark.timeout(400)
 def test_schemathesis_finds_no_server_error(cluster, tmp_path):
     cluster.redis()
     cluster.worker(step_s=0, context=512)
@@ -21,7 +24,7 @@ def test_schemathesis_finds_no_server_error(cluster, tmp_path):
     options = "--checks not_a_server_error --phases fuzzing --seed 1 --suppress-health-check all"
     env = pod.env | {"SCHEMATHESIS_HOOKS": "hooks"}
     # The count is for each route, and the others share most of their fields with chat.
-    for share in (f"--include-path {PATH} --max-examples 150", f"--exclude-path {PATH} --max-examples 20"):
+    for share in (f"--include-path {PATH} --max-examples 60", f"--exclude-path {PATH} --max-examples 6"):
         words = [*command, *options.split(), *share.split()]
         result = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr

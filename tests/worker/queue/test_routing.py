@@ -5,6 +5,15 @@ from collections import Counter
 import pytest
 
 from tests.support.chat import ask, exactly, midway, streamed
+from tests.support.stack import Stack
+
+
+@pytest.fixture
+async def stack():
+    """On fakeredis, whose clock a test can stop."""
+    stack = Stack()
+    yield stack
+    await stack.close()
 
 
 @pytest.mark.parametrize("head_start", [0, 6])

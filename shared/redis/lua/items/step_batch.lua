@@ -5,8 +5,12 @@ local batch, token, record, queue, has_more = unpack(ARGV, 1, 5)
 -- While nothing happens the pauses grow, so that many waiting batches cost little.
 local SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS, GROWTH = 50, 10000, 1.25
 
-if not may_step(batch, token) then return end
 write_even_if_full()
+if not may_step(batch, token) then
+  -- Its pod was only slow. It has not died, so the step that was taken from it is no lost one.
+  if number_in(batch, 'lost_steps') > 0 then redis.call('HINCRBY', ITEM .. batch, 'lost_steps', -1) end
+  return
+end
 local tenant, kept_until = split_name(batch), number_in(batch, 'kept_until')
 
 local i = 6
