@@ -8,12 +8,15 @@ from shared.budget import OverBudget, budgeted, charge
 from shared.errors import RelayError
 from shared.schemas import sandbox
 from shared.schemas.cache import SizedCache
+from shared.schemas.compiler import grammar_error
 from shared.schemas.keywords import JsonObject
 from shared.schemas.rewrite import Rewritten, rewrite
 
 MAX_SCHEMA_CHARS = 256 * 1024
 # A worker holds a request's schemas as objects and as a grammar, so their size counts like time.
 _COST_S_PER_CHAR = 0.3e-6
+_GRAMMAR_BYTES_PER_CHAR = 20
+_GRAMMAR_BYTES_PER_S = 100e6
 
 _rewritten: SizedCache[sandbox.Done[Rewritten]] = SizedCache(16 * 2**20)
 
@@ -31,6 +34,14 @@ def enforceable(schema: Any, *, param: str, strict: bool) -> JsonObject:
     """
     rewritten: JsonObject = json.loads(_rewrite(schema, param, strict))
     return rewritten
+
+
+def try_grammar(grammar: str, parts: int = 1) -> int:
+    """Refuse a grammar that is too costly to compile in this process. Returns about the bytes it takes."""
+    with budgeted():
+        cpu_s = sandbox.call(grammar_error, grammar, parts).cpu_s
+        charge(cpu_s)
+    return int(len(grammar) * _GRAMMAR_BYTES_PER_CHAR + cpu_s * _GRAMMAR_BYTES_PER_S)
 
 
 def _rewrite(schema: Any, param: str, strict: bool) -> str:

@@ -81,10 +81,15 @@ def is_written_exactly(value: Any) -> bool:
     return value == (double if abs(value) < 2**63 else Decimal(repr(double)))
 
 
+def is_over_limit(error: str) -> bool:
+    """Whether llguidance gave up, rather than found a fault."""
+    return bool(re.search(r"fuel|too (big|large|many|complex)|max is \d", error, re.IGNORECASE))
+
+
 def explain(error: str) -> str:
     """llguidance's message without its quotation of the grammar, or advice on its own options."""
     error = re.split(r"\n +\d+ \| |\. Enable '", error)[0]
     error = " ".join(error.rpartition("failed to compile JSON schema: ")[2].split())[:300]
-    if re.search("fuel|too (big|large|many|complex)", error):
+    if is_over_limit(error):
         return f"it is over the limit on compile time ({error})"
     return error

@@ -3,11 +3,11 @@
 import json
 import logging
 from dataclasses import dataclass
-from functools import lru_cache
 
 from shared.errors import RelayError, StartupError, context_exceeded
 from shared.protocol.job import Chat, Complete, Job, JsonObject
 from shared.schemas import enforceable
+from shared.schemas.cache import SizedCache
 from worker.formats.detect.choose import choose_family, with_our_prompt
 from worker.formats.detect.known import named_family
 from worker.formats.grammar.custom import to_lark
@@ -21,6 +21,8 @@ from worker.formats.reply_format import Phase, ReplyFormat
 from worker.formats.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+_CACHE_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Style:
         else:
             self.choice = with_our_prompt(named_family(family or "generic"))
         self._token_table = TokenTable(vocabulary, self.choice.family)
-        self.compiled = lru_cache(maxsize=64)(self._compile)
+        self._grammars: SizedCache[CompiledGrammar] = SizedCache(_CACHE_BYTES)
 
     def prompt(self, chat: Chat, created: int) -> Prompt:
         if self._template is None:
@@ -55,10 +57,16 @@ class _Style:
             raise RelayError(400, message, param="model", code="model_not_supported")
         return build_prompt(chat, created, self.choice.family, self._template, self._vocabulary)
 
-    def _compile(self, fields: str, any_order: frozenset[str], start: Phase) -> CompiledGrammar:
+    def compiled(self, fields: str, any_order: frozenset[str], start: Phase) -> CompiledGrammar:
         """`fields` are the ReplyFormat's others, as JSON so that they can key the cache."""
-        reply_format = ReplyFormat(self.choice.family, any_order=any_order, start=start, **json.loads(fields))
-        return CompiledGrammar(reply_format, self._token_table)
+
+        def make() -> tuple[CompiledGrammar, int]:
+            family = self.choice.family
+            reply_format = ReplyFormat(family, any_order=any_order, start=start, **json.loads(fields))
+            grammar = CompiledGrammar(reply_format, self._token_table)
+            return grammar, grammar.size_bytes + 12 * len(fields)  # As text, and parsed.
+
+        return self._grammars.get((fields, any_order, start), make)
 
 
 class ChatFormat:
@@ -90,7 +98,7 @@ class ChatFormat:
     def prepare(self, job: Job, context: int | None = None) -> Prepared:
         """With `context`, a chat far too long to fit is refused before it is tokenized."""
         chat = job.chat
-        if context and sum(len(message.content) for message in chat.messages) > context * self._longest_piece:
+        if context and _least_chars(chat) > context * self._longest_piece:
             raise context_exceeded(context, "the prompt has far more", "messages")
         tools = callable_tools(chat)
         required = chat.tool_choice == "required"
@@ -125,6 +133,15 @@ class ChatFormat:
 
     def _style(self, chat: Chat) -> _Style:
         return self._with_tools if chat.tools and chat.tool_choice != "none" else self._plain
+
+
+def _least_chars(chat: Chat) -> int:
+    """Text that every template shows. Of a tool's schema some show only the names of the arguments."""
+    tools = [] if chat.tool_choice == "none" else [tool for tool in chat.tools if not tool.deferred]
+    texts = [message.content for message in chat.messages] + [tool.description for tool in tools]
+    properties = [tool.parameters.get("properties") for tool in tools]
+    texts += [name for names in properties if isinstance(names, dict) for name in names]
+    return sum(map(len, texts))
 
 
 def _answer_fields(task: Chat | Complete) -> JsonObject:

@@ -6,6 +6,7 @@ Delimiters are plain bytes here, so it makes no difference whether one comes as 
 import json
 
 from shared.errors import RelayError
+from shared.protocol.job import JsonObject
 from worker.formats.families import NAME, SPACE, Elements, Keywords, Quotes, Tags
 from worker.formats.grammar.elements import ElementGrammar
 from worker.formats.grammar.lark import Lark
@@ -55,7 +56,10 @@ def _answer(reply_format: ReplyFormat) -> str:
         return lark.source(f"{lark.pattern(header)} {lark.json(reply_format.answer)}")
     framed = {"lark_grammar": lark.source(f"{lark.pattern(header)} @answer")}
     own = {"name": "answer", "lark_grammar": reply_format.answer_grammar}
-    return json.dumps({"grammars": [framed, own] if header else [own]})
+    parts: list[JsonObject] = [framed, own] if header else [own]
+    # llguidance computes all forced text at once, and a request's own grammar can force megabytes of it.
+    parts[0]["lark_grammar"] = f'{parts[0]["lark_grammar"]}\n%llguidance {{"no_forcing": true}}'
+    return json.dumps({"grammars": parts})
 
 
 def _calls(reply_format: ReplyFormat, lead: str, opening: str) -> str:

@@ -6,6 +6,7 @@ import re
 from llguidance import gbnf_to_lark as gbnf
 from llguidance import regex_to_lark
 
+from shared.budget import checkpoint
 from shared.errors import RelayError
 from shared.protocol.job import Grammar
 
@@ -19,6 +20,7 @@ _GBNF_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-
 
 
 def to_lark(grammar: Grammar, param: str) -> str:
+    checkpoint()
     source = grammar.source.removeprefix("\ufeff")
     if len(source) > MAX_GRAMMAR_CHARS:
         raise refusal(param, f"it has {len(source)} characters, and the limit is {MAX_GRAMMAR_CHARS}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from llguidance import regex_to_lark
 
 from shared.protocol.job import JsonObject
-from shared.schemas.strings import matches
+from shared.schemas.patterns.matching import matches
 from worker.formats.grammar.lark import Lark
 from worker.formats.grammar.values import all_of, as_schema
 

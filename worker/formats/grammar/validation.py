@@ -9,10 +9,11 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
+from shared.budget import checkpoint
 from shared.errors import RelayError
 from shared.protocol.job import JsonObject
 from shared.schemas.compiler import OWN_KEYWORD
-from shared.schemas.strings import matches
+from shared.schemas.patterns.matching import matches
 
 Errors = Iterator[ValidationError]
 
@@ -23,6 +24,7 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 
 def _reference(validator: Any, reference: str, value: Any, schema: JsonObject) -> Errors:
     """Only references can make the work grow exponentially, so this is where the clock is read."""
+    checkpoint()
     if time.thread_time() > _deadline.get():
         raise TimeoutError
     yield from Draft202012Validator.VALIDATORS["$ref"](validator, reference, value, schema)
@@ -30,6 +32,7 @@ def _reference(validator: Any, reference: str, value: Any, schema: JsonObject) -
 
 def _any_of(validator: Any, branches: list[JsonObject], value: Any, _schema: JsonObject) -> Errors:
     """Stops at a branch's first error. Listing them all is exponential in a recursive union."""
+    checkpoint()
     if all(next(validator.descend(value, branch), None) for branch in branches):
         yield ValidationError("no branch fits")
 

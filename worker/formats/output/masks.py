@@ -6,6 +6,7 @@ from functools import lru_cache
 from llguidance import LLMatcher
 
 from shared.errors import RelayError
+from shared.schemas import try_grammar
 from shared.schemas.compiler import explain, limits
 from worker.formats.grammar.build import grammars
 from worker.formats.grammar.custom import refusal
@@ -22,6 +23,7 @@ class CompiledGrammar:
 
     def __init__(self, reply_format: ReplyFormat, token_table: TokenTable) -> None:
         self.token_table = token_table
+        self.size_bytes = 4 * len(token_table.pieces)  # A few masks of free text.
         if reply_format.answer_grammar is not None:
             answer = self._compile_custom(reply_format.answer_grammar, "grammar")
             keeps_space = any(answer.validate_tokens([token]) for token in token_table.spell_out(_WHITESPACE))
@@ -43,6 +45,7 @@ class CompiledGrammar:
     def _compile_custom(self, source: str, param: str) -> LLMatcher:
         # With forcing, a mask holds only the usual tokens of fixed text, which a JSON string may not allow.
         lark = LLMatcher.grammar_from_lark(source + '\n%llguidance {"no_forcing": true}')
+        self.size_bytes += try_grammar(lark)
         matcher = LLMatcher(self.token_table.tokenizer, lark, log_level=0, limits=limits())
         if matcher.is_error():
             raise refusal(param, explain(matcher.get_error()))
@@ -54,6 +57,8 @@ class CompiledGrammar:
     def _compile(self, phase: Phase, source: str) -> LLMatcher:
         # Each schema already passed the limits as JSON. Scale them so that no other syntax runs out of fuel.
         scale = 2 * len(self.reply_format.tools) + 32
+        if phase in (Phase.ANSWER, Phase.CALLS):
+            self.size_bytes += try_grammar(source, scale)
         matcher = LLMatcher(self.token_table.tokenizer, source, log_level=0, limits=limits(scale))
         if matcher.is_error():
             if phase is Phase.ANSWER and self.reply_format.answer is None:

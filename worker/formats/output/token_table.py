@@ -10,6 +10,7 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from shared.errors import RelayError, StartupError
+from shared.schemas.compiler import is_over_limit
 from worker.formats.families import Family
 from worker.formats.reply_format import delimiters_of
 from worker.formats.vocabulary import ESCAPE, Vocabulary
@@ -108,4 +109,7 @@ def mask_of(matchers: Iterable[LLMatcher], size: int) -> Mask:
 def check_matcher(matcher: LLMatcher) -> None:
     """A matcher that has failed raises nothing, and looks as if it had finished."""
     if matcher.is_error():
+        if is_over_limit(matcher.get_error()):
+            message = "The request's schema or grammar is over the limit on work for one token. Simplify it."
+            raise RelayError(400, message, code="request_too_complex")
         raise RelayError(500, f"The grammar could not be followed ({matcher.stop_reason()}).")

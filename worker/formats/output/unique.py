@@ -8,7 +8,7 @@ from typing import Any
 from shared.protocol.job import JsonObject
 from shared.schemas.compiler import OWN_KEYWORD
 from shared.schemas.keywords import types_of
-from shared.schemas.strings import matches
+from shared.schemas.patterns.matching import matches
 from worker.formats.grammar.validation import fits
 from worker.formats.grammar.values import with_definitions
 
