@@ -46,7 +46,7 @@ async def send_costly(session: aiohttp.ClientSession, url: str, seed: str, findi
     """One client in eight leaves before its answer."""
     rng = random.Random(seed)
     path, body = fuzz_inputs.request(rng)
-    data = io.BytesIO(to_json(body))
+    data = to_json(body)
     try:
         async with asyncio.timeout(rng.random() if rng.random() < 1 / 8 else None):
             async with session.post(

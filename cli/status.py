@@ -4,7 +4,6 @@ import contextlib
 
 from pydantic import TypeAdapter, ValidationError
 
-from cli.batch.server import Server
 from cli.fleet_access import chosen_redis, scripts_on
 from cli.serve.registry import find_serve
 from cli.tables import print_table
@@ -48,6 +47,8 @@ async def _read(settings: StatusSettings) -> list[ModelStatus]:
     if redis_url:
         async with scripts_on(redis_url) as scripts:
             return await read_fleet(scripts)
+    from cli.batch.server import Server  # Late, as the API image has no HTTP client.
+
     with contextlib.closing(Server(BatchSettings(url=str(url), api_key=settings.api_key), base="")) as http:
         try:
             return _STATUS.validate_python(http.call("GET", "/status")).models
