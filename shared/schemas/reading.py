@@ -133,15 +133,15 @@ class _Reader:
         if formats.is_spelled_by(name, pattern):
             own["matches"] = [formats.PATTERNS[name]]
             node.doubtful |= {"matches"}
-            return
         try:
             wanted, unwanted = split_lookaheads(pattern)
             for part in wanted + unwanted:
                 check_pattern(part)
         except PatternError as error:
-            self.drop(node, "pattern", f"does not compile: {error}. Simplify it, or check it yourself")
-        else:
-            own |= {"matches": wanted, "avoids": unwanted if self.strict else []}
+            if "matches" not in own:
+                self.drop(node, "pattern", f"does not compile: {error}. Simplify it, or check it yourself")
+        else:  # A pattern that looks like zod's may still forbid more than its format does.
+            own |= {"matches": own.get("matches", []) + wanted, "avoids": unwanted if self.strict else []}
 
     def subschemas(self, node: Node, schema: JsonObject, depth: int) -> None:
         own, path = node.keywords, node.path

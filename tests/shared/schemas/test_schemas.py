@@ -259,6 +259,16 @@ def test_a_part_that_allows_no_value_is_never_written(family, parameters, argume
     assert Run(own_format(family), job).babble(0, 100, jump=True).calls == [("f", arguments)]
 
 
+def test_a_pattern_that_forbids_more_than_its_format_is_kept():
+    schema = {"type": "string", "format": "email", "pattern": r"^(?!.*\.\.)(?!.*@mail\.com$)[^@]+@[^@]+$"}
+    parameters = {"properties": {"to": schema}, "required": ["to"]}
+    job = make_job(tools=[Tool(name="f", parameters=parameters, strict=True)], tool_choice="required")
+    run = Run(own_format("generic"), job).write('<tool_call>\n{"name": "f", "arguments": {"to": "a@mail.com')
+    with pytest.raises(Barred):
+        run.write('"')
+    assert run.write('.au"}}\n</tool_call>').end().calls == [("f", {"to": "a@mail.com.au"})]
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
