@@ -42,7 +42,7 @@ async def test_a_leaving_worker_keeps_what_no_peer_could_finish(stack, differenc
 async def test_a_begun_answer_waits_for_a_like_worker_and_holds_up_no_other(stack):
     first, client = await stack.worker(slots=24, step_s=0.02), await stack.api()
     # More of them than a worker of one slot looks ahead in the queue.
-    streams = await asyncio.gather(*(midway(client, exactly(60), chunks=3) for _ in range(20)))
+    streams = await asyncio.gather(*(midway(client, exactly(400), chunks=3) for _ in range(20)))
     for options in UNLIKE.values():
         await stack.worker(slots=1, **options)
     first.ask(0)
@@ -52,7 +52,7 @@ async def test_a_begun_answer_waits_for_a_like_worker_and_holds_up_no_other(stac
     await stack.worker(slots=24)
     replies = [await task for task, _ in streams]
     assert {(reply.tokens[1], len(reply.workers), reply.text) for reply in replies} == {
-        (60, 2, replies[0].text)
+        (400, 2, replies[0].text)
     }
 
 
