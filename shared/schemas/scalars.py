@@ -159,11 +159,11 @@ def _fits(branch: Branch, value: Any) -> bool:
         return True
     return (
         branch.low <= (value, 0) <= branch.high
-        and all(_is_multiple(value, step) for step in branch.steps)
-        and not any(_is_multiple(value, step) for step in branch.avoided_steps)
+        and all(is_multiple(value, step) for step in branch.steps)
+        and not any(is_multiple(value, step) for step in branch.avoided_steps)
     )
 
 
-def _is_multiple(value: float, step: float) -> bool:
+def is_multiple(value: float, step: float) -> bool:
     """In binary floating point, 0.07 is no multiple of 0.01."""
     return not Fraction(str(value)) % Fraction(str(step))

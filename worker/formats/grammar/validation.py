@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
-from fractions import Fraction
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -14,6 +13,7 @@ from shared.errors import RelayError
 from shared.protocol.job import JsonObject
 from shared.schemas.compiler import OWN_KEYWORD
 from shared.schemas.patterns.matching import matches
+from shared.schemas.scalars import is_multiple
 
 Errors = Iterator[ValidationError]
 
@@ -54,8 +54,7 @@ def _other_properties(validator: Any, _keyword: Any, value: Any, schema: JsonObj
 
 
 def _multiple_of(validator: Any, step: float, value: Any, _schema: JsonObject) -> Errors:
-    """In binary floating point, 0.07 is no multiple of 0.01."""
-    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+    if validator.is_type(value, "number") and not is_multiple(value, step):
         yield ValidationError("not a multiple")
 
 
