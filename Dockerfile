@@ -7,7 +7,7 @@ ARG CUDA_VERSION=12.8.1
 # ON compiles for the building machine's CPU. Such an image may crash on any other.
 ARG NATIVE=OFF
 # The x86 baseline, which other architectures ignore. It is spelled out, as llama.cpp drops it in a reproducible build.
-ARG LLAMA_FLAGS="-DLLAVA_BUILD=OFF -DGGML_RPC=ON -DGGML_SSE42=ON -DGGML_AVX=ON -DGGML_AVX2=ON -DGGML_BMI2=ON -DGGML_FMA=ON -DGGML_F16C=ON"
+ARG LLAMA_FLAGS="-DLLAVA_BUILD=ON -DGGML_RPC=ON -DGGML_SSE42=ON -DGGML_AVX=ON -DGGML_AVX2=ON -DGGML_BMI2=ON -DGGML_FMA=ON -DGGML_F16C=ON"
 
 
 FROM ${PYTHON_IMAGE} AS wheel
