@@ -4,9 +4,9 @@ import json
 from hashlib import sha256
 from typing import Any
 
+from shared import sandbox
 from shared.budget import OverBudget, budgeted, charge
 from shared.errors import RelayError
-from shared.schemas import sandbox
 from shared.schemas.cache import SizedCache
 from shared.schemas.compiler import grammar_error
 from shared.schemas.keywords import JsonObject

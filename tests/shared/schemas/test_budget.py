@@ -6,9 +6,10 @@ import weakref
 import pytest
 import regex
 
+from shared import sandbox
 from shared.budget import Budget, OverBudget
 from shared.errors import RelayError
-from shared.schemas import check_schema, sandbox
+from shared.schemas import check_schema
 from shared.schemas.patterns.matching import _compile, matches
 
 ENDLESS = (sum, range(10**15))

@@ -1,6 +1,6 @@
-"""Runs work on users' schemas in a child process, which has a limit on memory and can be killed.
+"""Runs work on users' schemas and pictures in a child process, which has a limit on memory and can be killed.
 
-A thread would not do: llguidance cannot be interrupted, a failed allocation or a full stack in it
+A thread would not do: native code cannot be interrupted, a failed allocation or a full stack in it
 aborts the process, and Python code would hold the GIL against the event loop and the engine.
 """
 
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -23,7 +24,6 @@ from shared.budget import Budget, OverBudget, budgeted, charge, checkpoint, rema
 
 T = TypeVar("T")
 
-MAX_MEMORY_MB = 128
 _MAX_IDLE_MB = 64
 _MAX_IDLE_CHILDREN = 2
 _POLL_S = 0.02
@@ -36,12 +36,23 @@ class Done(NamedTuple, Generic[T]):
     cpu_s: float
 
 
+class Cap(NamedTuple):
+    """The most memory for one kind of work."""
+
+    memory_mb: int
+    subject: str
+
+
+SCHEMAS = Cap(128, "a schema or a grammar")
+
+
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, cap: Cap) -> None:
         self.pipe, theirs = Pipe()
         with theirs:
+            program = f"from {__name__} import serve; serve({theirs.fileno()}, {cap.memory_mb})"
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                [sys.executable, "-P", "-c", program],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -76,38 +87,38 @@ class _Child:
         self.pipe.close()
 
 
-_idle: list[_Child] = []
+_idle: dict[Cap, list[_Child]] = defaultdict(list)
 """Callers limit their own number, and so that of the busy children."""
 
 
 @budgeted()
-def call(function: Callable[..., T], *arguments: Any) -> Done[T]:
+def call(function: Callable[..., T], *arguments: Any, cap: Cap = SCHEMAS) -> Done[T]:
     """Runs under the caller's budget, but leaves it to the caller to charge a success to that."""
     checkpoint()
-    child, is_reusable = _take_child(), False
+    child, is_reusable = _take_child(cap), False
     try:
         outcome, result, cpu_s = child.ask(function, arguments, remaining_s())
         is_reusable = outcome in ("done", "stopped") and not (cpu_s > _POLL_S and child.is_bloated())
     finally:
-        if is_reusable and len(_idle) < _MAX_IDLE_CHILDREN:
-            _idle.append(child)
+        if is_reusable and len(_idle[cap]) < _MAX_IDLE_CHILDREN:
+            _idle[cap].append(child)
         else:
             child.kill()
     if outcome == "failed":
-        raise RuntimeError(f"the schema process failed: {result}")
+        raise RuntimeError(f"the process for {cap.subject} failed: {result}")
     if outcome == "memory":
-        raise OverBudget(f"{MAX_MEMORY_MB} MB of memory for a schema or a grammar")
+        raise OverBudget(f"{cap.memory_mb} MB of memory for {cap.subject}")
     if outcome != "done":
         charge(remaining_s() + _GRACE_S)
     return Done(result, cpu_s)
 
 
-def _take_child() -> _Child:
+def _take_child(cap: Cap) -> _Child:
     while True:
         try:
-            child = _idle.pop()
+            child = _idle[cap].pop()
         except IndexError:
-            return _Child()
+            return _Child(cap)
         if child.process.poll() is None:
             return child
         child.kill()
@@ -115,15 +126,16 @@ def _take_child() -> _Child:
 
 @atexit.register
 def _kill_idle_children() -> None:
-    while _idle:
-        _idle.pop().kill()
+    for children in _idle.values():
+        while children:
+            children.pop().kill()
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, memory_mb: int) -> None:
     """The child's life. It ends when its parent does, which closes the pipe."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # macOS has no such limit, and a stricter one may be set.
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_MB * 2**20,) * 2)
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_mb * 2**20,) * 2)
     with Connection(descriptor) as pipe, contextlib.suppress(EOFError):
         while True:
             function, arguments, limit_s = pipe.recv()
