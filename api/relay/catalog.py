@@ -6,12 +6,10 @@ import contextlib
 from redis.exceptions import RedisError
 
 from shared.errors import RelayError
+from shared.protocol.names import LATEST, untagged
 from shared.protocol.offer import Offer
 from shared.redis.catalog import Listing, read_catalog
 from shared.redis.scripts import Scripts
-
-LATEST = ":latest"
-"""The tag that Ollama's clients add to a name that has none."""
 
 
 class Catalog:
@@ -25,13 +23,18 @@ class Catalog:
         """The model that a request means, or else `asked`. `embeds` is the kind that it needs, if any."""
         if not asked:
             return self._only_model(embeds)
-        spellings = (asked, plain_name(asked))
-        if own := next((name for name in spellings if name in self.listings), None):
-            return own
+        if asked in self.listings:
+            return asked
+        # As in Ollama, case does not count, and a name is the same with and without its :latest.
+        plain = untagged(asked.lower())
+        spellings = (asked.lower(), plain, plain + LATEST)
+        own = {name.lower(): name for name in self.listings}
+        if found := next((own[name] for name in spellings if name in own), None):
+            return found
         for alias, model in self._aliases:
             # A wildcard leaves the requests that its model cannot answer to another model's.
             may_match = "*" not in alias or self._suits(model, embeds)
-            if may_match and any(_matches(alias, name) for name in spellings):
+            if may_match and any(_matches(alias.lower(), name) for name in spellings):
                 return model
         return asked
 
@@ -72,11 +75,6 @@ class Catalog:
             return suited[0]
         count = "several models suit" if suited else "no model suits"
         raise RelayError(400, f"model: required, as {count} this request. See /v1/models.", param="model")
-
-
-def plain_name(name: str) -> str:
-    """Without what Ollama puts around the name of a Hugging Face repo."""
-    return name.removesuffix(LATEST).removeprefix("hf.co/").removeprefix("huggingface.co/")
 
 
 def _matches(alias: str, name: str) -> bool:

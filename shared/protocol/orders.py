@@ -1,12 +1,8 @@
 """A pod's order to the libraries of a fleet, and their answers."""
 
-import re
 from typing import Literal
 
 from pydantic import BaseModel, Field
-
-HUB_NAME = re.compile(r"(?!.*\.\.)(\w[\w.-]*/\w[\w.-]*)(?::(\w[\w.-]*))?", re.ASCII)
-"""A repo, and perhaps a quant."""
 
 
 class Order(BaseModel):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shared.errors import StartupError
-from shared.protocol.orders import HUB_NAME
+from shared.protocol.names import HUB_NAME, untagged
 from worker import gguf_file
 from worker.models import cache, listing
 
@@ -98,9 +98,9 @@ def _fetch(source: _Source, model: str, refresh: bool) -> ModelFile:
 def _parse(model: str) -> _Source:
     if path := _existing(model):
         return _Source(path)
-    base, colon, quant = model.rpartition(":")
+    base, colon, quant = untagged(model).rpartition(":")
     if not colon:
-        base, quant = model, ""
+        base, quant = untagged(model), ""
     elif not quant:
         raise StartupError(f"{model!r} has no quant after its colon. {_FORMS}.")
     if (path := _existing(base)) and os.path.isdir(path):

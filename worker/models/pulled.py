@@ -1,6 +1,7 @@
 """The models in the cache: which there are, when each was last used, and how one is removed."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from huggingface_hub import constants, scan_cache_dir
 
 from shared.errors import StartupError
+from shared.protocol.names import untagged
 from worker import gguf_file
 from worker.models import cache, listing
 from worker.models.card import parts_of
@@ -51,7 +53,7 @@ def list_pulled() -> list[Pulled]:
 
 def remove(name: str) -> Removal:
     """`name` is only ever compared with those of `list_pulled`, so no path can be given."""
-    model = next((model for model in list_pulled() if model.name.lower() == name.lower()), None)
+    model = next((each for each in list_pulled() if each.name.lower() == untagged(name).lower()), None)
     if model is None:
         raise StartupError(f"{name} is not in the cache. `llamarelay list` shows what is.")
     try:
@@ -113,6 +115,7 @@ def _unaliased(path: Path) -> Path:
     return path.parent.resolve() / path.name
 
 
+@functools.cache  # A library lists the models twice a second, and this walks the whole hub cache.
 def _recover_name(record: Path, path: Path) -> str | None:
     """The first release stored only a name's hash, so try the names that could have led to this file."""
     return next((name for name in _possible_names(path) if cache.record_of(name) == record), None)

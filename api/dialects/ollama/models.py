@@ -11,8 +11,8 @@ from api.http.body import read_body
 from api.http.context import relay_of, visible_models
 from api.http.json import Json
 from api.http.openapi import json_body
-from api.relay.catalog import LATEST
 from api.relay.errors import unknown_model
+from shared.protocol.names import LATEST
 from shared.protocol.offer import Card, Offer
 from shared.redis.catalog import Listing
 from shared.redis.fleet import ModelStatus

@@ -13,10 +13,10 @@ from api.http.context import context_of, relay_of
 from api.http.errors import as_relay_error, refuse
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
-from api.relay.catalog import plain_name
 from api.relay.orders import give_order
 from shared.errors import RelayError
-from shared.protocol.orders import HUB_NAME, Progress
+from shared.protocol.names import HUB_NAME, untagged
+from shared.protocol.orders import Progress
 
 router = APIRouter()
 
@@ -54,7 +54,7 @@ def _check_right(request: Request) -> None:
 
 
 def _hub_name(body: ModelRequest) -> str:
-    name = plain_name(body.model)
+    name = untagged(body.model)
     if not HUB_NAME.fullmatch(name):
         raise refuse("model", "should be a Hugging Face repo, such as Qwen/Qwen3-4B-GGUF:Q4_K_M")
     return name

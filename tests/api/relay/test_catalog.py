@@ -31,6 +31,16 @@ async def test_a_name_beats_an_alias_and_a_narrow_alias_a_wide_one(stack):
     assert catalog.resolve("text-embedding-3-small", embeds=True) == "vectors"
 
 
+async def test_a_name_is_spelled_as_freely_as_in_ollama(stack):
+    await offer(stack, "Org/Big:Q4_K_M", aliases=["Qwen3:latest"])
+    await offer(stack, "twin")
+    await offer(stack, "Twin")
+    catalog = await catalog_of(stack)
+    meant = dict.fromkeys(["hf.co/org/big:q4_k_m", "qwen3", "QWEN3:latest"], "Org/Big:Q4_K_M")
+    meant |= {name: name for name in ["twin", "Twin", "qwen3:4b", "Org/Big"]}
+    assert {name: catalog.resolve(name, embeds=False) for name in meant} == meant
+
+
 async def test_the_newer_workers_offer_counts(stack):
     await offer(stack, "model", aliases=["old"])
     await offer(stack, "model", aliases=["new"])

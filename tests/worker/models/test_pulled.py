@@ -49,6 +49,13 @@ def test_rm_frees_a_file_only_with_the_last_name_that_needs_it(hub, home):
     assert stored_bytes(home) == 0
 
 
+def test_pull_and_rm_take_a_name_as_ollama_spells_it(hub):
+    for spelled, name in [("hf.co/org/m:Q8_0", "org/m:Q8_0"), ("org/m:latest", "org/m")]:
+        assert [fetch(spelled).name] == names() == [name]
+        remove(spelled)
+    assert names() == []
+
+
 @pytest.mark.parametrize("other_tool_comes", ["before", "after"])
 def test_rm_leaves_what_another_tool_fetched(hub, other_tool_comes, capsys):
     if other_tool_comes == "before":
