@@ -60,6 +60,10 @@ class Model:
     def staying(self) -> Instance | None:
         return self.instance if self.instance and not self.instance.is_leaving else None
 
+    @property
+    def finishing(self) -> Instance | None:
+        return self.instance if self.demand.busy and not self.staying else None
+
     def update(self, entry: Entry) -> None:
         if not entry.loads_like(self.entry) or entry.config.source != self.entry.config.source:
             self.unload("its file or its options have changed")

@@ -57,14 +57,28 @@ class Wish:
     """A client waits, and no other worker has the model. A batch or a second copy only takes unused room."""
 
 
-def victims_for(wish: Wish, residents: Sequence[Resident], room: Room) -> list[Resident] | None:
-    """The models to unload, or None if the wish must wait."""
+def victims_for(
+    wish: Wish, residents: Sequence[Resident], room: Room, finishing: Sequence[Memory] = ()
+) -> list[Resident] | None:
+    """The models to unload, or None if the wish must wait.
+
+    The `finishing` models leave once their answers end. That may take minutes, so idle ones go first.
+    """
+    candidates = _candidates(wish, residents)
+    idle = [each for each in candidates if each.idle_s >= LINGER_S]
+    at_once = _fewest(idle, residents, [wish.memory, *finishing], room)
+    return _fewest(candidates, residents, [wish.memory], room) if at_once is None else at_once
+
+
+def _fewest(
+    candidates: list[Resident], residents: Sequence[Resident], needed: list[Memory], room: Room
+) -> list[Resident] | None:
     victims: list[Resident] = []
 
     def suffices(gone: Sequence[Resident]) -> bool:
-        return room.holds([wish.memory, *(each.memory for each in residents if each not in gone)])
+        return room.holds([*needed, *(each.memory for each in residents if each not in gone)])
 
-    for candidate in _candidates(wish, residents):
+    for candidate in candidates:
         if not suffices(victims):
             victims.append(candidate)
     if not suffices(victims):

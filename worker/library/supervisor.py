@@ -172,7 +172,8 @@ class Library:
                     model.prepare(self._machine)
                 continue
             wish = Wish(model.sized.memory, model.demand.waited_s, _is_urgent(model))
-            victims = victims_for(wish, self._residents(), room)
+            finishing = [each.finishing.sized.memory for each in self.models.values() if each.finishing]
+            victims = victims_for(wish, self._residents(), room, finishing)
             if victims is None:
                 await self._release(model)
                 if wish.waited_s > TURN_S:

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.support.chat import PATH, ask, exactly, until, whole
+from shared.process.shutdown import cancel_all
+from tests.support.chat import PATH, ask, exactly, midway, until, whole
 from tests.support.tiny import write_model
 
 
@@ -74,6 +75,17 @@ async def test_a_busy_model_neither_starves_another_nor_has_an_answer_cut(stack,
     other = asyncio.create_task(says(client, "b"))
     await asyncio.gather(*clients)
     assert (other.result(), set(lengths), host.most_at_once) == ("hi", {60}, 1)
+
+
+async def test_a_model_waits_for_no_long_answer_while_another_is_idle(stack, config):
+    host = await stack.library(config=config("max_loaded = 2"), step_s=0.05)
+    client = await stack.api()
+    assert await says(client, "b") == "hi"
+    endless, _ = await midway(client, exactly(3000, model="a"), chunks=2)
+    host.library.models["a"].unload("its turn is over")
+    assert await asyncio.wait_for(says(client, "c"), 30) == "hi"
+    assert (host.loaded, host.most_at_once, endless.done()) == (["a", "c"], 2, False)
+    await cancel_all([endless])
 
 
 async def test_idle_models_unload_unless_a_client_keeps_them_alive(stack, config):
