@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 import os
 import re
 import tomllib
@@ -13,6 +14,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from shared.errors import StartupError
+from shared.protocol.names import HUB_NAME, untagged
 from shared.protocol.offer import Defaults
 from shared.settings import Settings, WorkerSettings
 from worker.formats.detect.known import FAMILIES
@@ -23,6 +25,17 @@ M = TypeVar("M", bound=BaseModel)
 _OF_THE_PROCESS = {*Settings.model_fields, "health_file", "name", "alias"} - {"log_level", "log_format"}
 _OPTIONS = [name for name in WorkerSettings.model_fields if name not in _OF_THE_PROCESS]
 _PATHS = ("chat_template", "cache_dir")
+_OLLAMAS_KEYS = {
+    "from": "source",
+    "keep_alive": "idle_unload",
+    "num_ctx": "context",
+    "num_gpu": "gpu_layers",
+    "num_parallel": "slots",
+    "num_predict": "max_tokens",
+    "num_thread": "threads",
+    "repeat_penalty": "repetition_penalty",
+    "think": "reasoning_effort",
+}
 _USABLE_NAME = re.compile(r"\S[^\x00-\x1f]{0,511}(?<!\s)")
 
 
@@ -85,7 +98,8 @@ def _config(table: Table, folder: Path, given: WorkerSettings) -> Config:
     options |= given.model_dump(
         include=set(WorkerSettings.model_fields) - {"health_file"}, exclude_unset=True
     )
-    common = ModelConfig("", "", WorkerSettings(**options), system=top.system, defaults=top.defaults)
+    settings = _validated(WorkerSettings, options, "")
+    common = ModelConfig("", "", settings, system=top.system, defaults=top.defaults)
     models = {name: _model(name, each, folder, common) for name, each in top.models.items()}
     _check_aliases(models)
     limits = Limits(max_loaded=top.max_loaded, idle_unload=top.idle_unload)
@@ -106,7 +120,7 @@ def _model(name: str, table: Table, folder: Path, common: ModelConfig) -> ModelC
     shared = common.settings.model_dump(exclude_unset=True)
     return ModelConfig(
         name=name,
-        source=_source(own.source, folder),
+        source=_source(own.source, folder, where),
         settings=_validated(WorkerSettings, shared | options, where),
         own_options=frozenset(options),
         aliases=own.aliases,
@@ -122,6 +136,8 @@ def _split(table: Table, kind: type[M], where: str, folder: Path) -> tuple[M, Ta
     for key, value in options.items():
         if isinstance(value, bool) and WorkerSettings.model_fields[key].annotation is not bool:
             raise StartupError(f"{where}{key}: should not be true or false")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise StartupError(f"{where}{key}: should be a finite number")
         if key in _PATHS and isinstance(value, str):
             options[key] = folder / os.path.expanduser(value)
         if key == "family" and value not in (names := [family.name for family in FAMILIES]):
@@ -148,8 +164,14 @@ def _known(table: Table, keys: Iterable[str], where: str) -> Table:
 
 
 def _why_unknown(key: str, keys: Iterable[str], where: str) -> str:
+    if ours := _OLLAMAS_KEYS.get(key.lower()):
+        return f"is called {ours} here" + ("" if ours in keys else f", and {_why_unknown(ours, keys, where)}")
+    if where.endswith("defaults.") and key in (*_OPTIONS, *_Model.model_fields):
+        return "belongs beside defaults, not in it, and above any [defaults] table"
     if where and key in _Top.model_fields:
         return "belongs at the top of the file, above the first [table]"
+    if key in _Model.model_fields:
+        return "belongs in a model's table, under [models.NAME]"
     if key in Defaults.model_fields:
         return f"belongs in defaults, as in defaults = {{ {key} = ... }}"
     if key in _OF_THE_PROCESS - {"name", "alias"}:
@@ -167,15 +189,18 @@ def _validated(kind: type[M], values: Table, where: str, *, strict: bool = False
         raise StartupError(f"{where}{key}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
-def _source(source: str, folder: Path) -> str:
-    """A path counts from the file's folder. It need not exist yet."""
+def _source(source: str, folder: Path, where: str) -> str:
+    """A path counts from the file's folder. One that cannot be taken for anything else need not exist yet."""
     path = folder / os.path.expanduser(source)
-    is_path = source.startswith((".", "~")) or source.partition(":")[0].lower().endswith(".gguf")
-    return (
-        str(path)
-        if is_path or os.path.exists(path) or os.path.isdir(str(path).rpartition(":")[0])
-        else source
-    )
+    is_path = source.startswith((".", "~", "/")) or source.partition(":")[0].lower().endswith(".gguf")
+    if is_path or os.path.exists(path) or os.path.isdir(str(path).rpartition(":")[0]):
+        return str(path)
+    if not HUB_NAME.fullmatch(untagged(source).partition(":")[0]):
+        raise StartupError(
+            f"{where}source: {source!r} is no file or folder in {folder}, "
+            "nor a Hugging Face repo such as Qwen/Qwen3-4B-GGUF:Q4_K_M"
+        )
+    return source
 
 
 def _check_aliases(models: dict[str, ModelConfig]) -> None:

@@ -68,6 +68,14 @@ def test_a_file_from_windows_reads_the_same(tmp_path):
         ("[models.a]\nsource = 'o/r'\ntemperature = 1", "models.a.temperature: belongs in defaults"),
         ("[models.a]\nsource = 'o/r'\ndefaults.top_p = 9", "models.a.defaults.top_p: Input should be less"),
         ("[models.a]\nsource = 'o/r'\nchat_template = 'gone'", "models.a.chat_template: Path does not point"),
+        ("cache_ram_mb = inf", "cache_ram_mb: should be a finite number"),
+        ("source = 'o/r'", "source: belongs in a model's table"),
+        ("[models.a]\nsource = 'qwen3:4b'", "models.a.source: 'qwen3:4b' is no file or folder"),
+        ("[models.a]\nsource = 'o/r '", "models.a.source: 'o/r ' is no file or folder"),
+        ("num_ctx = 8192", "num_ctx: is called context here"),
+        ("num_predict = 9", "is called max_tokens here, and belongs in defaults"),
+        ("defaults.num_ctx = 99", "is called context here, and belongs beside defaults"),
+        ("[models.'o/r'.defaults]\nsystem = 'Hi'", "defaults.system: belongs beside defaults"),
         ("[models.qwen2.5]\nsource = 'o/r'", 'needs quotes: [models."qwen2.5"]'),
         ("[models]\na = 'o/r'", "models.a: Input should be a valid dictionary"),
         ("[models.'o/a']\n[models.'o/b']\naliases = 'o/a'", "aliases: 'o/a' already stands for the model"),
@@ -79,6 +87,14 @@ def test_a_mistake_names_its_key_and_its_cause(tmp_path, text, message):
     with pytest.raises(StartupError, match=r"models\.toml: ") as caught:
         parse(text, tmp_path)
     assert message in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_an_edit_after_the_command_lines_template_has_gone_is_only_a_mistake(tmp_path):
+    (template := tmp_path / "t.jinja").touch()
+    given = LibrarySettings(chat_template=template)
+    template.unlink()
+    with pytest.raises(StartupError, match="chat_template: Path does not point"):
+        parse_config(b"", tmp_path / "models.toml", given)
 
 
 def test_only_a_good_file_that_stands_still_comes_into_force(tmp_path, caplog):
