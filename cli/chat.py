@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from cli.batch.server import Json, Server
+from cli.serve.registry import find_serve
 from shared.errors import StartupError
-from shared.settings import ClientSettings
+from shared.settings import ClientSettings, ServerChoice
 
 _FENCE = '"""'
 _HELP = f"""/model NAME   go on with another model
@@ -24,7 +25,10 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def chat(model: str, prompt: str | None, system: str, settings: ClientSettings) -> None:
-    """Given a prompt, or text on a pipe, it answers once."""
+    """Given a prompt, text on a pipe or both, it answers once."""
+    if "url" not in settings.model_fields_set:
+        with contextlib.suppress(StartupError):  # With no `serve`, or several, the default address counts.
+            settings = settings.model_copy(update={"url": find_serve(ServerChoice()).url})
     with contextlib.closing(Server(settings)) as server:
         conversation = Conversation(server, model, system)
         if prompt is None and sys.stdin.isatty():
@@ -32,10 +36,17 @@ def chat(model: str, prompt: str | None, system: str, settings: ClientSettings) 
 
             server.call("GET", f"/models/{model}" if model else "/models")
             converse(conversation)
-        elif text := prompt or sys.stdin.read().strip():
+        elif text := "\n\n".join(filter(None, [_piped(), prompt])):
             conversation.say(text)
         else:
             raise StartupError("there is no prompt: give one after the model, or on standard input")
+
+
+def _piped() -> str:
+    try:
+        return "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise StartupError("standard input is not UTF-8 text") from None
 
 
 class Conversation:
@@ -96,10 +107,12 @@ def converse(conversation: Conversation) -> None:
                     print(_HELP)
                 case "/clear":
                     conversation.messages = []
-                case "/model":
+                case "/model" | "/load":
                     conversation.model = rest.strip()
                 case "/system":
                     conversation.system = rest.strip()
+                case _ if re.fullmatch(r"/[a-z]+", command):  # A path has more slashes, and is a message.
+                    print(f"There is no command {command}.\n{_HELP}", file=sys.stderr)
                 case _ if text:
                     conversation.say(text)
                     print()
