@@ -55,6 +55,13 @@ class Tensor:
     name: str
     shape: tuple[int, ...]  # The innermost dimension first.
     size: int
+    type: int = 0  # ggml's number for it.
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: memoryview  # Of bytes, with a row of the tensor in each.
+    type: int
 
 
 def contents(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
@@ -69,6 +76,20 @@ def contents(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
         for key, value in headers[0].values.items()
     }
     return values, [tensor for header in headers for _, tensor in header.tensors]
+
+
+def tables(path: Path, names: set[str]) -> dict[str, Table]:
+    """Those of these tensors that the model has, mapped into memory and still quantized."""
+    found = {}
+    for name in part_names(path.name):
+        with path.with_name(name).open("rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        for start, tensor in _read_header(_Cursor(data)).tensors:
+            if tensor.name in names:
+                count = prod(tensor.shape[1:])
+                rows = memoryview(data)[start : start + tensor.size].cast("B", (count, tensor.size // count))
+                found[tensor.name] = Table(rows, tensor.type)
+    return found
 
 
 def _hash_part(path: Path, parts: int) -> bytes:
@@ -171,6 +192,7 @@ def _read_tensor(cursor: _Cursor) -> tuple[int, Tensor]:
 
     name = cursor.string().decode(errors="replace")
     shape = tuple(cursor.number("Q") for _ in range(cursor.number("I")))
+    kind = cursor.number("I")
     # llama.cpp may know types that the gguf package does not. Assume at least one bit a weight.
-    block, block_bytes = GGML_QUANT_SIZES.get(cursor.number("I"), (8, 1))  # type: ignore[call-overload]
-    return cursor.number("Q"), Tensor(name, shape, prod(shape) // block * block_bytes)
+    block, block_bytes = GGML_QUANT_SIZES.get(kind, (8, 1))  # type: ignore[call-overload]
+    return cursor.number("Q"), Tensor(name, shape, prod(shape) // block * block_bytes, kind)

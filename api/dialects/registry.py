@@ -5,6 +5,7 @@ from api.dialects.completions import routes as completions
 from api.dialects.embeddings import routes as embeddings
 from api.dialects.messages import routes as messages
 from api.dialects.ollama import routes as ollama
+from api.dialects.rerank import routes as rerank
 from api.dialects.responses import routes as responses
 
 DIALECTS = [
@@ -13,6 +14,7 @@ DIALECTS = [
     messages.DIALECT,
     completions.DIALECT,
     embeddings.DIALECT,
+    rerank.DIALECT,
     ollama.DIALECT,
 ]
 

@@ -1,4 +1,4 @@
-"""What a worker says about a job: started, deltas or vectors, then exactly one of usage or error.
+"""What a worker says about a job: started, deltas, vectors or scores, then exactly one of usage or error.
 
 A stream shows these as they come and a whole reply is their fold, so the two cannot disagree.
 Readers ignore fields that they do not know.
@@ -106,6 +106,15 @@ class Vectors:
 
 
 @dataclass(slots=True)
+class Relevance:
+    """The scores of a job's next documents, each from 0 to 1."""
+
+    first: int
+    scores: list[float]
+    type: Literal["relevance"] = "relevance"
+
+
+@dataclass(slots=True)
 class Usage:
     """The job succeeded. Nothing else says so."""
 
@@ -132,7 +141,7 @@ class Failure:
         return RelayError(self.status, self.message, param=self.param, code=self.code)
 
 
-Event = Started | Tokens | TokenizerInfo | Scores | Delta | Vectors | Usage | Failure
+Event = Started | Tokens | TokenizerInfo | Scores | Delta | Vectors | Relevance | Usage | Failure
 
 _EVENTS: TypeAdapter[list[Event]] = TypeAdapter(list[Annotated[Event, Field(discriminator="type")]])
 

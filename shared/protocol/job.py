@@ -137,7 +137,19 @@ class Embed(Stored):
     """Without it, an input that is too long is refused."""
 
 
-Task = Annotated[Chat | Complete | Tokenize | Detokenize | Embed, Field(discriminator="kind")]
+class Rerank(Stored):
+    """One score for each document. The job's `sampling` plays no part."""
+
+    kind: Literal["rerank"]
+    query: str
+    documents: list[str]
+    truncation: Truncation | None = None
+    """It bounds a whole pair, and cuts only the document. Without it, a pair that is too long is refused."""
+    document_tokens: int | None = None
+    """With `truncation`, the most that a document keeps."""
+
+
+Task = Annotated[Chat | Complete | Tokenize | Detokenize | Embed | Rerank, Field(discriminator="kind")]
 
 
 class Dry(Stored):

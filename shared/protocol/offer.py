@@ -17,6 +17,8 @@ class Card(BaseModel):
     trained_context: int
     width: int
     embeds: bool
+    """Also true of a reranker, so that a pod that knows of none does not take it for a chat model."""
+    reranks: bool = False
     thinks: bool
 
 

@@ -1,1 +1,1 @@
-"""Packs inputs into batches and turns them into vectors, with no knowledge of Redis or llama.cpp."""
+"""Packs inputs into batches and makes vectors or scores of them, knowing neither Redis nor llama.cpp."""

@@ -1,4 +1,4 @@
-"""What the engine needs from an embedding model."""
+"""What the engine needs from an embedding model or a reranker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Backend(Protocol):
 
     @property
     def width(self) -> int:
-        """How many values a vector has."""
+        """How many values a row has: a vector's dimensions, or a reranker's labels."""
 
     @property
     def replicas(self) -> Sequence["Backend"]:

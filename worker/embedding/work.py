@@ -1,13 +1,9 @@
-"""A job as the embedding engine sees it: inputs go out in order, and so do their vectors."""
+"""A job as the embedding engine sees it: inputs go out in order, and so do their rows."""
 
-from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from shared.errors import RelayError
-from shared.protocol.events import Event, Usage, Vectors
+from shared.protocol.events import Event, Usage
 from shared.protocol.job import Priority
 from worker.embedding.backend import Pooled
 
@@ -15,13 +11,14 @@ from worker.embedding.backend import Pooled
 @dataclass(eq=False)
 class Embedding:
     inputs: list[list[int]]
-    dimensions: int
+    output: Callable[[int, Pooled], Event]
+    """Makes the event of some rows, given the index of the first one's input."""
     emit: Callable[[list[Event]], None]
     """Called from the engine's thread."""
     done: int = 0
-    """How many inputs have their vector, from this worker or an earlier one."""
+    """How many inputs have their row, from this worker or an earlier one."""
     taken: int = 0
-    """How many inputs have their vector, or are in a batch."""
+    """How many inputs have their row, or are in a batch."""
     priority: Priority = Priority.INTERACTIVE
     opening: list[Event] = field(default_factory=list)
     slots: int = 1
@@ -44,17 +41,7 @@ class Embedding:
         self._early[first] = rows
         events: list[Event] = []
         while self.done in self._early:
-            vectors = self._normalised(self._early.pop(self.done))
-            events.append(Vectors(self.done, [b64encode(row.data).decode() for row in vectors]))
-            self.done += len(vectors)
+            ready = self._early.pop(self.done)
+            events.append(self.output(self.done, ready))
+            self.done += len(ready)
         return events
-
-    def _normalised(self, rows: Pooled) -> Pooled:
-        kept = rows[:, : self.dimensions].astype(np.float64)
-        norms = np.linalg.norm(kept, axis=1, keepdims=True)
-        if not (usable := np.isfinite(norms) & (norms > 0)).all():
-            param = f"input[{self.done + int(usable.argmin())}]"
-            message = f"{param}: the model's vector is zero or not finite, so it cannot be normalised."
-            raise RelayError(500, message, param=param, code="invalid_embedding")
-        unit: Pooled = (kept / norms).astype("<f4")
-        return unit

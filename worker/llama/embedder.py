@@ -13,6 +13,7 @@ from worker.llama import log
 from worker.llama.batch import Batch
 from worker.llama.model import Model, OutOfMemory, failure
 from worker.llama.resources import usable_cores
+from worker.llama.segments import segments_of
 from worker.plan.capacity import embedding_capacity, embedding_sizes, largest_batch
 
 _PARTS_SEQ_ID = 0
@@ -26,11 +27,12 @@ class Embedder:
     def __init__(self, model: Model, settings: WorkerSettings, *, is_replica: bool = False) -> None:
         self._model = model
         self.threads = settings.threads or usable_cores()
-        self.width: int = llama_cpp.llama_model_n_embd_out(model.pointer)
+        self.width = _width(model)
         self._pointer, self.capacity = _allocate(model, settings, self.threads)
         self._memory = llama_cpp.llama_get_memory(self._pointer)
         self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model.pointer))
         self._batch = Batch(largest_batch(self.capacity))
+        self._segments = segments_of(model)
         self._so_far: Pooled = np.zeros(self.width, np.float32)
         has_replicas = not (is_replica or model.on_gpu or self._memory)
         self.replicas = _replicas(model, self.capacity, self.threads) if has_replicas else []
@@ -66,7 +68,7 @@ class Embedder:
             llama_cpp.llama_memory_seq_rm(self._memory, _PARTS_SEQ_ID, -1, -1)
         # llama.cpp pools only what one batch holds.
         row: Pooled = self._run([Chunk(_PARTS_SEQ_ID, position, tokens, len(tokens))])[0]
-        if position == 0 or self._model.facts.pooling == "last":
+        if position == 0 or self._model.facts.pooling in ("last", "rank"):
             self._so_far = row
         elif self._model.facts.pooling == "mean":
             self._so_far = self._so_far + (row - self._so_far) * (len(tokens) / (position + len(tokens)))
@@ -79,6 +81,10 @@ class Embedder:
         ):
             raise ValueError("an input is empty or longer than the context")
         self._batch.fill(chunks, self._vocabulary_size)
+        if self._segments:
+            input_rows = self._segments.rows([chunk.tokens for chunk in chunks])
+            self._batch.struct.token = None
+            self._batch.struct.embd = input_rows.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
         run = llama_cpp.llama_decode if self._memory else llama_cpp.llama_encode
         with log.transcript() as said:
             if status := run(self._pointer, self._batch.struct):
@@ -88,6 +94,12 @@ class Embedder:
             pooled = llama_cpp.llama_get_embeddings_seq(self._pointer, chunk.seq_id)
             ctypes.memmove(row.ctypes.data, pooled, row.nbytes)
         return rows
+
+
+def _width(model: Model) -> int:
+    if model.facts.pooling == "rank":
+        return llama_cpp.llama_model_n_cls_out(model.pointer)
+    return llama_cpp.llama_model_n_embd_out(model.pointer)
 
 
 def _replicas(model: Model, capacity: Capacity, threads: int) -> list[Embedder]:
@@ -103,7 +115,7 @@ def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any
     def attempt(*, can_split: bool) -> tuple[Any, Capacity]:
         capacity = embedding_capacity(model.facts, settings, on_gpu=model.on_gpu, can_split=can_split)
         with log.transcript() as said:
-            if pointer := llama_cpp.llama_init_from_model(model.pointer, _params(capacity, threads)):
+            if pointer := llama_cpp.llama_init_from_model(model.pointer, _params(model, capacity, threads)):
                 return pointer, capacity
             raise failure(f"llama.cpp cannot hold {capacity.context} tokens", said)
 
@@ -115,9 +127,11 @@ def _allocate(model: Model, settings: WorkerSettings, threads: int) -> tuple[Any
     return pointer, capacity
 
 
-def _params(capacity: Capacity, threads: int) -> llama_cpp.llama_context_params:
+def _params(model: Model, capacity: Capacity, threads: int) -> llama_cpp.llama_context_params:
     params = llama_cpp.llama_context_default_params()
     params.embeddings = True
+    if model.facts.pooling == "rank":  # Most cross-encoders' files do not say so.
+        params.pooling_type = llama_cpp.LLAMA_POOLING_TYPE_RANK
     sizes = embedding_sizes(capacity)
     params.n_seq_max = sizes.sequences
     params.n_batch = params.n_ubatch = sizes.micro_batch

@@ -29,6 +29,7 @@ class Model:
     def __init__(self, path: Path, placement: Placement | None = None, *, vocab_only: bool = False) -> None:
         """Without a placement, all of it is on the host."""
         ggml.start()
+        self.path = path
         self.facts = read_facts(path)
         self.on_gpu = bool(placement and placement.shares)
         params = llama_cpp.llama_model_default_params()

@@ -11,6 +11,7 @@ from gguf.constants import LlamaFileType
 from shared.protocol.offer import Card
 from worker import gguf_file
 from worker.models.find import ModelFile
+from worker.plan.header import pooling_of
 
 _TEMPLATE_KEY = (
     b"\x17\0\0\0\0\0\0\0tokenizer.chat_template\x08\0\0\0"  # With its length, and a string's type.
@@ -22,6 +23,7 @@ _THINKING = re.compile(rb"think|reasoning_(content|effort)", re.IGNORECASE)
 def read_card(file: ModelFile) -> Card:
     values, tensors = gguf_file.contents(file.path)
     architecture = str(values.get("general.architecture", ""))
+    pooling = pooling_of(values, tensors)
 
     def number(key: str) -> int:
         value = values.get(f"{architecture}.{key}")
@@ -36,7 +38,8 @@ def read_card(file: ModelFile) -> Card:
         quant=quant_of(values),
         trained_context=number("context_length"),
         width=number("embedding_length"),
-        embeds=number("pooling_type") > 0,
+        embeds=pooling is not None,
+        reranks=pooling == "rank",
         thinks=bool(_THINKING.search(_chat_template(file.path))),
     )
 

@@ -31,8 +31,10 @@ class Facts:
     """How many numbers a token takes at the widest point of a layer."""
     window: int = 0
     pooling: str | None = None
-    """How it makes one vector of an input's tokens. A model that generates text has none."""
+    """How it makes one vector of an input's tokens. A reranker's is "rank", and a chat model has none."""
     is_causal: bool = True
+    classifier: tuple[int, ...] = ()
+    """How many outputs each layer of a reranker's head has."""
 
     @property
     def weight_bytes(self) -> int:

@@ -6,6 +6,7 @@ an upper bound.
 
 import re
 from collections import defaultdict
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 """Matches the names of the tensors that hold experts."""
 
 _POOLINGS = {1: "mean", 2: "cls", 3: "last", 4: "rank"}
+_CLASSIFIER = ("cls.weight", "cls.output.weight")
 _INPUTS = ("token_embd.", "per_layer_token_embd.", "position_embd.", "token_types.")
 _RECURRENT = re.compile(r"\.(ssm_|shortconv\.|time_mix_)")
 _KEYS = re.compile(r"\.attn_(k|kv_a_mqa)\.")
@@ -62,9 +64,17 @@ def facts_of(values: dict[str, Any], tensors: list[Tensor]) -> Facts:
         width=keys.get("embedding_length"),
         activation_width=_activation_width(keys),
         window=_window(keys) if any(layer.has_window for layer in layers) else 0,
-        pooling=_POOLINGS.get(keys.get("pooling_type")),
+        pooling=pooling_of(values, tensors),
         is_causal=is_causal,
+        classifier=tuple(prod(named[name].shape[1:]) for name in _CLASSIFIER if name in named),
     )
+
+
+def pooling_of(values: dict[str, Any], tensors: list[Tensor]) -> str | None:
+    """Most cross-encoders' files name none, and only their head shows what they are."""
+    keys = _Keys(values)
+    has_head = "bert" in keys.architecture and any(tensor.name in _CLASSIFIER for tensor in tensors)
+    return _POOLINGS.get(keys.get("pooling_type"), "rank" if has_head else None)
 
 
 class _Keys:

@@ -11,6 +11,7 @@ from worker.formats.detect.known import named_family
 from worker.formats.vocabulary import Vocabulary
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
+from worker.llama.reranker import check_classifier, load_pair_format
 from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.models import ModelFile
 from worker.plan.facts import Facts
@@ -21,6 +22,7 @@ from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
 from worker.serving.model import ServedModel
 from worker.serving.prompt_cache import folder_of, open_store
+from worker.serving.rerank import RerankModel
 from worker.serving.sampling import OPENAI_DEFAULTS, defaults_of
 
 logger = logging.getLogger(__name__)
@@ -43,10 +45,14 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
         model, backend = allocation.model, allocation.backend
         vocabulary = load_vocabulary(model.pointer)
         devices = _devices(allocation.plan.placement)
-        if isinstance(backend, Embedder):
+        if isinstance(backend, Embedder) and facts.pooling == "rank":
+            pairs = load_pair_format(model, vocabulary)
+            _announce(name, allocation, pooling=facts.pooling)
+            yield RerankModel(name, file.digest, backend, vocabulary, pairs, devices=devices)
+        elif isinstance(backend, Embedder):
             head, tail = load_frame(model.pointer)
             _announce(name, allocation, pooling=facts.pooling, dimensions=backend.width)
-            yield EmbeddingModel(name, file.digest, backend, vocabulary, head, tail, devices)
+            yield EmbeddingModel(name, file.digest, backend, vocabulary, head, tail, devices=devices)
         else:
             chat = _chat_format(model, vocabulary, template, settings.family)
             template = template or model.chat_template()
@@ -79,13 +85,14 @@ def _chat_format(
 
 
 def check_kind(facts: Facts, name: str) -> None:
-    kind = "a reranker" if facts.pooling == "rank" else _UNSERVED.get(facts.architecture)
-    if kind:
-        raise StartupError(f"{name} is {kind}. Only chat and embedding models are served.")
+    if kind := _UNSERVED.get(facts.architecture):
+        raise StartupError(f"{name} is {kind}. Only chat models, embedding models and rerankers are served.")
+    if facts.pooling == "rank":
+        check_classifier(facts, name)
     if not facts.pooling and (not facts.is_causal or facts.architecture == "t5encoder"):
         raise StartupError(
             f"{name} is an encoder whose file names no pooling, so it makes neither text nor embeddings. "
-            "It may be a reranker, or a base model without sentence-transformers' settings."
+            "It may be a base model without sentence-transformers' settings."
         )
 
 

@@ -64,7 +64,9 @@ class ServedModel(Protocol):
 
 def not_supported(model: ServedModel) -> RelayError:
     if "embed" in model.tasks:
-        reason = "makes embeddings and generates no text. Use /v1/embeddings."
+        reason = "makes embeddings, and neither generates text nor ranks documents. Use /v1/embeddings."
+    elif "rerank" in model.tasks:
+        reason = "ranks documents, and makes neither text nor embeddings. Use /v1/rerank."
     else:
-        reason = "generates text and makes no embeddings."
+        reason = "generates text. It makes no embeddings and ranks no documents."
     return RelayError(400, f"The model {model.name!r} {reason}", param="model", code="model_not_supported")

@@ -6,7 +6,7 @@ from pydantic import AliasChoices, ConfigDict, Field, PlainValidator
 
 from api.dialects.common.fields import Integer, ModelName, TokenLimit
 from api.dialects.common.unsupported import OpenFields
-from shared.protocol.job import JsonObject
+from shared.protocol.job import JsonObject, Truncation
 
 MAX_INPUTS = 2048
 
@@ -24,10 +24,37 @@ def _as_inputs(value: Any) -> list[Any]:
     return value
 
 
+class TruncationFields(OpenFields):
+    """How other servers' clients ask for an input to be cut."""
+
+    truncate: bool = Field(
+        False,
+        validation_alias=AliasChoices("truncate", "truncation"),
+        description="Cut an input that is longer than the context.",
+    )
+    truncate_prompt_tokens: TokenLimit | None = Field(
+        None, description="Cut to so many, or with -1 to the context."
+    )
+    truncation_side: Literal["right", "left", "Right", "Left"] = Field(
+        "right", validation_alias=AliasChoices("truncation_side", "truncation_direction")
+    )
+
+    @property
+    def keeps_end(self) -> bool:
+        return self.truncation_side.lower() == "left"
+
+    @property
+    def cut(self) -> Truncation | None:
+        limit = self.truncate_prompt_tokens
+        if limit is None and not self.truncate:
+            return None
+        return Truncation(tokens=None if limit == -1 else limit, keeps_end=self.keeps_end)
+
+
 _EXAMPLE: JsonObject = {"model": "sentence-transformers/all-MiniLM-L6-v2", "input": ["a cat", "a dog"]}
 
 
-class EmbeddingRequest(OpenFields):
+class EmbeddingRequest(TruncationFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     model: ModelName = ""
@@ -38,11 +65,4 @@ class EmbeddingRequest(OpenFields):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[Integer, Field(ge=1, lt=2**31)] | None = Field(
         None, description="Keep this many of each vector's first values, and normalise again."
-    )
-    truncate: bool = Field(False, description="Cut an input that is longer than the context.")
-    truncate_prompt_tokens: TokenLimit | None = Field(
-        None, description="Cut to so many, or with -1 to the context."
-    )
-    truncation_side: Literal["right", "left", "Right", "Left"] = Field(
-        "right", validation_alias=AliasChoices("truncation_side", "truncation_direction")
     )

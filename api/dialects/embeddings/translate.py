@@ -8,7 +8,7 @@ from api.dialects.common.unsupported import ADAPTERS
 from api.dialects.embeddings.render import EmbeddingsRenderer
 from api.dialects.embeddings.request import EmbeddingRequest
 from api.http.errors import refuse
-from shared.protocol.job import Embed, Sampling, Truncation
+from shared.protocol.job import Embed, Sampling
 
 # Fields that change the vectors on other servers, with the values at which they do nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -28,21 +28,10 @@ async def translate(request: EmbeddingRequest, origin: Origin) -> PreparedReques
             raise refuse(f"input[{index}]", "should be a string or a list of token ids")
         if not item:
             raise refuse(f"input[{index}]", "must not be empty")
-    task = Embed(
-        kind="embed", inputs=request.input, dimensions=request.dimensions, truncation=_truncation(request)
-    )
+    task = Embed(kind="embed", inputs=request.input, dimensions=request.dimensions, truncation=request.cut)
     job = origin.job(request.model, task, Sampling(seed=0))
     renderer = EmbeddingsRenderer(job.model, len(task.inputs), request.encoding_format)
     return PreparedRequest(job, renderer)
-
-
-def _truncation(request: EmbeddingRequest) -> Truncation | None:
-    limit = request.truncate_prompt_tokens
-    if limit is None and not request.truncate:
-        return None
-    return Truncation(
-        tokens=None if limit == -1 else limit, keeps_end=request.truncation_side.lower() == "left"
-    )
 
 
 def _is_tokens(item: Any) -> bool:

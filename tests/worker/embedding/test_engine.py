@@ -15,6 +15,7 @@ from shared.protocol.job import Priority
 from tests.support.chat import until
 from tests.support.embedder import EmbeddingBench, framed, scripted_embedder, vector_of, vectors_of
 from worker.embedding import engine
+from worker.embedding.outputs import unit_vectors
 from worker.embedding.work import Embedding
 
 
@@ -139,7 +140,7 @@ def replicas():
     thread = running.start(events.put)
 
     def submit(texts):
-        running.submit(job := Embedding(list(map(framed, texts)), backend.width, events.put))
+        running.submit(job := Embedding(list(map(framed, texts)), unit_vectors, events.put))
         return job
 
     def log():

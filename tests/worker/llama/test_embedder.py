@@ -74,7 +74,7 @@ def test_a_bad_batch_never_reaches_llama_cpp(embedder_of, inputs):
 
 
 @pytest.mark.parametrize(
-    ("traits", "cause"), [({"pooling": "rank"}, "is a reranker"), ({"causal": False}, "names no pooling")]
+    ("traits", "cause"), [({"pooling": "rank"}, "no classifier"), ({"causal": False}, "names no pooling")]
 )
 def test_a_model_that_makes_no_embeddings_is_refused_at_the_start(tmp_path, traits, cause):
     write_model(tmp_path / "tiny.gguf", "qwen3", **traits)

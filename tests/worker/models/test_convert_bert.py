@@ -107,7 +107,8 @@ PROMPT = {"prompts": {"query": "query: "}, "default_prompt_name": "query"}
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"config.json": {"architectures": ["BertForSequenceClassification"]}}, "another task"),
+        ({"config.json": {"architectures": ["BertForMaskedLM"]}}, "another task"),
+        ({"config.json": {"architectures": ["BertForSequenceClassification"]}}, "2 labels"),
         ({"config.json": {"architectures": ["MPNetModel"], "model_type": "mpnet"}}, "MPNetModel"),
         ({"config.json": {"auto_map": {"AutoModel": "own.Bert"}}}, "code of its own"),
         ({"config.json": {"hidden_act": "relu"}}, "hidden_act"),

@@ -15,7 +15,11 @@ from worker.models.convert.output import Layout, write
 from worker.models.convert.settings import Unsupported, read_json
 
 # An architecture is a module that fills in the GGUF's metadata and lays out its tensors.
-_ARCHITECTURES = {"LlamaForCausalLM": llama.describe, "BertModel": bert.describe}
+_ARCHITECTURES = {
+    "LlamaForCausalLM": llama.describe,
+    "BertModel": bert.describe,
+    "BertForSequenceClassification": bert.describe_cross_encoder,
+}
 
 
 def check(folder: Path, name: str) -> list[str]:
@@ -49,11 +53,11 @@ def _describe(folder: Path) -> tuple[GGUFWriter, Layout]:
     describe = next((describe for name, describe in _ARCHITECTURES.items() if found == [name]), None)
     if describe is None and config.get("model_type") == "bert":
         raise Unsupported(
-            f"its architecture is {found}, which is BERT with a head for another task than embedding",
+            f"its architecture is {found}, whose head is for another task than embedding or reranking",
             advice="Use an embedding model, such as sentence-transformers/all-MiniLM-L6-v2",
         )
     if describe is None:
-        raise Unsupported(f"its architecture is {found}, and only {' and '.join(_ARCHITECTURES)} convert")
+        raise Unsupported(f"its architecture is {found}, and only {', '.join(_ARCHITECTURES)} convert")
     if config.get("quantization_config") or config.get("quantization"):
         raise Unsupported("its weights are already quantized")
     if config.get("auto_map"):

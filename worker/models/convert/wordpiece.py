@@ -42,9 +42,15 @@ class _Piece(BaseModel):
     type_id: Literal[0] = 0
 
 
+class _PairPiece(BaseModel):
+    id: str
+    type_id: int = 0
+
+
 class _PostProcessor(BaseModel):
     type: Literal["TemplateProcessing"]
     single: list[dict[str, _Piece]]
+    pair: list[dict[str, _PairPiece]] = []
 
 
 class _Added(BaseModel):
@@ -69,7 +75,9 @@ class _Overrides(BaseModel):
     tokenize_chinese_chars: Literal[True] = True
 
 
-def add_tokenizer(writer: GGUFWriter, folder: Path, size: int, *, lowercased: bool) -> None:
+def add_tokenizer(
+    writer: GGUFWriter, folder: Path, size: int, *, lowercased: bool = False, reads_pairs: bool = False
+) -> None:
     tokenizer = parse(_Tokenizer, read_json(folder / "tokenizer.json"), "tokenizer.json")
     _check_agreement(folder, tokenizer.normalizer)
     start, end = _frame(tokenizer.post_processor)
@@ -84,6 +92,11 @@ def add_tokenizer(writer: GGUFWriter, folder: Path, size: int, *, lowercased: bo
     writer.add_bos_token_id(ids[start])
     writer.add_sep_token_id(ids[end])
     writer.add_unk_token_id(ids[tokenizer.model.unk_token])
+    if reads_pairs:
+        _check_pair(tokenizer.post_processor, start, end)
+        # With these, llama-server frames a pair the same way.
+        writer.add_add_eos_token(True)
+        writer.add_add_sep_token(False)
     if "[MASK]" in ids:  # Never used, but llama.cpp would take it to be token 103.
         writer.add_mask_token_id(ids["[MASK]"])
     writer.add_bool("tokenizer.ggml.normalizer.lowercase", lowercased or tokenizer.normalizer.lowercase)
@@ -105,6 +118,12 @@ def _frame(processor: _PostProcessor) -> tuple[str, str]:
         case [{"SpecialToken": start}, {"Sequence": _}, {"SpecialToken": end}]:
             return start.id, end.id
     raise Unsupported("its tokenizer does not put one token before a text and one after it")
+
+
+def _check_pair(processor: _PostProcessor, start: str, end: str) -> None:
+    found = [(piece.id, piece.type_id) for entry in processor.pair for piece in entry.values()]
+    if found != [(start, 0), ("A", 0), (end, 0), ("B", 1), (end, 1)]:
+        raise Unsupported(f"its tokenizer does not read a pair as {start} A {end} and then B {end}")
 
 
 def _special(added_tokens: list[_Added]) -> list[str]:

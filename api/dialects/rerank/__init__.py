@@ -1,0 +1,1 @@
+"""The Rerank API of Cohere and Jina."""
