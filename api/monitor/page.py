@@ -2,16 +2,15 @@
 
 from pathlib import Path
 
+import fastapi_offline
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import FileResponse
 
 _ROOT = Path(__file__).parent / "static"
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_ASSETS = {
-    name: path
-    for path in _ROOT.rglob("*")
-    if Path(name := path.relative_to(_ROOT).as_posix().removesuffix(".gz")).suffix in _TYPES
-}
+_SWAGGER_UI = Path(fastapi_offline.__file__).parent / "static"
+_ASSETS = {path.relative_to(_ROOT).as_posix(): path for path in _ROOT.rglob("*") if path.suffix in _TYPES}
+_ASSETS |= {name: _SWAGGER_UI / name for name in ("swagger-ui.css", "swagger-ui-bundle.js")}
 
 _POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 # Even if a model's text got past the sanitizer, it could run nothing and reach no other host.
@@ -43,5 +42,4 @@ async def docs() -> Response:
 async def static(name: str) -> Response:
     if not (path := _ASSETS.get(name)):
         raise HTTPException(404)
-    encoding = {"content-encoding": "gzip"} if path.suffix == ".gz" else {}
-    return FileResponse(path, headers=_HEADERS | encoding, media_type=_TYPES[Path(name).suffix])
+    return FileResponse(path, headers=_HEADERS, media_type=_TYPES[path.suffix])

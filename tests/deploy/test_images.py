@@ -73,7 +73,7 @@ async def test_the_api_stage_serves_with_only_its_own_packages(tmp_path, cluster
     async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}") as client:
         outcome = await whole(client, ask(response_format=as_format(LONG_SCHEMA)))
         assert outcome.choices[0].finish == "stop"
-        for path in ("/", "/static/main.js", "/metrics", "/openapi.json"):
+        for path in ("/", "/static/main.js", "/static/swagger-ui-bundle.js", "/metrics", "/openapi.json"):
             assert (await client.get(path)).status_code == 200
     assert "test/scripted" in run("llamarelay", "status").stdout
     assert "The API image has no worker" in run("llamarelay", "worker", "model.gguf").stderr
