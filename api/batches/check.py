@@ -12,11 +12,13 @@ from api.relay.catalog import Catalog
 from api.relay.errors import unknown_model
 from api.relay.keyring import Caller
 from shared.errors import RelayError
+from shared.protocol.offer import ModelKind
 from shared.redis.fleet import read_fleet
 
 MAX_REQUESTS = 50_000
 _MAX_LINES = 10 * MAX_REQUESTS
 _MAX_PROBLEMS = 100
+_KINDS: dict[str, ModelKind] = {"/v1/embeddings": "embedding", "/v1/rerank": "rerank"}
 
 
 @dataclass
@@ -85,7 +87,7 @@ class _Checker:
     def _check_model(self, model: object) -> None:
         if not isinstance(model, str) or not 0 < len(model) <= 512:
             raise refuse("body.model", "should be the name of a model", "invalid_request")
-        model = self._catalog.resolve(model, embeds=self._endpoint == "/v1/embeddings")
+        model = self._catalog.resolve(model, _KINDS.get(self._endpoint, "chat"))
         if not self.findings.model:
             self.findings.model = model
             self._caller.check_model(model)

@@ -83,7 +83,7 @@ async def list_models(request: Request) -> ModelList | AnthropicModelList:
 @router.get("/v1/models/{model:path}")
 async def retrieve_model(request: Request, model: str) -> Model | AnthropicModel:
     known = {entry.id: entry for entry in (await list_models(request)).data}
-    model = model if model in known else relay_of(request).catalog.resolve(model, embeds=None)
+    model = model if model in known else relay_of(request).catalog.resolve(model)
     if model not in known:
         raise unknown_model(model, list(known))
     return known[model]

@@ -112,7 +112,7 @@ async def _model(request: Request, name: str | None) -> ModelStatus:
     fleet = {model.name: model for model in await visible_models(request)}
     if name is None and len(fleet) != 1:
         raise refuse("model", f"is required, as {len(fleet)} models are known")
-    name = next(iter(fleet)) if name is None else relay_of(request).catalog.resolve(name, embeds=None)
+    name = next(iter(fleet)) if name is None else relay_of(request).catalog.resolve(name)
     if name not in fleet:
         raise unknown_model(name, list(fleet))
     return fleet[name]

@@ -7,7 +7,7 @@ from redis.exceptions import RedisError
 
 from shared.errors import RelayError
 from shared.protocol.names import LATEST, untagged
-from shared.protocol.offer import Offer
+from shared.protocol.offer import ModelKind, Offer
 from shared.redis.catalog import Listing, read_catalog
 from shared.redis.scripts import Scripts
 
@@ -19,10 +19,10 @@ class Catalog:
         """(alias, model), the most specific first."""
         self._is_stale = asyncio.Event()
 
-    def resolve(self, asked: str, *, embeds: bool | None) -> str:
-        """The model that a request means, or else `asked`. `embeds` is the kind that it needs, if any."""
+    def resolve(self, asked: str, kind: ModelKind | None = None) -> str:
+        """The model that a request means, or else `asked`. `kind` is what it needs, if any."""
         if not asked:
-            return self._only_model(embeds)
+            return self._only_model(kind)
         if asked in self.listings:
             return asked
         # As in Ollama, case does not count, and a name is the same with and without its :latest.
@@ -33,7 +33,7 @@ class Catalog:
             return found
         for alias, model in self._aliases:
             # A wildcard leaves the requests that its model cannot answer to another model's.
-            may_match = "*" not in alias or self._suits(model, embeds)
+            may_match = "*" not in alias or self._suits(model, kind)
             if may_match and any(_matches(alias.lower(), name) for name in spellings):
                 return model
         return asked
@@ -66,11 +66,11 @@ class Catalog:
             with contextlib.suppress(RedisError):  # The watchdog reports it.
                 await self.refresh(scripts)
 
-    def _suits(self, model: str, embeds: bool | None) -> bool:
-        return embeds is None or self.listings[model].embeds in (None, embeds)
+    def _suits(self, model: str, kind: ModelKind | None) -> bool:
+        return kind is None or self.listings[model].kind in (None, kind)
 
-    def _only_model(self, embeds: bool | None) -> str:
-        suited = [model for model in self.listings if self._suits(model, embeds)]
+    def _only_model(self, kind: ModelKind | None) -> str:
+        suited = [model for model in self.listings if self._suits(model, kind)]
         if len(suited) == 1:
             return suited[0]
         count = "several models suit" if suited else "no model suits"

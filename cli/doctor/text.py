@@ -39,7 +39,9 @@ def _model(model: Json) -> str:
     traits += ["experts"] * model["experts"] + ["a recurrent state"] * model["recurrent"]
     if model["window"]:
         traits.append(f"a window of {model['window']:,}")
-    if model["pooling"]:
+    if model["pooling"] == "rank":
+        traits.append("a reranker")
+    elif model["pooling"]:
         traits.append(f"embeddings by {model['pooling']} pooling")
     else:
         traits.append(f"{model['kv_bytes_per_token'] / 1000:.1f} kB a token in {model['kv_type']}")

@@ -30,6 +30,7 @@ from cli.serve.registry import Running, registered
 from cli.serve.store import Store, open_store
 from shared.errors import StartupError
 from shared.process.shutdown import Shutdown, running
+from shared.protocol.offer import ModelKind, kind_of
 from shared.redis.fleet import ModelStatus, read_fleet
 from shared.redis.scripts import Scripts
 from shared.settings import ServeSettings, WorkerSettings
@@ -41,6 +42,11 @@ logger = logging.getLogger(__name__)
 
 _POLL_S = 0.5
 _MAX_STARTS = 4
+_FIRST_REQUESTS: dict[ModelKind, tuple[str, dict[str, object]]] = {
+    "chat": ("chat/completions", {"messages": [{"role": "user", "content": "Hello!"}]}),
+    "embedding": ("embeddings", {"input": "Hello!"}),
+    "rerank": ("rerank", {"query": "Who barks?", "documents": ["A cat", "A dog"]}),
+}
 _KEY_HINT = "Requests need a key. `llamarelay keys add NAME` makes one."
 
 
@@ -180,8 +186,7 @@ def _greeting(models: list[ModelStatus], url: str, settings: ServeSettings, stor
     if settings.require_key:
         lines.append(_KEY_HINT + "\n")
     for model in models:
-        route = "embeddings" if model.embeds else "chat/completions"
-        hello = {"input": "Hello!"} if model.embeds else {"messages": [{"role": "user", "content": "Hello!"}]}
+        route, hello = _FIRST_REQUESTS[kind_of(embeds=model.embeds, reranks=model.reranks)]
         body = json.dumps({"model": model.name, **hello})
         lines.append(f"  curl {url}/v1/{route}{key} -d {shlex.quote(body)}\n")
     return "\n".join(lines)

@@ -1,8 +1,17 @@
 """What a worker says about a model that it serves or can load. Readers ignore unknown fields."""
 
+from typing import Literal
+
 from pydantic import BaseModel, Field
 
 from shared.protocol.job import ReasoningEffort
+
+ModelKind = Literal["chat", "embedding", "rerank"]
+
+
+def kind_of(*, embeds: bool, reranks: bool) -> ModelKind:
+    """The kind is stored as two flags, of which the first release knows only `embeds`."""
+    return "chat" if not embeds else "rerank" if reranks else "embedding"
 
 
 class Card(BaseModel):

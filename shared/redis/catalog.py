@@ -5,14 +5,14 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from shared.protocol.offer import Card, Offer
+from shared.protocol.offer import Card, ModelKind, Offer, kind_of
 from shared.redis.scripts import Argument, Scripts
 
 
 @dataclass(frozen=True)
 class Listing:
     name: str
-    embeds: bool | None
+    kind: ModelKind | None
     """None until some worker has read the file."""
     offers: list[Offer]
     """Where they differ, the first counts. A worker of the first release makes none."""
@@ -39,17 +39,22 @@ async def make_offers(
     args: list[Argument] = []
     for offer in offers:
         args += [offer.name, offer.name in loadable, offer.model_dump_json(exclude_defaults=True)]
-        args += [offer.context, bool(offer.card and offer.card.embeds)]
+        args += [
+            offer.context,
+            bool(offer.card and offer.card.embeds),
+            bool(offer.card and offer.card.reranks),
+        ]
     await scripts.run("offer", owner, is_news, *args)
 
 
 async def read_catalog(scripts: Scripts) -> list[Listing]:
     listings = []
-    for name, embeds, bodies in sorted(await scripts.run("catalog")):
+    for name, embeds, reranks, bodies in sorted(await scripts.run("catalog")):
         offers = [Offer.model_validate_json(body) for body in bodies]
-        by_file = next((offer.card.embeds for offer in offers if offer.card), None)
-        by_worker = embeds == b"1" if embeds else None
-        listings.append(Listing(name.decode(), by_worker if by_file is None else by_file, offers))
+        cards = (offer.card for offer in offers if offer.card)
+        by_file = next((kind_of(embeds=card.embeds, reranks=card.reranks) for card in cards), None)
+        by_worker = kind_of(embeds=embeds == b"1", reranks=reranks == b"1") if embeds else None
+        listings.append(Listing(name.decode(), by_file or by_worker, offers))
     return listings
 
 

@@ -25,6 +25,7 @@ class ModelStatus:
     context: int | None
     """Unknown until a worker has loaded the model."""
     embeds: bool
+    """Also true of a reranker."""
     waiting: int
     running: int
     batch_waiting: int
@@ -33,6 +34,7 @@ class ModelStatus:
     workers: list[WorkerStatus]
     loadable: bool
     """Whether a living library would load it for a request."""
+    reranks: bool = False
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -61,12 +63,14 @@ async def read_fleet(scripts: Scripts) -> list[ModelStatus]:
 
 
 def _model(row: list[Any]) -> ModelStatus:
-    name, created, context, embeds, waiting, running, batch_waiting, batch_running, workers, loadable = row
+    name, created, context, embeds, reranks, *jobs, workers, loadable = row
+    waiting, running, batch_waiting, batch_running = jobs
     return ModelStatus(
         name=name.decode(),
         created=int(created),
         context=int(context) or None,
         embeds=embeds == b"1",
+        reranks=embeds == reranks == b"1",
         waiting=waiting,
         running=running,
         batch_waiting=batch_waiting,

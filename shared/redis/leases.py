@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from shared.protocol.job import Priority
+from shared.protocol.offer import ModelKind
 from shared.protocol.stats import WorkerStats
 from shared.redis.scripts import Scripts
 
@@ -19,7 +20,7 @@ class Registration:
     """Names the weights, the template and the family together."""
     context: int
     slots: int
-    embeds: bool
+    kind: ModelKind
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ async def heartbeat(
         "worker_heartbeat",
         *(worker.model, worker.worker_id, worker.digest, worker.variant, worker.context, worker.slots),
         *(load.taken[Priority.INTERACTIVE], load.taken[Priority.BATCH], takes_jobs),
-        *(stats.model_dump_json(), worker.embeds, trusts_clock),
+        *(stats.model_dump_json(), worker.kind, trusts_clock),
         *(part for lease in leases for part in lease),
     )
     return list(map(bool, kept))

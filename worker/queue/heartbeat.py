@@ -44,7 +44,7 @@ class Heartbeat:
             model.variant,
             model.context,
             model.slots,
-            "embed" in model.tasks,
+            "embedding" if "embed" in model.tasks else "rerank" if "rerank" in model.tasks else "chat",
         )
         self._contact_at = self._trusted_from = time.monotonic()
         self._reachable = True

@@ -14,6 +14,7 @@ from api.http.errors import refuse
 from api.http.ignored import Ignored, ignored_of
 from api.relay.catalog import Catalog
 from shared.protocol.job import FORMAT_VERSION, Chat, Job, Retention, Sampling, Task
+from shared.protocol.offer import ModelKind
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Origin:
         """`model` may be an alias, or empty. No default replaces the fields named in `given`."""
         if isinstance(task, Chat) and any(len(message.calls) > MAX_TOOLS for message in task.messages):
             raise refuse("messages", f"one turn must not hold more than {MAX_TOOLS} calls")
-        model = self.catalog.resolve(model, embeds=_needs_embedder(task))
+        model = self.catalog.resolve(model, _kind_for(task))
         if offer := self.catalog.offer_of(model):
             task, sampling = preset_task(task, offer), preset_sampling(sampling, offer, given)
         return Job(
@@ -58,11 +59,11 @@ class Origin:
         )
 
 
-def _needs_embedder(task: Task) -> bool | None:
-    """None if either kind of model will do."""
+def _kind_for(task: Task) -> ModelKind | None:
+    """None if any kind of model will do."""
     if task.kind == "detokenize" or (task.kind == "tokenize" and isinstance(task.source, str)):
         return None
-    return task.kind == "embed"
+    return "embedding" if task.kind == "embed" else "rerank" if task.kind == "rerank" else "chat"
 
 
 def origin_of(request: Request) -> Origin:

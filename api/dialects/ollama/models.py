@@ -51,7 +51,7 @@ async def ollama_show(request: Request) -> Json:
     """Describe a model without loading it."""
     body, models = await read_body(request, ModelRequest), await _models(request)
     catalog = relay_of(request).catalog
-    name = catalog.resolve(body.model, embeds=None)
+    name = catalog.resolve(body.model)
     if name not in models:
         raise unknown_model(body.model, list(models))
     status, listing = models[name]
@@ -149,6 +149,6 @@ def _model_info(status: ModelStatus, card: Card | None) -> Json:
 
 
 def _capabilities(listing: Listing) -> list[str]:
-    if listing.embeds:
-        return ["embedding"]
+    if listing.kind in ("embedding", "rerank"):
+        return [listing.kind]
     return ["completion", "tools", *(["thinking"] if listing.card and listing.card.thinks else [])]

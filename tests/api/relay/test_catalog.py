@@ -24,11 +24,15 @@ async def test_a_name_beats_an_alias_and_a_narrow_alias_a_wide_one(stack):
     await offer(stack, "big", card=CARD, aliases=["*", "claude-*", "small"])
     await offer(stack, "small", card=CARD, aliases=["claude-*haiku*", "a[1]?"])
     await offer(stack, "vectors", card=CARD.model_copy(update={"embeds": True}), aliases=["*"])
+    await offer(
+        stack, "scores", card=CARD.model_copy(update={"embeds": True, "reranks": True}), aliases=["*"]
+    )
     catalog = await catalog_of(stack)
     meant = {"small": "small", "small:latest": "small", "claude-3-haiku-1": "small", "a[1]?": "small"}
     meant |= {"claude-opus": "big", "haiku": "big", "a1x": "big"}
-    assert {name: catalog.resolve(name, embeds=False) for name in meant} == meant
-    assert catalog.resolve("text-embedding-3-small", embeds=True) == "vectors"
+    assert {name: catalog.resolve(name, "chat") for name in meant} == meant
+    assert catalog.resolve("text-embedding-3-small", "embedding") == "vectors"
+    assert catalog.resolve("rerank-v3.5", "rerank") == "scores"
 
 
 async def test_a_name_is_spelled_as_freely_as_in_ollama(stack):
@@ -38,7 +42,7 @@ async def test_a_name_is_spelled_as_freely_as_in_ollama(stack):
     catalog = await catalog_of(stack)
     meant = dict.fromkeys(["hf.co/org/big:q4_k_m", "qwen3", "QWEN3:latest"], "Org/Big:Q4_K_M")
     meant |= {name: name for name in ["twin", "Twin", "qwen3:4b", "Org/Big"]}
-    assert {name: catalog.resolve(name, embeds=False) for name in meant} == meant
+    assert {name: catalog.resolve(name, "chat") for name in meant} == meant
 
 
 async def test_the_newer_workers_offer_counts(stack):

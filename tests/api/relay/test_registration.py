@@ -15,7 +15,7 @@ from shared.settings import ApiSettings
 from tests.support.chat import SCRIPTED, until
 from tests.support.engine import job_of
 
-WORKER = Registration("w", SCRIPTED, "digest", "variant", 4096, 1, embeds=False)
+WORKER = Registration("w", SCRIPTED, "digest", "variant", 4096, 1, "chat")
 IDLE = Load(dict.fromkeys(Priority, 0), 0, {})
 
 

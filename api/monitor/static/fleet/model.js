@@ -24,7 +24,7 @@ export function modelView(model, rates) {
   const cache = !model.embeds && hitRate(model.workers);
   const ofBatches = model.batch_running ? ` (${whole(model.batch_running)} of batches)` : "";
   const summary = facts(
-    model.embeds && "embeddings",
+    model.reranks ? "reranker" : model.embeds && "embeddings",
     model.context && `context ${whole(model.context)}`,
     `${whole(runningOf(model))} running${ofBatches}`,
     `${whole(model.waiting)} waiting`,

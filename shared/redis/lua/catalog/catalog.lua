@@ -1,4 +1,5 @@
--- Returns {name, embeds, offers} for each known model. Live offers come first, and of those the newest worker's.
+-- Returns {name, embeds, reranks, offers} for each known model.
+-- Live offers come first, and of those the newest worker's.
 local models = {}
 for _, model in ipairs(redis.call('ZRANGEBYSCORE', MODELS, whole(now), '+inf')) do
   local offers, bodies = offers_of(model), {}
@@ -7,6 +8,7 @@ for _, model in ipairs(redis.call('ZRANGEBYSCORE', MODELS, whole(now), '+inf')) 
     return a.owner > b.owner
   end)
   for _, offer in ipairs(offers) do table.insert(bodies, offer.body) end
-  table.insert(models, {model, redis.call('HGET', MODEL .. model, 'embeds') or '', bodies})
+  local embeds, reranks = unpack(redis.call('HMGET', MODEL .. model, 'embeds', 'reranks'))
+  table.insert(models, {model, embeds or '', reranks or '', bodies})
 end
 return models

@@ -1,6 +1,6 @@
 -- Register a worker, renew its leases, given as (job id, token) each, and requeue the jobs of dead workers.
 -- Returns 1 or 0 for each lease: kept or lost.
-local model, worker, digest, variant, context, slots, busy, bulk, open, stats, embeds = unpack(ARGV, 1, 11)
+local model, worker, digest, variant, context, slots, busy, bulk, open, stats, kind = unpack(ARGV, 1, 11)
 local trusts_clock = may_trust_clock(worker, ARGV[12] == '1')
 local has_missed_an_outage = ARGV[12] == '1' and redis.call('EXISTS', WORKER .. worker) == 0
 
@@ -22,7 +22,7 @@ write_even_if_full()
 -- A worker that is leaving must not bring back a model that its library has withdrawn.
 if open == '1' or redis.call('EXISTS', MODEL .. model) == 0 then keep_model_known(model, MODEL_TTL_MS) end
 publish_context()
-redis.call('HSET', MODEL .. model, 'embeds', embeds)
+redis.call('HSET', MODEL .. model, 'embeds', kind == 'chat' and 0 or 1, 'reranks', kind == 'rerank' and 1 or 0)
 redis.call('HSET', WORKER .. worker, 'digest', digest, 'variant', variant, 'context', context, 'slots', slots,
   'busy', busy, 'bulk', bulk, 'open', open, 'stats', stats)
 -- A worker of the first release has no such channel, and writes no `present_at`.
