@@ -21,7 +21,7 @@ _DANGER = "llama.cpp's RPC protocol has no authentication, so whoever reaches th
 
 def device(settings: DeviceSettings) -> None:
     host = _address(settings)
-    gpus = choose(local_devices(), settings.device)
+    gpus = choose(local_devices(settings.device), settings.device)
     pointers = [pointer_of(gpu) for gpu in gpus] or [ggml.device_by_type(ggml.CPU)]
     limit = None if settings.gpu_memory_mb is None else int(settings.gpu_memory_mb * 10**6)
     offers = {ggml.properties(each).name.decode(): lender.offer(each, limit) for each in pointers}

@@ -62,9 +62,8 @@ def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
 def _sized(worker: Worker, facts: dict[str, Facts], machine: Machine) -> Worker:
     """Left to itself, the first worker would take all the memory that its own weights leave."""
     try:
-        capacity = plan_memory(
-            facts[worker.name], share_of(machine, facts, worker.name), worker.settings
-        ).capacity
+        share = share_of(machine, facts, worker.name, worker.settings)
+        capacity = plan_memory(facts[worker.name], share, worker.settings).capacity
     except StartupError as error:
         raise StartupError(f"{worker.name}: {error}") from None
     assert isinstance(capacity, Capacity)

@@ -17,27 +17,30 @@ def survey(settings: WorkerSettings) -> Machine:
     """The memory that is free now, on the host and on the devices that a worker would use."""
     if settings.gpu_layers == 0 and not settings.rpc:
         return Machine(usable_memory())  # Asking a GPU for its free memory would take some of it.
-    return Machine(usable_memory(), tuple(choose(find_devices(settings), settings.device)))
+    return Machine(usable_memory(), tuple(choose(find_devices(settings, settings.device), settings.device)))
 
 
-def find_devices(settings: WorkerSettings) -> list[Device]:
+def find_devices(settings: WorkerSettings, wanted: Sequence[str] = ()) -> list[Device]:
     """Lent ones come first, so that the output layer is local and no logits cross the network."""
     lent = [
         _describe(pointer, properties, endpoint)
         for endpoint in dict.fromkeys(settings.rpc)
         for pointer, properties in rpc.connect(endpoint, settings.rpc_timeout)
     ]
-    return lent + local_devices()
+    return lent + local_devices(wanted)
 
 
-def local_devices() -> list[Device]:
+def local_devices(wanted: Sequence[str] = ()) -> list[Device]:
+    """Those that `wanted` leaves out have only a name: asking a card for its free memory takes some of it."""
     found: dict[bytes, Device] = {}
-    for name, backend in ggml.backends().items():
-        for pointer in ggml.devices_of(backend) if name != "RPC" else ():
+    for pointer in _local_gpus():
+        name = ggml.device_name(pointer)
+        if wanted and name.decode().lower() not in map(str.lower, wanted):
+            found[name] = Device(name.decode(), free_bytes=0, total_bytes=0)
+        else:
             properties = ggml.properties(pointer)
-            if properties.type in (ggml.GPU, ggml.INTEGRATED_GPU):
-                # Two backends may see the same card, and the first is the faster.
-                found.setdefault(properties.bus_id or properties.name, _describe(pointer, properties))
+            # Two backends may see the same card, and the first is the faster.
+            found.setdefault(properties.bus_id or name, _describe(pointer, properties))
     return list(found.values())
 
 
@@ -60,18 +63,21 @@ def pointer_of(device: Device) -> int:
     return _pointers[device.name]
 
 
+def _local_gpus() -> list[int]:
+    backends = [backend for name, backend in ggml.backends().items() if name != "RPC"]
+    devices = [pointer for backend in backends for pointer in ggml.devices_of(backend)]
+    return [pointer for pointer in devices if ggml.device_type(pointer) in (ggml.GPU, ggml.INTEGRATED_GPU)]
+
+
 def _describe(pointer: int, properties: ggml.Properties, endpoint: str | None = None) -> Device:
     name = properties.name.decode()
     _pointers[name] = pointer
     is_apple_silicon = (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    # A device that reports no memory at all has none of its own.
-    is_shared = not endpoint and (
-        properties.type == ggml.INTEGRATED_GPU or is_apple_silicon or not properties.total
-    )
+    is_shared = not endpoint and (properties.type == ggml.INTEGRATED_GPU or is_apple_silicon)
     return Device(
         name,
-        free_bytes=properties.free if properties.total else usable_memory(),
-        total_bytes=properties.total or usable_memory(),
+        free_bytes=properties.free,  # 0 of 0 if CUDA cannot open the card, as when others have filled it.
+        total_bytes=properties.total,
         description=properties.description.decode(errors="replace"),
         shares_host_memory=is_shared,
         endpoint=endpoint,

@@ -6,12 +6,15 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 import llama_cpp
-from llama_cpp._ggml import libggml
 
 from shared.errors import StartupError
 from worker.llama import log
 
 CPU, GPU, INTEGRATED_GPU = 0, 1, 2
+
+# A lookup in libllama also finds ggml's functions. The bindings' own handle opens a second ggml, and
+# under LLAMA_CPP_LIB_PATH that is another build, with other devices.
+_library = llama_cpp.llama_cpp._lib
 
 
 class Properties(ctypes.Structure):
@@ -33,7 +36,7 @@ class BufferOverride(ctypes.Structure):
 
 
 def _function(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_backend_{name}", libggml))
+    return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_backend_{name}", _library))
 
 
 backend_count = _function("reg_count", c_size_t)
@@ -41,6 +44,8 @@ backend_at = _function("reg_get", c_void_p, c_size_t)
 backend_name = _function("reg_name", c_char_p, c_void_p)
 device_count = _function("reg_dev_count", c_size_t, c_void_p)
 device_at = _function("reg_dev_get", c_void_p, c_void_p, c_size_t)
+device_name = _function("dev_name", c_char_p, c_void_p)
+device_type = _function("dev_type", c_int, c_void_p)
 device_by_type = _function("dev_by_type", c_void_p, c_int)
 cpu_buffer_type = _function("cpu_buffer_type", c_void_p)
 _get_properties = _function("dev_get_props", None, c_void_p, POINTER(Properties))
@@ -51,7 +56,7 @@ _procedure = _function("reg_get_proc_address", c_void_p, c_void_p, c_char_p)
 @functools.cache
 def start() -> log.Transcript:
     """Returns what the backends said as they looked for devices, such as that a driver is too old."""
-    log.listen()
+    log.listen(_library)
     with log.transcript() as said:
         llama_cpp.llama_backend_init()
         backend_count()

@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 import llama_cpp
-from llama_cpp._ggml import libggml
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +53,9 @@ def transcript() -> Iterator[Transcript]:
     _log_errors(said)
 
 
-def listen() -> None:
+def listen(library: ctypes.CDLL) -> None:
     llama_cpp.llama_log_set(_on_line, ctypes.c_void_p())
-    libggml.ggml_set_abort_callback(_on_abort)
+    library.ggml_set_abort_callback(_on_abort)
 
 
 def _log_errors(said: Transcript) -> None:

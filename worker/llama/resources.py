@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,16 @@ def usable_cores(cgroup: Path = _CGROUP, devices: Path = _DEVICES) -> int:
 
 def usable_memory(cgroup: Path = _CGROUP) -> int:
     limits = _numbers(cgroup / "memory.max") + _numbers(cgroup / "memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().available, *limits])
+    held = _held_bytes(cgroup / "memory.stat") or _held_bytes(cgroup / "memory/memory.stat")
+    return min([psutil.virtual_memory().available, *(max(limit - held, 0) for limit in limits)])
+
+
+def _held_bytes(stat: Path) -> int:
+    """What a container's processes have taken. Cached files do not count, as the kernel can drop them."""
+    try:
+        return sum(map(int, re.findall(r"(?m)^(?:anon|total_rss) (\d+)$", stat.read_text())))
+    except OSError:
+        return 0
 
 
 def _performance_cores(devices: Path) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shared.settings import WorkerSettings
 from worker.embedding import backend as embedding
@@ -29,21 +30,24 @@ def generation_capacity(
     # Every sequence has a recurrent state or a window of its own to pay for.
     cached = 0 if facts.has_local_state or not facts.can_fork else _CACHED_SEQUENCES
     seq_ids = min(slots + cached, _MAX_SEQ_IDS)
-    if facts.window:
-        # llama.cpp rehearses all micro-batches of a batch first, and a later one can then free cells of a
-        # window that an earlier one still needs. The answer would be silently wrong.
-        batch_tokens = min(batch_tokens, _MAX_MICRO_BATCH)
-    return Capacity(
+    capacity = Capacity(
         slots=min(slots, seq_ids),
         context=context,
         kv_tokens=kv_tokens,
         seq_ids=seq_ids,
         batch_tokens=batch_tokens,
         batch_outputs=min(max(seq_ids, slots + _DRAFT_ROWS), 256),
-        window=facts.window,
         recurrent=facts.is_recurrent,
         can_fork=facts.can_fork,
     )
+    return with_window(capacity, facts.window)
+
+
+def with_window(capacity: Capacity, window: int) -> Capacity:
+    # llama.cpp rehearses all micro-batches of a batch first, and a later one can then free cells of a window
+    # that an earlier one still needs. The answer would be silently wrong.
+    batch_tokens = min(capacity.batch_tokens, _MAX_MICRO_BATCH) if window else capacity.batch_tokens
+    return replace(capacity, window=window, batch_tokens=batch_tokens)
 
 
 def generation_sizes(capacity: Capacity, kv_type: str) -> Sizes:

@@ -66,8 +66,8 @@ def logits_bytes(facts: Facts, sizes: Sizes) -> int:
 
 
 def dequantised_bytes(facts: Facts, sizes: Sizes) -> int:
-    """To prefill on a quantised pool, a GPU converts one layer of it at a time to F16."""
-    if sizes.kv_type.endswith("f16"):
+    """To prefill on a pool of any other type, a GPU converts one layer of it at a time to F16."""
+    if sizes.kv_type == "f16":
         return 0
     return _padded(sizes.cells) * max((layer.kv_width for layer in facts.layers), default=0) * _F16
 

@@ -23,13 +23,16 @@ _CLASSIFIER = ("cls.weight", "cls.output.weight")
 _INPUTS = ("token_embd.", "per_layer_token_embd.", "position_embd.", "token_types.")
 _RECURRENT = re.compile(r"\.(ssm_|shortconv\.|time_mix_)")
 _KEYS = re.compile(r"\.attn_(k|kv_a_mqa)\.")
+_FULL_ATTENTION_FIRST = ("cohere2moe", "laguna", "smallthinker")
 # Every nth layer attends to everything, and the others to a window. Most files do not say so themselves.
 _WINDOW_PERIODS = {
     **dict.fromkeys(("gemma2", "gpt-oss"), 2),
     **dict.fromkeys(("afmoe", "cohere2", "exaone-moe", "exaone4", "llama4", "olmo2"), 4),
+    **dict.fromkeys(("limite", "mellum", "muse-glimmer", *_FULL_ATTENTION_FIRST), 4),
     "gemma3n": 5,
     "gemma3": 6,
     "gemma-embedding": 6,
+    "plamo3": 8,
 }
 _DEFAULT_WINDOWS = {"gemma2": 4096, "llama4": 8192}
 _F32 = 4
@@ -122,7 +125,8 @@ def _has_window(keys: _Keys, index: int) -> bool:
         return bool(pattern[index])
     if keys.architecture not in _WINDOW_PERIODS:
         return False
-    return bool((index + 1) % (pattern or _WINDOW_PERIODS[keys.architecture]))
+    number = index if keys.architecture in _FULL_ATTENTION_FIRST else index + 1
+    return bool(number % (pattern or _WINDOW_PERIODS[keys.architecture]))
 
 
 def _kv_width(keys: _Keys, index: int, has_window: bool) -> int:

@@ -17,6 +17,7 @@ from worker.llama.resources import usable_cores
 from worker.llama.spinning import adaptive_spinning
 from worker.models import ModelFile
 from worker.plan.advice import advise
+from worker.plan.capacity import with_window
 from worker.plan.facts import Facts
 from worker.plan.fit import Plan, shrinking_plans
 from worker.serving.starts import Starts
@@ -63,7 +64,8 @@ def _by_plan(file: ModelFile, plan: Plan, settings: WorkerSettings, starts: Star
         with starts.attempt():
             backend: Context | Embedder
             if isinstance(plan.capacity, Capacity):
-                backend = Context(model, settings, plan.capacity)
+                # llama.cpp may know of a window that the plan could not tell from the header.
+                backend = Context(model, settings, with_window(plan.capacity, model.window))
             else:
                 backend = Embedder(model, settings)
             stack.callback(backend.close)

@@ -1,10 +1,16 @@
 """Plans carried out on llama.cpp, on the host and on lent devices."""
 
 import logging
+import os
 import re
+import shutil
+import subprocess
+import sys
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
+import llama_cpp
 import numpy as np
 import pytest
 
@@ -13,13 +19,13 @@ from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from tests.support.conversations import chat, store_in, text
 from tests.support.engine import Bench, tokens_of
-from tests.support.processes import QuickCluster, free_port
+from tests.support.processes import ROOT, QuickCluster, free_port
 from tests.support.scripted import VOCABULARY
 from tests.support.vocabulary import CHATML
 from tests.worker.llama.lent import lend
 from worker.engine.backend import Chunk
 from worker.formats.chat import ChatFormat
-from worker.llama import log
+from worker.llama import ggml, log
 from worker.llama.context import Context
 from worker.llama.devices import choose, survey
 from worker.llama.model import Model, OutOfMemory
@@ -182,6 +188,43 @@ def test_saved_state_is_named_by_its_type_and_by_flash_attention(stand_in):
     for kv_type in ("f16", "q8_0"):
         with allocated(stand_in("llama"), kv_type=kv_type) as found:
             assert found.backend.state_format.endswith(f", {kv_type}, flash attention on")
+
+
+def test_a_window_that_the_header_does_not_show_still_limits_the_batch(stand_in, monkeypatch):
+    monkeypatch.setattr("worker.plan.header._WINDOW_PERIODS", {})
+    monkeypatch.setattr("worker.plan.fit.batch_tokens_on", lambda devices: 2048)
+    with allocated(stand_in("gemma3")) as found:
+        assert (found.plan.capacity.batch_tokens, found.backend.capacity.batch_tokens) == (2048, 512)
+
+
+def test_only_the_cards_that_are_named_are_asked_for_their_memory(monkeypatch):
+    def properties(index):
+        asked.append(index)
+        return ggml.Properties(b"CUDA%d" % index, b"A card", 0, 0, ggml.GPU)
+
+    asked = []
+    monkeypatch.setattr("worker.llama.devices._local_gpus", lambda: [0, 1, 2])
+    monkeypatch.setattr(ggml, "device_name", lambda index: b"CUDA%d" % index)
+    monkeypatch.setattr(ggml, "properties", properties)
+    (card,) = survey(WorkerSettings(device=["cuda1"])).devices
+    assert (card.name, card.free_bytes) == ("CUDA1", 0)  # A full card reports 0 of 0, and is no host memory.
+    assert survey(WorkerSettings(device=["none"])).devices == ()
+    with pytest.raises(StartupError, match="CUDA0, CUDA1, CUDA2, none"):
+        survey(WorkerSettings(device=["CUDA3"]))
+    assert asked == [1]
+
+
+def test_a_build_elsewhere_brings_its_own_ggml(tmp_path):
+    """Were the installed ggml asked for its devices, that build's GPU would go unseen."""
+    shutil.copytree(Path(llama_cpp.__file__).with_name("lib"), tmp_path / "lib")
+    script = """
+import ctypes, llama_cpp
+from worker.llama import ggml
+own = llama_cpp.llama_cpp._lib.ggml_backend_reg_count
+print(len({ctypes.cast(each, ctypes.c_void_p).value for each in (own, ggml.backend_count)}))
+"""
+    env = os.environ | {"LLAMA_CPP_LIB_PATH": str(tmp_path / "lib")}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env, cwd=ROOT, text=True) == "1\n"
 
 
 def test_an_absent_device_is_named():

@@ -33,6 +33,23 @@ def test_memory_stays_within_the_limit(tmp_path):
     assert usable_memory(tmp_path) == 1048576
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"memory.max": "9000", "memory.stat": "anon 2000\nfile 6000\nactive_anon 1500\n"},
+        {
+            "memory/memory.limit_in_bytes": "9000",
+            "memory/memory.stat": "rss 5\ntotal_rss 2000\ntotal_cache 6000\n",
+        },
+    ],
+)
+def test_what_the_containers_processes_hold_is_not_free_but_its_cached_files_are(tmp_path, files):
+    (tmp_path / "memory").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_memory(tmp_path) == 7000
+
+
 def test_efficiency_cores_are_left_out(tmp_path):
     """Three cores with two threads each, and the rest for efficiency."""
     (tmp_path / "cpu_core").mkdir()

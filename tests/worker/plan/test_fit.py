@@ -1,16 +1,19 @@
 """The plan, on the dimensions of real models and machines."""
 
+from dataclasses import replace
+
 import pytest
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from tests.worker.plan.real_models import MODELS
+from tests.worker.plan.real_models import model as facts_of
 from worker.plan.advice import advise
 from worker.plan.costs import kv_bytes_per_token
 from worker.plan.facts import Device, Machine
 from worker.plan.fit import plan_memory, shrinking_plans
 from worker.plan.placement import Spill
-from worker.plan.sharing import share_of
+from worker.plan.sharing import GPU_CONTEXT_BYTES, share_of
 
 GIB = 1 << 30
 
@@ -213,6 +216,39 @@ def test_there_is_no_further_plan_where_the_operator_has_set_everything():
 
 def test_two_models_share_a_card():
     models = {name: MODELS[name] for name in ("qwen3-4b", "gpt-oss-20b")}
-    placements = [plan(name, share_of(MACHINES["24 GB"], models, name)).placement for name in models]
+    shares = {name: share_of(MACHINES["24 GB"], models, name, WorkerSettings()) for name in models}
+    placements = [plan(name, share).placement for name, share in shares.items()]
     assert sum(each.shares[0].usage.total_bytes for each in placements) < card(24).free_bytes - GIB
     assert all(each.gpu_layers > 20 for each in placements)
+
+
+def test_a_chat_model_keeps_its_headroom_beside_an_embedding_model():
+    models = {"qwen3-4b": MODELS["qwen3-4b"], "embedder": replace(MODELS["qwen3-4b"], pooling="last")}
+    machine = MACHINES["24 GB"]
+    (chat,) = plan("qwen3-4b", share_of(machine, models, "qwen3-4b", WorkerSettings())).placement.shares
+    (embedder,) = plan_memory(models["embedder"], machine, WorkerSettings()).placement.shares
+    taken = chat.usage.total_bytes + embedder.usage.total_bytes + GPU_CONTEXT_BYTES
+    assert GIB <= card(24).free_bytes - taken < 1.1 * GIB
+
+
+def test_a_card_that_reports_no_memory_gets_no_layers():
+    shares = plan("qwen3-4b", Machine(60 * GIB, (Device("CUDA0", 0, 0), card(24, "CUDA1")))).placement.shares
+    assert [share.device.name for share in shares] == ["CUDA1"]
+
+
+def test_a_pool_that_is_not_f16_leaves_room_to_be_converted():
+    def compute_bytes(kv_type):
+        return (
+            plan("qwen3-4b", "24 GB", kv_tokens=32768, kv_type=kv_type)
+            .placement.shares[0]
+            .usage.compute_bytes
+        )
+
+    assert compute_bytes("bf16") == compute_bytes("q8_0") == compute_bytes("f16") + 32768 * 8 * 128 * 2 * 2
+
+
+@pytest.mark.parametrize(("architecture", "full"), [("mellum", [3, 7]), ("laguna", [0, 4]), ("plamo3", [7])])
+def test_an_architecture_says_which_layers_attend_to_everything(architecture, full):
+    sizes = {"width": 64, "ff": 64, "heads": 1, "kv_heads": 1, "head": 64, "vocabulary": 9, "context": 99}
+    facts = facts_of(architecture, layers=8, **sizes, more={"attention.sliding_window": 16})
+    assert [index for index, layer in enumerate(facts.layers) if not layer.has_window] == full
