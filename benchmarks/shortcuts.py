@@ -15,7 +15,7 @@ from unittest import mock
 from api.dialects.common.fold import fold
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of
-from worker.engine.draft import Drafter
+from worker.engine.drafting.drafter import Drafter
 from worker.models import fetch
 from worker.serving.load import load
 
@@ -83,7 +83,7 @@ def draft(bench: Bench) -> None:
         bench.run(job_of(prompt, max_tokens=1))  # So that neither run pays for the prompt.
         job = job_of(prompt, chat={"prediction": prediction}, temperature=0, max_tokens=120)
         runs = []
-        for switch in (mock.patch.object(Drafter, "propose", return_value=[]), contextlib.nullcontext()):
+        for switch in (mock.patch.object(Drafter, "propose", return_value={}), contextlib.nullcontext()):
             with switch:
                 began = time.perf_counter()
                 answer = fold(*bench.run(job))

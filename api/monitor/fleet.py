@@ -57,6 +57,10 @@ _OF_TIER: list[tuple[str, str, Callable[[WorkerStats], dict[str, int]]]] = [
         lambda stats: {"ram": stats.ram_limit_bytes, "disk": stats.disk_limit_bytes},
     ),
 ]
+_OF_SOURCE: list[tuple[str, str, Callable[[WorkerStats], dict[str, int]]]] = [
+    ("draft_tokens_total", "Guessed tokens that were checked.", lambda stats: stats.draft_tokens_total),
+    ("draft_hit_tokens_total", "Guessed tokens that were right.", lambda stats: stats.draft_hit_tokens_total),
+]
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,13 @@ class FleetMetrics:
             for model_name, worker in workers:
                 family.add_metric([model_name, worker.id], of_worker(worker))
             yield family
-        for name, meaning, by_tier in _OF_TIER:
-            family = _family(name, meaning, ["model", "worker", "tier"])
-            for model_name, worker in workers:
-                for tier, value in by_tier(worker.stats).items():
-                    family.add_metric([model_name, worker.id, tier], value)
-            yield family
+        for label, series in (("tier", _OF_TIER), ("source", _OF_SOURCE)):
+            for name, meaning, by_label in series:
+                family = _family(name, meaning, ["model", "worker", label])
+                for model_name, worker in workers:
+                    for kind, value in by_label(worker.stats).items():
+                        family.add_metric([model_name, worker.id, kind], value)
+                yield family
 
 
 def _family(name: str, meaning: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:

@@ -13,6 +13,9 @@ class WorkerStats(BaseModel):
     pool_hit_tokens_total: int = 0
     ram_hit_tokens_total: int = 0
     disk_hit_tokens_total: int = 0
+    draft_tokens_total: dict[str, int] = {}
+    """Guessed tokens that were checked, by their source."""
+    draft_hit_tokens_total: dict[str, int] = {}
     pool_tokens: int = 0
     """The cells of running and cached sequences together."""
     ram_bytes: int = 0

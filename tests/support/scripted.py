@@ -76,11 +76,11 @@ class ScriptedBackend:
         self.batches = None  # Set it to a list to record them.
         self._oldest = dict.fromkeys(self.cells, 0)
         """The shortest length at which a sequence's local state is still there. None if it has none."""
-        self._drafted = None
+        self._drafted = []
 
     def decode(self, chunks):
         count = sum(len(chunk.tokens) for chunk in chunks)
-        assert 0 < count <= self.capacity.batch_tokens and self._drafted is None
+        assert 0 < count <= self.capacity.batch_tokens and not self._drafted
         assert len({chunk.seq_id for chunk in chunks}) == len(chunks) <= self.capacity.slots
         assert sum(chunk.outputs for chunk in chunks) <= self.capacity.batch_outputs
         assert self._fits(count), "the count of cells is wrong"
@@ -96,15 +96,15 @@ class ScriptedBackend:
             for token in chunk.tokens:
                 cells.append(_next_cell(cells, token))
             if chunk.guesses:
-                assert self._drafted is None and self.capacity.can_fork
-                self._drafted = chunk
+                assert self.capacity.can_fork and not (self._drafted and self.capacity.recurrent)
+                self._drafted.append(chunk)
             if self.capacity.recurrent:
                 self._oldest[chunk.seq_id] = len(cells)
         return [_logits(self.cells[chunk.seq_id][i]) for chunk in chunks for i in range(-chunk.outputs, 0)]
 
     def settle_draft(self, chunk, length):
-        assert chunk is self._drafted
-        self._drafted, cells = None, self.cells[chunk.seq_id]
+        self._drafted.remove(chunk)
+        cells = self.cells[chunk.seq_id]
         if self.capacity.recurrent and length < len(cells):
             length = self._oldest[chunk.seq_id] = chunk.position
         del cells[length:]
@@ -120,7 +120,7 @@ class ScriptedBackend:
         return self.rewind(target, length)
 
     def rewind(self, seq_id, length):
-        assert self._drafted is None and (self.capacity.can_fork or length == len(self.cells[seq_id]))
+        assert not self._drafted and (self.capacity.can_fork or length == len(self.cells[seq_id]))
         if self.capacity.has_local_state:
             self._oldest[seq_id] = length if self.can_rewind(seq_id, length) else None
         del self.cells[seq_id][length:]
@@ -131,7 +131,7 @@ class ScriptedBackend:
         self.cells[seq_id], self._oldest[seq_id] = [], 0
 
     def save_cells(self, seq_id, start, end):
-        assert self.capacity.can_fork and self._drafted is None and start < end <= len(self.cells[seq_id])
+        assert self.capacity.can_fork and not self._drafted and start < end <= len(self.cells[seq_id])
         self._recycle_windows()
         return array(
             "q", [n for cell in self.cells[seq_id][start:end] for n in (cell.token, cell.state)]
@@ -148,7 +148,7 @@ class ScriptedBackend:
         return True
 
     def save_checkpoint(self, seq_id):
-        assert self.capacity.has_local_state and self.capacity.can_fork and self._drafted is None
+        assert self.capacity.has_local_state and self.capacity.can_fork and not self._drafted
         assert self.can_rewind(seq_id, len(self.cells[seq_id]))
         return self._checkpoint(seq_id)
 

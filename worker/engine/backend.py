@@ -26,7 +26,7 @@ class Chunk:
     outputs: int
     """How many of the last tokens need logits."""
     guesses: int = 0
-    """How many of the last tokens are a draft. Only one chunk of a batch may have any."""
+    """How many of the last tokens are a draft. On a recurrent model, only one chunk may have any."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Backend(Protocol):
         """
 
     def settle_draft(self, chunk: Chunk, length: int) -> int:
-        """Must follow a decode with guesses. Drops what lies past `length`, and returns the new length.
+        """Must follow for each chunk with guesses. Drops what lies past `length`, and returns the new length.
 
         A recurrent model goes back to the start of the chunk unless all guesses were right.
         """

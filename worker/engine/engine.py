@@ -9,6 +9,7 @@ from shared.protocol.job import Priority
 from shared.protocol.stats import WorkerStats
 from worker.cache.store import Store
 from worker.engine.backend import Backend, Chunk, Logits
+from worker.engine.drafting.drafter import Drafter
 from worker.engine.loop import Loop
 from worker.engine.scheduler import LEAST_CHUNK, Batch, Scheduler
 from worker.engine.sequence import Generation, Sequence
@@ -21,11 +22,11 @@ _CLOSE_S = 10
 
 
 class Engine(Loop[Generation]):
-    def __init__(self, backend: Backend, store: Store) -> None:
+    def __init__(self, backend: Backend, store: Store, drafter: Drafter) -> None:
         super().__init__()
         self._backend = backend
         self._store = store
-        self._scheduler = Scheduler(backend, store)
+        self._scheduler = Scheduler(backend, store, drafter)
         self._generated_tokens = 0
         self._prefilled_tokens = 0
         self._pinned_cells = 0
@@ -47,6 +48,8 @@ class Engine(Loop[Generation]):
             pool_hit_tokens_total=kv.hit_tokens["pool"],
             ram_hit_tokens_total=kv.hit_tokens["ram"],
             disk_hit_tokens_total=kv.hit_tokens["disk"],
+            draft_tokens_total=dict(self._scheduler.drafter.guessed_tokens),
+            draft_hit_tokens_total=dict(self._scheduler.drafter.hit_tokens),
             pool_tokens=kv.pool.used_cells,
             ram_bytes=ram.size_bytes,
             ram_limit_bytes=ram.limit_bytes,
@@ -82,7 +85,7 @@ class Engine(Loop[Generation]):
 
     def _remove(self, generation: Generation) -> None:
         for sequence in generation.sequences:
-            self._scheduler.admission.remove(sequence)
+            self._scheduler.remove(sequence)
         if generation.retention == "none":
             self._scheduler.kv.drop(generation.namespace)
 
@@ -154,8 +157,6 @@ class Engine(Loop[Generation]):
             deltas.append(sequence.take_delta())
             made = sequence.tokens[start:]
         self._generated_tokens += sum(len(delta.tokens) for delta in deltas)
-        if draft:
-            sequence.drafter.learn(made[: len(draft)] == draft)
         return deltas
 
 

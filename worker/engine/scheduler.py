@@ -1,9 +1,13 @@
 """Decides which tokens go into each batch. A step is: admit, pick, run, record."""
 
+from dataclasses import replace
+
 from shared.protocol.job import Priority
 from worker.cache.store import Store
 from worker.engine.admission import Admission
 from worker.engine.backend import Backend, Chunk
+from worker.engine.drafting.drafter import Drafter
+from worker.engine.drafting.policy import Step
 from worker.engine.kv.manager import KvManager
 from worker.engine.sequence import Generation, Sequence
 
@@ -22,11 +26,11 @@ Batch = list[tuple[Sequence, Chunk]]
 
 
 class Scheduler:
-    def __init__(self, backend: Backend, store: Store) -> None:
+    def __init__(self, backend: Backend, store: Store, drafter: Drafter) -> None:
         self.kv = KvManager(backend, store)
         self.admission = Admission(backend.capacity, self.kv)
+        self.drafter = drafter
         self._capacity = backend.capacity
-        self._rolled_back: Sequence | None = None
 
     @property
     def idle(self) -> bool:
@@ -41,21 +45,24 @@ class Scheduler:
         """The next batch, with room for it in the pool. It is empty while all wait for the disk."""
         while True:
             batch = self._compose()
-            if self.kv.make_room(sum(len(chunk.tokens) for _, chunk in batch)):
-                return batch
+            if self.kv.make_room(_size(batch)):
+                drafted = self._with_drafts(batch)
+                return drafted if self.kv.make_room(_size(drafted)) else batch  # No guess preempts anyone.
             self.admission.preempt()
 
     def record(self, batch: Batch) -> None:
         """After the batch has been decoded and sampled from."""
-        self._rolled_back = None
         for sequence, chunk in batch:
             self.kv.record(sequence, chunk)
-            if chunk.guesses and len(self.kv.running[sequence].tokens) == chunk.position:
-                self._rolled_back = sequence
+            self.drafter.record(sequence, chunk)
         for sequence, _ in batch:
             self.kv.offload(sequence)
             if sequence.finished:
-                self.admission.remove(sequence)
+                self.remove(sequence)
+
+    def remove(self, sequence: Sequence) -> None:
+        self.admission.remove(sequence)
+        self.drafter.forget(sequence)
 
     def give_way(self) -> None:
         """The backend has found no room where the count of cells did."""
@@ -68,8 +75,8 @@ class Scheduler:
         limit, tokens_per_s = self._capacity.batch_tokens, self.kv.tokens_per_s
         self._fill(batch, self._ready(Priority.INTERACTIVE), limit)
         if lines := self._ready(Priority.BATCH):
-            size = _SHARED_STEP_S * tokens_per_s if batch else max(BATCH_STEP_S * tokens_per_s, LEAST_CHUNK)
-            spare = min(int(size), limit) - sum(len(chunk.tokens) for _, chunk in batch)
+            size = _SHARED_STEP_S * tokens_per_s if batch else self._batch_step_tokens
+            spare = min(int(size), limit) - _size(batch)
             self._fill(batch, lines, max(spare, 0))
         return batch
 
@@ -95,20 +102,18 @@ class Scheduler:
             # A long prompt goes on at half speed, and short ones pass it instead of waiting it out.
             caps[prefilling[0]] = max((budget - len(decoding)) // 2, 1)
             prefilling[1:] = sorted(prefilling[1:], key=self._backlog)
-        # In a shared step, a guess would take its time from the others.
-        may_draft = len(sequences) == 1 and not batch and self._capacity.can_fork
         extra_rows = sum(max(chunk.outputs - 1, 0) for _, chunk in batch)
         spare_rows = self._capacity.batch_outputs - len(self.kv.running) - extra_rows
         for sequence in decoding + prefilling:
             if budget == 0:
                 break
             size = min(budget, caps.get(sequence, budget), self.kv.chunk_limit(sequence))
-            chunk = self._chunk(sequence, size, spare_rows, may_draft=may_draft)
+            chunk = self._chunk(sequence, size, spare_rows)
             batch.append((sequence, chunk))
             budget -= len(chunk.tokens)
             spare_rows -= max(chunk.outputs - 1, 0)
 
-    def _chunk(self, sequence: Sequence, size: int, spare_rows: int, *, may_draft: bool) -> Chunk:
+    def _chunk(self, sequence: Sequence, size: int, spare_rows: int) -> Chunk:
         kv = self.kv.running[sequence]
         position = len(kv.tokens)
         tokens = sequence.tokens[position : position + size]
@@ -116,17 +121,48 @@ class Scheduler:
             already_scored = sequence.scores_from - position
             tokens = tokens[: already_scored + 1 + spare_rows]
             return Chunk(kv.id, position, tokens, max(len(tokens) - already_scored, 0))
-        if len(tokens) < self._backlog(sequence):
-            return Chunk(kv.id, position, tokens, 0)
-        # A wrong guess takes a recurrent model back to the chunk's start, so little else may be at stake.
-        is_safe = not self._capacity.recurrent or (
-            len(tokens) <= _DECODING_BACKLOG and sequence is not self._rolled_back
-        )
-        draft = sequence.draft()[: min(spare_rows, size - len(tokens))] if may_draft and is_safe else []
-        return Chunk(kv.id, position, tokens + draft, 1 + len(draft), len(draft))
+        return Chunk(kv.id, position, tokens, int(len(tokens) == self._backlog(sequence)))
+
+    def _with_drafts(self, batch: Batch) -> Batch:
+        """Only for the most urgent in the batch, since every guess makes the step longer for all."""
+        if not batch or not self._capacity.can_fork:
+            return batch
+        capacity, priority = self._capacity, batch[0][0].generation.priority
+        limit = capacity.batch_tokens
+        if priority is Priority.BATCH:
+            limit = min(limit, int(self._batch_step_tokens))
+        room = min(limit - _size(batch), capacity.batch_outputs - sum(chunk.outputs for _, chunk in batch))
+        candidates = {
+            index: (sequence, min(room, sequence.room - 1, self.kv.chunk_limit(sequence) - len(chunk.tokens)))
+            for index, (sequence, chunk) in enumerate(batch)
+            if sequence.generation.priority is priority and _is_answering(sequence, chunk)
+        }
+        if room <= 0 or not candidates:
+            return batch
+        step = Step([chunk for _, chunk in batch], room, self.drafter.costs, is_recurrent=capacity.recurrent)
+        drafted = list(batch)
+        for index, draft in self.drafter.propose(step, candidates).items():
+            sequence, chunk = batch[index]
+            longer = replace(chunk, tokens=chunk.tokens + draft, outputs=1 + len(draft), guesses=len(draft))
+            drafted[index] = sequence, longer
+        return drafted
+
+    @property
+    def _batch_step_tokens(self) -> float:
+        return max(BATCH_STEP_S * self.kv.tokens_per_s, LEAST_CHUNK)
 
     def _backlog(self, sequence: Sequence) -> int:
         return len(sequence.tokens) - len(self.kv.running[sequence].tokens)
+
+
+def _size(batch: Batch) -> int:
+    return sum(len(chunk.tokens) for _, chunk in batch)
+
+
+def _is_answering(sequence: Sequence, chunk: Chunk) -> bool:
+    """A wrong guess takes a recurrent model back to the chunk's start, so a long chunk gets none."""
+    has_begun = len(sequence.tokens) > sequence.prompt_length and not sequence.unscored
+    return has_begun and chunk.outputs == 1 and len(chunk.tokens) <= _DECODING_BACKLOG
 
 
 def _holds_up_a_stream(decoding: list[Sequence], prefilling: list[Sequence]) -> bool:

@@ -10,12 +10,9 @@ from itertools import zip_longest
 from shared.protocol.events import Delta, Event, Logprob, Scores, Usage
 from shared.protocol.job import Priority, Retention, Sampling
 from worker.engine.backend import Logits
-from worker.engine.draft import Drafter
 from worker.engine.kv.marks import Boundaries
 from worker.engine.reader import Reader
 from worker.engine.sampler import Sampler, describe_token
-
-_DRAFT_CONTEXT = 24
 
 
 @dataclass(eq=False)
@@ -86,7 +83,8 @@ class Sequence:
         max_tokens = generation.context if sampling.max_tokens is None else sampling.max_tokens
         self._max_length = min(generation.context, self.prompt_length + max_tokens)
         self._sampler = Sampler(sampling, choice, self.tokens)
-        self.drafter = Drafter(self.tokens, generation.prediction)
+        self.forced_at: set[int] = set()
+        """The positions of the tokens that the model had no say in."""
         self._delta = Delta(choice)
         for delta in replay:
             for token, logprob in zip_longest(delta.tokens, delta.token_logprobs or []):
@@ -138,10 +136,6 @@ class Sequence:
         self._accept(token, logprob)
         self._jump_forward()
 
-    def draft(self) -> list[int]:
-        answer_tail = self.tokens[max(self.prompt_length, len(self.tokens) - _DRAFT_CONTEXT) :]
-        return self.drafter.propose(answer_tail)[: self.room - 1]
-
     def take_delta(self) -> Delta:
         delta, self._delta = self._delta, Delta(self._delta.choice)
         return delta
@@ -158,6 +152,7 @@ class Sequence:
         while not self.finished and (forced := self.reader.forced()):
             for token in forced:
                 if not self.finished:
+                    self.forced_at.add(len(self.tokens))
                     self._accept(token, None)
 
     def _accept(self, token: int, logprob: Logprob | None) -> None:

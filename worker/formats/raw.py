@@ -72,6 +72,9 @@ class RawReader:
     def forced(self) -> list[int]:
         return []
 
+    def lookahead(self) -> None:
+        return None
+
     def accept(self, token: int, logprob: Logprob | None, delta: Delta) -> None:
         if token in self._vocabulary.end_tokens:
             self._text.finish("stop", delta)

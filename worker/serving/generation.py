@@ -9,6 +9,9 @@ from shared.protocol.job import Chat, Complete, Job, Sampling, Tokenize
 from shared.redis.leases import Room
 from worker.cache.store import Store
 from worker.engine.backend import Backend
+from worker.engine.drafting.costs import TYPICAL_COSTS, StepCosts
+from worker.engine.drafting.drafter import Drafter
+from worker.engine.drafting.model import DraftModel
 from worker.engine.engine import Engine
 from worker.engine.kv.marks import Boundaries
 from worker.engine.reader import Reader
@@ -57,6 +60,8 @@ class GenerationModel:
     chat_template: str | None = None
     defaults: SamplingDefaults = OPENAI_DEFAULTS
     devices: dict[str, int] = field(default_factory=dict)
+    costs: StepCosts = TYPICAL_COSTS
+    draft_model: DraftModel | None = None
 
     tasks = frozenset({"chat", "complete"})
 
@@ -73,7 +78,8 @@ class GenerationModel:
         return self.backend.capacity.context
 
     def engine(self) -> Engine:
-        return Engine(self.backend, self.store)
+        drafter = Drafter(self.vocabulary.size, self.vocabulary.end_tokens, self.costs, self.draft_model)
+        return Engine(self.backend, self.store, drafter)
 
     def is_quick(self, job: Job) -> bool:
         return False

@@ -9,19 +9,36 @@ from numpy.typing import NDArray
 from shared.budget import Budget, OverBudget, checkpoint
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Logprob
-from worker.engine.reader import Reader
+from worker.engine.reader import Lookahead, Reader
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 BURST_S = 1.0
 PER_TOKEN_S = 0.025
+_DRAFTS_UP_TO_S = BURST_S / 4
 
 
 def metered(readers: list[Reader]) -> list[Reader]:
     """The choices share one budget. Each token pays back a little of what was spent."""
     budget = Budget(BURST_S)
     return [_MeteredReader(reader, budget) for reader in readers]
+
+
+class _MeteredLookahead:
+    """Drafts stop well before the limit, so that they never are the reason why a job fails."""
+
+    def __init__(self, lookahead: Lookahead, budget: Budget) -> None:
+        self._lookahead = lookahead
+        self._budget = budget
+
+    def allowed(self) -> NDArray[np.bool_] | None:
+        with self._budget.charged():
+            return self._lookahead.allowed() if self._budget.spent_s < _DRAFTS_UP_TO_S else None
+
+    def follow(self, token: int) -> list[int]:
+        with self._budget.charged():
+            return self._lookahead.follow(token) if self._budget.spent_s < _DRAFTS_UP_TO_S else []
 
 
 class _MeteredReader:
@@ -38,6 +55,10 @@ class _MeteredReader:
 
     def forced(self) -> list[int]:
         return self._charged(self._reader.forced)
+
+    def lookahead(self) -> Lookahead | None:
+        lookahead = self._reader.lookahead()
+        return lookahead and _MeteredLookahead(lookahead, self._budget)
 
     def accept(self, token: int, logprob: Logprob | None, delta: Delta) -> None:
         self._budget.spent_s = max(self._budget.spent_s - PER_TOKEN_S, 0)

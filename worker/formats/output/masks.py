@@ -122,6 +122,29 @@ class CompiledGrammar:
         )
 
 
+class Lookahead:
+    """Copies of a sequence's matchers, which a draft is held to. One that fails only ends the draft."""
+
+    def __init__(self, matchers: list[LLMatcher], token_table: TokenTable) -> None:
+        self._matchers = matchers
+        self._token_table = token_table
+
+    def allowed(self) -> Mask | None:
+        try:
+            return mask_of(self._matchers, len(self._token_table.pieces))
+        except RelayError:
+            return None
+
+    def follow(self, token: int) -> list[int]:
+        self._matchers = [matcher for matcher in self._matchers if matcher.try_consume_tokens([token])]
+        if len(self._matchers) != 1:
+            return [token] if self._matchers else []
+        (matcher,) = self._matchers
+        forced = matcher.compute_ff_tokens()
+        matcher.consume_tokens(forced)
+        return [token, *forced, self._token_table.end_token] if matcher.is_stopped() else [token, *forced]
+
+
 class Matchers:
     """The grammars that one sequence can still satisfy. They run side by side until one is left."""
 
@@ -172,6 +195,9 @@ class Matchers:
                     return tokens[:index]
                 return [self._in_string(token, closer) if closer else token]
         return tokens
+
+    def lookahead(self) -> Lookahead:
+        return Lookahead([matcher.deep_copy() for matcher in self.alive.values()], self._token_table)
 
     def _in_string(self, delimiter: int, closer: bytes) -> int:
         """Inside a string, replace a delimiter's token by its first byte, unless it closes the string.

@@ -12,7 +12,7 @@ from shared.protocol.job import Chat, Job, JsonObject
 from worker.formats.grammar.validation import validate
 from worker.formats.output.custom_input import CustomInput
 from worker.formats.output.detokenizer import Detokenizer
-from worker.formats.output.masks import CompiledGrammar, Matchers
+from worker.formats.output.masks import CompiledGrammar, Lookahead, Matchers
 from worker.formats.output.parser import Kind, Parser, Segment
 from worker.formats.output.scanners import before_delimiter
 from worker.formats.output.token_table import Mask
@@ -87,6 +87,9 @@ class ChatReader:
 
     def forced(self) -> list[int]:
         return self._matchers.forced(self._closer()) if self._matchers else self._end_of_reasoning()
+
+    def lookahead(self) -> Lookahead | None:
+        return self._matchers.lookahead() if self._matchers else None
 
     def accept(self, token: int, logprob: Logprob | None, delta: Delta) -> None:
         if token in self._token_table.end_tokens:
