@@ -107,6 +107,9 @@ class ApiSettings(PullSettings, Settings):
     response_quota_mb: float = Field(
         256, gt=0, description="MB of Redis for each key's stored responses, past which the oldest go."
     )
+    picture_quota_mb: float = Field(
+        128, gt=0, description="MB of Redis for each key's pictures, past which the least recently used go."
+    )
     file_ttl: int = Field(
         30 * 86_400,
         ge=1,
@@ -179,6 +182,12 @@ class WorkerSettings(HardwareSettings, Settings):
         None, description="A Jinja file to use instead of the model's own."
     )
     family: str | None = Field(None, description="The format of calls and reasoning. Default: detected.")
+    mmproj: str | None = Field(
+        None, description="The GGUF of a vision projector, or none. Default: that of MODEL's repo or folder."
+    )
+    image_tokens: int | None = Field(
+        None, ge=1, le=65536, description="The most tokens for one picture. Default: the model's own limit."
+    )
     sampling_defaults: Literal["model", "openai"] = Field(
         "model",
         description="For a request that sets no sampling: the model's own, or temperature 1 over all tokens.",

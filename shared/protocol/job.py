@@ -4,10 +4,13 @@ A job holds all that decides its answer, so any worker can rebuild a sequence fr
 token ids. It is stored without its default values, which makes the defaults part of the format.
 """
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from shared.pictures import PictureFile
 
 FORMAT_VERSION = 1
 MAX_LISTED_TOKENS = 262_144
@@ -42,6 +45,13 @@ class ToolCall(Stored):
     """As the client sent them: usually a JSON object, but a call that was cut off is not."""
 
 
+class Picture(Stored):
+    at: int
+    """How many characters of its message's content come before it."""
+    digest: str
+    """Its name among its tenant's pictures in Redis."""
+
+
 class Message(Stored):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
@@ -53,6 +63,19 @@ class Message(Stored):
     """The speaker's name or, on a tool message, the tool's."""
     loads_tools: list[str] = []
     """The deferred tools that become known here."""
+    pictures: list[Picture] = []
+
+    def with_text_for(self, texts: Mapping[str, str]) -> "Message":
+        """The pictures whose digests are in `texts` give way to those texts."""
+        if not self.pictures:
+            return self
+        content, kept, start = "", [], 0
+        for picture in self.pictures:
+            content += self.content[start : picture.at] + texts.get(picture.digest, "")
+            start = picture.at
+            if picture.digest not in texts:
+                kept.append(Picture(at=len(content), digest=picture.digest))
+        return self.model_copy(update={"content": content + self.content[start:], "pictures": kept})
 
 
 class Grammar(Stored):
@@ -89,6 +112,13 @@ class Chat(Stored):
     """Go on from the last message, an assistant's, instead of opening a new turn."""
     prediction: str = ""
     """Text that the answer is likely to repeat. It can only make the answer come sooner."""
+    picture_files: dict[str, PictureFile] = Field({}, repr=False)
+    """By digest. The worker fills them in, so that a job stays small."""
+
+    @property
+    def digests(self) -> list[str]:
+        """Of its pictures, each once."""
+        return list(dict.fromkeys(each.digest for message in self.messages for each in message.pictures))
 
 
 class Complete(Stored):
@@ -224,6 +254,16 @@ class Job(Stored):
     def slots(self) -> int:
         """How many of a worker's slots it takes. Tokenizing needs no model, and so takes none."""
         return 0 if isinstance(self.task, Tokenize | Detokenize) else max(self.choices, 1)
+
+    @property
+    def chat_with_pictures(self) -> Chat | None:
+        """The chat that it answers or counts, if that has any pictures."""
+        chat = self.task.source if isinstance(self.task, Tokenize) else self.task
+        return chat if isinstance(chat, Chat) and chat.digests else None
+
+    def with_chat(self, chat: Chat) -> "Job":
+        task = self.task.model_copy(update={"source": chat}) if isinstance(self.task, Tokenize) else chat
+        return self.model_copy(update={"task": task})
 
     @property
     def chat(self) -> Chat:

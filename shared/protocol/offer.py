@@ -29,6 +29,8 @@ class Card(BaseModel):
     """Also true of a reranker, so that a pod that knows of none does not take it for a chat model."""
     reranks: bool = False
     thinks: bool
+    sees: bool = False
+    """Whether its worker has a projector for pictures."""
 
 
 class Defaults(BaseModel, allow_inf_nan=False):

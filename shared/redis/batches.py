@@ -70,7 +70,8 @@ class Changes:
         self.arguments: list[Argument] = []
 
     def submit(self, job: Job, line: Pending) -> None:
-        self.arguments += ["submit", job.id, line.encode(), write_envelope(job), job.slots]
+        has_pictures = job.chat_with_pictures is not None
+        self.arguments += ["submit", job.id, line.encode(), write_envelope(job), job.slots, has_pictures]
 
     def settle(self, line: Pending) -> None:
         self.arguments += ["settle", line.job_id]

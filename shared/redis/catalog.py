@@ -21,6 +21,10 @@ class Listing:
     def card(self) -> Card | None:
         return next((offer.card for offer in self.offers if offer.card), None)
 
+    @property
+    def sees(self) -> bool:
+        return any(offer.card.sees for offer in self.offers if offer.card)
+
 
 def new_owner() -> str:
     """An id for one worker's offers. Ids sort by age, so in a rolling update the newer settings win."""

@@ -70,6 +70,7 @@ async def enqueue(
         *(affinity.previous, affinity.own),
         *astuple(limits),
         *(background.keep_s * 1000, background.queue_timeout_s * 1000),
+        job.chat_with_pictures is not None,
     )
     return None if verdict == b"ok" else Refusal(verdict.decode(), retry_after_ms)
 

@@ -29,6 +29,10 @@ RESPONSE = _V1 + "response:"  # + tenant:job id: hash of a stored response and i
 STORED = _V1 + "stored:"  # + tenant: the job ids of its responses, by when they expire
 STORED_BYTES = _V1 + "stored-bytes:"  # + tenant: hash of their sizes, and the total
 
+PICTURE = _V1 + "picture:"  # + tenant:digest: hash of a picture's file and size
+PICTURES = _V1 + "pictures:"  # + tenant: the digests of its pictures, by their last use
+PICTURE_BYTES = _V1 + "picture-bytes:"  # + tenant: hash of their sizes, and the total
+
 ITEM = _V1 + "item:"  # + tenant:id: hash of a file or a batch: its record, and its content in chunks
 ITEMS = _V1 + "items:"  # + tenant: the ids of its items, which sort by age
 ITEM_ENDS = _V1 + "item-ends"  # tenant:id of all items, by when they go

@@ -21,6 +21,7 @@ class Registration:
     context: int
     slots: int
     kind: ModelKind
+    sees: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ async def claim(
         "claim",
         *(worker.model, worker.worker_id, token, worker.variant, worker.context, worker.slots),
         *(load.taken[Priority.INTERACTIVE], load.taken[Priority.BATCH], load.slotless),
-        *(is_draining, trusts_clock),
+        *(is_draining, trusts_clock, worker.sees),
         *(part for pair in load.by_tenant.items() for part in pair),
     )
     ceilings = Ceilings(promised, at_hand)
@@ -128,7 +129,7 @@ async def heartbeat(
         "worker_heartbeat",
         *(worker.model, worker.worker_id, worker.digest, worker.variant, worker.context, worker.slots),
         *(load.taken[Priority.INTERACTIVE], load.taken[Priority.BATCH], takes_jobs),
-        *(stats.model_dump_json(), worker.kind, trusts_clock),
+        *(stats.model_dump_json(), worker.kind, trusts_clock, worker.sees),
         *(part for lease in leases for part in lease),
     )
     return list(map(bool, kept))

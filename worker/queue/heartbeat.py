@@ -45,6 +45,7 @@ class Heartbeat:
             model.context,
             model.slots,
             "embedding" if "embed" in model.tasks else "rerank" if "rerank" in model.tasks else "chat",
+            sees="pictures" in model.tasks,
         )
         self._contact_at = self._trusted_from = time.monotonic()
         self._reachable = True

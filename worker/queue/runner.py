@@ -14,6 +14,7 @@ from shared.protocol.events import Failure, Started, decode_events
 from shared.protocol.job import Job, Priority
 from shared.redis.event_log import Binding, events_in, read_all
 from shared.redis.leases import Room, pass_on
+from shared.redis.pictures import read_picture
 from shared.redis.scripts import Scripts
 from worker.engine.engine import failure_of
 from worker.engine.loop import Loop, Work
@@ -44,7 +45,10 @@ class Runner:
         with reporting(job, self.worker_id) as report:
             report.resumed = bool(lease.entries)
             try:
-                prepared = await self._prepare(lease, job)
+                prepared = await self._prepare(lease, await self._with_picture_files(job))
+            except RedisError:  # The job is handed back.
+                lease.ended.set()
+                return
             except Exception as error:
                 await self._refuse(lease, failure_of(error), report)
                 return
@@ -82,6 +86,12 @@ class Runner:
         with contextlib.suppress(RedisError):  # Then the job is handed back as it came.
             await pass_on(self.scripts, lease.job_id, lease.token, room, declined_by=declined_by)
         lease.ended.set()
+
+    async def _with_picture_files(self, job: Job) -> Job:
+        if (chat := job.chat_with_pictures) is None or "pictures" not in self.model.tasks:
+            return job
+        files = {digest: await read_picture(self.scripts, job.tenant, digest) for digest in chat.digests}
+        return job.with_chat(chat.model_copy(update={"picture_files": files}))
 
     async def _prepare(self, lease: Lease, job: Job) -> Prepared:
         def work() -> Prepared:

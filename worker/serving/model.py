@@ -39,7 +39,7 @@ class ServedModel(Protocol):
 
     @property
     def tasks(self) -> frozenset[str]:
-        """The kinds of task that its engine computes. Any model also tokenizes."""
+        """The kinds of task that its engine computes, and "pictures" if it sees. Any model also tokenizes."""
 
     @property
     def slots(self) -> int: ...

@@ -35,13 +35,13 @@ local function put_in_queue(id)
 end
 
 -- A job's `model` names its queue, and so ends in BULK for a line of a batch.
-local function add_job(id, envelope, model, tenant, weight, wants, leaves)
+local function add_job(id, envelope, model, tenant, weight, wants, leaves, has_pictures)
   -- Tenants take turns: a job stands behind the head of the queue and its own tenant's jobs, not behind a flood.
   local head = tonumber(redis.call('ZRANGE', QUEUE .. model, 0, 0, 'WITHSCORES')[2]) or now
   local own_last = tonumber(redis.call('ZRANGE', SHARE .. tenant .. ':' .. model, -1, -1, 'WITHSCORES')[2]) or 0
   redis.call('SET', JOB .. id, envelope, 'PX', JOB_TTL_MS)
   redis.call('HSET', STATE .. id, 'model', model, 'tenant', tenant, 'turn', whole(math.max(head, own_last) + 1),
-    'since', whole(now), 'weight', weight, 'wants', wants, 'leaves', leaves)
+    'since', whole(now), 'weight', weight, 'wants', wants, 'leaves', leaves, 'pictures', has_pictures)
   redis.call('PEXPIRE', STATE .. id, JOB_TTL_MS)
   put_in_queue(id)
 end
@@ -91,12 +91,12 @@ end
 local function peers_of(model, worker)
   local peers = {}
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', WORKERS .. model, whole(now), '+inf')) do
-    local slots, busy, bulk, open, variant, context =
-      unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'bulk', 'open', 'variant', 'context'))
+    local slots, busy, bulk, open, variant, context, sees =
+      unpack(redis.call('HMGET', WORKER .. id, 'slots', 'busy', 'bulk', 'open', 'variant', 'context', 'sees'))
     if id ~= worker and open == '1' then
       peers[id] = {
         id = id, slots = tonumber(slots), busy = tonumber(busy), bulk = tonumber(bulk) or 0, variant = variant,
-        context = tonumber(context or redis.call('HGET', MODEL .. model, 'context')) or 0,
+        context = tonumber(context or redis.call('HGET', MODEL .. model, 'context')) or 0, sees = sees == '1',
       }
     end
   end

@@ -31,10 +31,10 @@ while i <= #ARGV do
     keep_item(draft, kept_until)
     i = i + 3
   else -- 'submit'
-    local id, line, envelope, weight = unpack(ARGV, i + 1, i + 4)
+    local id, line, envelope, weight, has_pictures = unpack(ARGV, i + 1, i + 5)
     redis.call('HSET', LINES .. batch, id, line)
-    add_job(id, envelope, queue, tenant, weight, '', '')
-    i = i + 5
+    add_job(id, envelope, queue, tenant, weight, '', '', has_pictures)
+    i = i + 6
   end
 end
 

@@ -1,9 +1,9 @@
 -- Lease waiting jobs to a worker while it has room, and then lines of batches for the slots that are left.
--- The arguments after the first eleven are (tenant, slots) for the interactive jobs that it holds.
+-- The arguments after the first twelve are (tenant, slots) for the interactive jobs that it holds.
 -- Returns whether it passed over a job that it may get a moment later, the two ceilings of a job's context,
 -- and {id, tenant, quarantined, priority, slots, log length, is bound to a variant} for each claim.
 local model, token = ARGV[1], ARGV[3]
-local me = {id = ARGV[2], variant = ARGV[4], context = tonumber(ARGV[5])}
+local me = {id = ARGV[2], variant = ARGV[4], context = tonumber(ARGV[5]), sees = ARGV[12] == '1'}
 local slots, busy, bulk, slotless = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
 local is_draining, trusts_clock = ARGV[10] == '1', may_trust_clock(me.id, ARGV[11] == '1')
 
@@ -17,7 +17,7 @@ local ceilings = ceilings_of(model, peers, me.context)
 local claimed, passed_over, runs_alone = {}, 0, false
 
 local held = {}
-for i = 12, #ARGV, 2 do held[ARGV[i]] = tonumber(ARGV[i + 1]) end
+for i = 13, #ARGV, 2 do held[ARGV[i]] = tonumber(ARGV[i + 1]) end
 
 -- Whether the engine would suspend another tenant's sequence for this one's. Each claim of a full worker brings
 -- its tenant nearer to slots / tenants, which bounds the extra jobs to about slots * ln(slots).

@@ -6,14 +6,14 @@
 
 -- Returns nil for a job that is gone.
 local function read_job(id)
-  local model, tenant, since, weight, wants, leaves, needs, prefers, variant, declined = unpack(redis.call(
+  local model, tenant, since, weight, wants, leaves, needs, prefers, variant, declined, pictures = unpack(redis.call(
     'HMGET', STATE .. id,
-    'model', 'tenant', 'since', 'weight', 'wants', 'leaves', 'needs', 'prefers', 'variant', 'declined'
+    'model', 'tenant', 'since', 'weight', 'wants', 'leaves', 'needs', 'prefers', 'variant', 'declined', 'pictures'
   ))
   if not tenant then return nil end
   return {
     id = id, queue = model, tenant = tenant, since = tonumber(since), weight = tonumber(weight),
-    wants = wants, leaves = leaves,
+    wants = wants, leaves = leaves, has_pictures = pictures == '1',
     needs = tonumber(needs) or 0, prefers = tonumber(prefers) or 0, variant = variant, declined = declined or '',
   }
 end
@@ -22,10 +22,19 @@ end
 local function ceilings_of(model, workers, own_context)
   local at_hand = own_context
   for _, worker in pairs(workers) do at_hand = math.max(at_hand, worker.context) end
-  return {promised = math.max(promised_context(model), at_hand), at_hand = at_hand}
+  return {model = model, promised = math.max(promised_context(model), at_hand), at_hand = at_hand}
+end
+
+-- If no worker of a model says that it sees, any may take a job with pictures, and refuses it.
+local function promises_sight(model)
+  for _, offer in ipairs(offers_of(model)) do
+    if offer.is_live and string.find(offer.body, '"sees":true', 1, true) then return true end
+  end
+  return false
 end
 
 local function can_finish(worker, job, ceilings)
+  if job.has_pictures and not worker.sees and promises_sight(ceilings.model) then return false end
   if string.find(job.declined, ' ' .. worker.id .. ' ', 1, true) then return false end
   if job.variant then return worker.variant == job.variant and worker.context >= job.needs end
   return worker.context >= math.min(job.needs, ceilings.promised)

@@ -24,7 +24,7 @@ if open == '1' or redis.call('EXISTS', MODEL .. model) == 0 then keep_model_know
 publish_context()
 redis.call('HSET', MODEL .. model, 'embeds', kind == 'chat' and 0 or 1, 'reranks', kind == 'rerank' and 1 or 0)
 redis.call('HSET', WORKER .. worker, 'digest', digest, 'variant', variant, 'context', context, 'slots', slots,
-  'busy', busy, 'bulk', bulk, 'open', open, 'stats', stats)
+  'busy', busy, 'bulk', bulk, 'open', open, 'stats', stats, 'sees', ARGV[13])
 -- A worker of the first release has no such channel, and writes no `present_at`.
 local is_present = redis.call('PUBLISH', PRESENCE .. worker, '') > 0
 redis.call('HSET', WORKER .. worker, 'present_at', is_present and whole(now) or '')
@@ -34,7 +34,7 @@ add_expiring(WORKERS .. model, now + LEASE_MS, worker, LEASE_MS)
 redis.call('ZREMRANGEBYSCORE', WORKERS .. model, '-inf', whole(now))
 
 local kept = {}
-for i = 13, #ARGV, 2 do
+for i = 14, #ARGV, 2 do
   local id = ARGV[i]
   if trusts_clock and is_orphan(id) then
     forget_job(id)
