@@ -11,6 +11,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from collections import defaultdict
@@ -21,14 +22,24 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import psutil
 
 from shared.budget import Budget, OverBudget, budgeted, charge, checkpoint, remaining_s
+from shared.errors import RelayError
 
 T = TypeVar("T")
 
+MAX_WALL_S = 120.0
+"""For a child that is stopped or starved, and so never uses up its CPU time."""
 _MAX_IDLE_MB = 64
 _MAX_IDLE_CHILDREN = 2
 _POLL_S = 0.02
 # Work that passes no checkpoint is killed this long after its budget has run out.
 _GRACE_S = 0.2
+# A failed allocation aborts, and a full stack faults. Any other signal came from outside.
+_OUTCOMES: dict[int, str] = {
+    signal.SIGPROF: "time",
+    signal.SIGABRT: "memory",
+    signal.SIGSEGV: "memory",
+    signal.SIGBUS: "memory",
+}
 
 
 class Done(NamedTuple, Generic[T]):
@@ -62,6 +73,9 @@ class _Child:
             )
 
     def ask(self, *request: Any) -> tuple[str, Any, float]:
+        deadline = threading.Timer(MAX_WALL_S, self.process.kill)
+        deadline.daemon = True
+        deadline.start()
         try:
             self.pipe.send(request)
             while not self.pipe.poll(_POLL_S):
@@ -71,7 +85,9 @@ class _Child:
             status = self.process.wait()
             if status >= 0:
                 return "failed", f"it exited with status {status}", 0
-            return "time" if status == -signal.SIGPROF else "memory", None, 0
+            return _OUTCOMES.get(-status, "killed"), None, 0
+        finally:
+            deadline.cancel()
         return answer
 
     def is_bloated(self) -> bool:
@@ -106,6 +122,9 @@ def call(function: Callable[..., T], *arguments: Any, cap: Cap = SCHEMAS) -> Don
             child.kill()
     if outcome == "failed":
         raise RuntimeError(f"the process for {cap.subject} failed: {result}")
+    if outcome == "killed":
+        message = f"The process for {cap.subject} was killed, or hung for {MAX_WALL_S:g} s. Try again."
+        raise RelayError(503, message, code="process_killed", retry_after_s=1)
     if outcome == "memory":
         raise OverBudget(f"{cap.memory_mb} MB of memory for {cap.subject}")
     if outcome != "done":

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import threading
 import weakref
@@ -35,6 +36,17 @@ def test_native_code_is_stopped_when_the_client_leaves():
 def test_too_much_memory_is_a_400():
     with pytest.raises(OverBudget, match="128 MB"), Budget().charged():
         sandbox.call(bytes, 2**30)
+
+
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
+def test_a_child_that_is_killed_or_hangs_is_not_the_requests_fault(sent, monkeypatch):
+    child = sandbox.call(os.getpid).result
+    monkeypatch.setattr(sandbox, "MAX_WALL_S", 0.2)
+    with pytest.raises(RelayError) as failure:
+        sandbox.call(os.kill, child, sent)
+    assert (failure.value.status, failure.value.code) == (503, "process_killed")
+    monkeypatch.undo()
+    assert sandbox.call(abs, -1).result == 1
 
 
 def test_one_budget_spans_a_requests_schemas_also_those_that_are_cached():
