@@ -75,7 +75,7 @@ class Branch:
             changes["objects"] = _joined(self.objects, (node,))
         if own.keys() & {"properties", "required"}:
             changes["implied_types"] = OBJECT
-        if changes.keys() & {"arrays", "objects"}:
+        if node.evaluates and changes.keys() & {"arrays", "objects"}:
             changes["evaluators"] = (*self.evaluators, node)
         return replace(self, **changes) if changes else self
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
-from llguidance import LLMatcher, LLParserLimits
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from shared.budget import checkpoint
 from shared.schemas.cache import SizedCache
@@ -16,6 +16,8 @@ LARGEST_EXACT = 2**53 - 1
 
 OWN_KEYWORD = "x-llamarelay"
 """Holds what llguidance cannot enforce, and the worker does: `{"uniqueItems": true}`."""
+LONG_KEYWORD = "x-llamarelay-long"
+"""Marks, at the root, a schema that may force more text than llguidance should compute in one go."""
 
 # Fixed separators leave the model no choice between values, so jump-forward can skip all of it.
 _FIXED = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
@@ -69,6 +71,18 @@ def grammar_error(grammar: str, parts: int = 1) -> str:
 def allows_nothing(schema: JsonObject) -> bool:
     """Whether llguidance can prove that no value satisfies the schema."""
     return compile_error(schema).startswith("Unsatisfiable")
+
+
+def strings_within(schema: JsonObject, texts: list[str]) -> set[str]:
+    """Those of the texts that the schema's grammar could write."""
+    matcher = LLMatcher(LLTokenizer("byte"), f"start: {json_rule(schema)}", log_level=0, limits=limits())
+    found = set()
+    for text in texts:
+        checkpoint()
+        written = list(json.dumps(text, ensure_ascii=False).encode())
+        if matcher.validate_tokens(written) == len(written):
+            found.add(text)
+    return found
 
 
 def is_written_exactly(value: Any) -> bool:

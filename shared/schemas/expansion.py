@@ -101,12 +101,13 @@ class Expander:
     def _choices(self, node: Node) -> Iterator[_Step]:
         own = node.keywords
         steps = {"anyOf": self._any_of, "oneOf": self._one_of, "if": self._if, "contains": self._contains}
-        for keyword, step in (steps | {"not": self._not}).items():
+        for keyword, choose in (steps | {"not": self._not}).items():
             if keyword in own:
-                yield partial(self._blamed, keyword, node, step)
+                yield partial(self._blamed, keyword, node, choose)
         for keyword in DEPENDENCIES:
             for name, consequence in own.get(keyword, {}).items():
-                yield partial(self._dependency, name, consequence)
+                step = partial(self._dependency, name, consequence)
+                yield partial(_unevaluated, step) if keyword in node.doubtful else step
 
     def _blamed(
         self, keyword: str, node: Node, step: Callable[[Node, Branch], list[Branch]], branch: Branch
@@ -209,10 +210,10 @@ class Expander:
 
     def _sealed(self, node: Node, branch: Branch) -> list[Branch]:
         """`unevaluatedProperties` is `additionalProperties` for all that the node and its parts list."""
-        inner = Node(node.path, {k: v for k, v in node.keywords.items() if k not in _UNEVALUATED})
+        inner = replace(node, keywords={k: v for k, v in node.keywords.items() if k not in _UNEVALUATED})
         found = []
         for each in self._apply([inner], branch):
-            seal = _seal(node, [part.keywords for part in each.evaluators[len(branch.evaluators) :]])
+            seal = _seal(node, each.evaluators[len(branch.evaluators) :])
             found += self._apply([seal], each)
         return found
 
@@ -271,6 +272,11 @@ def _combined(results: list[list[Branch]]) -> list[Branch]:
     return list(dict.fromkeys(branch for each in results for branch in each))
 
 
+def _unevaluated(step: _Step, branch: Branch) -> list[Branch]:
+    """For a keyword that the draft ignores: it is obeyed, but evaluates no property."""
+    return [replace(each, evaluators=branch.evaluators) for each in step(branch)]
+
+
 def _are_apart(outlines: list[Outline]) -> bool:
     """Whether each outline has fixed values of its own."""
     values = [value for outline in outlines for value in outline.values or ()]
@@ -289,8 +295,9 @@ def _tag_of(options: list[Node], branch: Branch) -> str | None:
     return None
 
 
-def _seal(node: Node, evaluators: list[JsonObject]) -> Node:
+def _seal(node: Node, parts: tuple[Node, ...]) -> Node:
     own, anything = node.keywords, Node(node.path, {})
+    evaluators = [part.keywords for part in parts]
     seal: JsonObject = {}
     if "unevaluatedProperties" in own and not any("additionalProperties" in each for each in evaluators):
         for key in ("properties", "patternProperties"):
@@ -298,6 +305,6 @@ def _seal(node: Node, evaluators: list[JsonObject]) -> Node:
                 seal[key] = dict.fromkeys(names, anything)
         seal["additionalProperties"] = own["unevaluatedProperties"]
     if "unevaluatedItems" in own and not any("items" in each for each in evaluators):
-        length = max((len(each.get("prefixItems", ())) for each in evaluators), default=0)
+        length = max((len(part.certain.get("prefixItems", ())) for part in parts), default=0)
         seal |= {"prefixItems": [anything] * length, "items": own["unevaluatedItems"]}
     return Node(node.path, seal)

@@ -33,6 +33,8 @@ class Node:
     keywords: dict[str, Any]
     doubtful: frozenset[str] = frozenset()
     """Keywords that some validators ignore. Answers obey them, and never count on breaking them."""
+    evaluates: bool = True
+    """Whether its properties and items count for `unevaluatedProperties`. Those of a `const` do not."""
 
     @cached_property
     def negation(self) -> "Node":

@@ -10,7 +10,7 @@ from shared.schemas.compiler import compile_error
 from shared.schemas.expansion import MAX_COMBINATIONS, Expander
 from shared.schemas.node import Conjunction, Node, conjunction, outline_of
 from shared.schemas.patterns.complement import combine
-from shared.schemas.patterns.matching import check_pattern, matches
+from shared.schemas.patterns.matching import check_pattern, matches, may_match
 from shared.schemas.patterns.syntax import ANY_CHARACTER, escape
 
 
@@ -60,7 +60,7 @@ def _shadowed(listed: dict[str, Conjunction], pattern: str, region: Conjunction)
     """
     may_nest = outline_of(region).types & {"object", "array"}
     clashing = [name for name, member in listed.items() if may_nest or not {*region} <= {*member}]
-    return [name for name in clashing if region and matches(pattern, name)]
+    return [name for name in clashing if region and may_match(pattern, name)]
 
 
 def _described(branch: Branch, matched: list[str]) -> Conjunction:

@@ -31,9 +31,12 @@ _ONE_SCHEMA = (
 _LISTS = ("prefixItems", "allOf", "anyOf", "oneOf")
 
 
-def read(schema: Any, *, strict: bool) -> Node:
-    """Unless `strict`, what would be refused is skipped, and so are the keywords that need narrowing."""
-    reader = _Reader(schema, strict)
+def read(schema: Any, *, strict: bool, as_meant: bool = False) -> Node:
+    """Unless `strict`, what would be refused is skipped, and so are the keywords that need narrowing.
+
+    With `as_meant`, `const` and whatever stands beside a `$ref` count in every draft.
+    """
+    reader = _Reader(schema, strict, as_meant)
     root = reader.node(schema, "#", 0)
     while reader.waiting:
         node, target, path = reader.waiting.pop()
@@ -45,8 +48,9 @@ def read(schema: Any, *, strict: bool) -> Node:
 
 
 class _Reader:
-    def __init__(self, root: Any, strict: bool) -> None:
+    def __init__(self, root: Any, strict: bool, as_meant: bool) -> None:
         self.strict = strict
+        self.as_meant = as_meant
         self.draft = draft_of(root)
         self.references = References(root, "id" if self.draft and self.draft <= 4 else "$id")
         self.nodes: dict[int, Node] = {}
@@ -91,7 +95,7 @@ class _Reader:
         if "type" in own:
             names = {own["type"]} if isinstance(own["type"], str) else set(own["type"])
             own["type"] = frozenset(names | {"integer"} if "number" in names else names)
-        node.doubtful = unknown_to(self.draft)
+        node.doubtful = unknown_to(self.draft) - ({"const"} if self.as_meant else set())
         if own.get("required") != schema.get("required"):
             node.doubtful |= {"required"}
         if self.strict:
@@ -205,7 +209,8 @@ class _Reader:
             self.drop(node, "$ref", "does not point into the schema. Copy its target into $defs")
             return
         self.waiting.append((node, *found))
-        if self.draft and self.draft <= 7:  # These drafts ignore whatever stands beside a reference.
+        # These drafts ignore whatever stands beside a reference.
+        if self.draft and self.draft <= 7 and not self.as_meant:
             node.doubtful = frozenset(node.keywords.keys() - {"$ref"} | {"properties"})
 
 
@@ -220,11 +225,11 @@ def _one_of_values(values: list[Any], path: str, depth: int) -> Node:
             members = {name: _one_of_values([part], path, depth + 1) for name, part in value.items()}
             own = {"properties": members, "required": list(value), "maxProperties": len(value)}
             closed = {"additionalProperties": Node(path, {"type": frozenset()})}
-            options.append(Node(path, {"type": frozenset({"object"})} | own | closed))
+            options.append(Node(path, {"type": frozenset({"object"})} | own | closed, evaluates=False))
         elif isinstance(value, list):
             items = [_one_of_values([part], path, depth + 1) for part in value]
             own = {"prefixItems": items, "minItems": len(value), "maxItems": len(value)}
-            options.append(Node(path, {"type": frozenset({"array"})} | own))
+            options.append(Node(path, {"type": frozenset({"array"})} | own, evaluates=False))
     return options[0] if len(options) == 1 else Node(path, {"anyOf": options})
 
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
-from shared.schemas.compiler import Unenforceable, compile_afresh, compile_error
-from shared.schemas.keywords import SHAPES, JsonObject
+from shared.schemas.compiler import LONG_KEYWORD, Unenforceable, compile_afresh, compile_error
+from shared.schemas.keywords import SHAPES, JsonObject, draft_of
 from shared.schemas.node import conjunction
 from shared.schemas.patterns.syntax import PatternError
 from shared.schemas.reading import read
@@ -35,12 +35,18 @@ def rewrite(text: str, strict: bool) -> Rewritten:
     return Rewritten(rewritten)
 
 
-def _rewrite(schema: Any, *, strict: bool) -> JsonObject:
-    return write(conjunction([read(schema, strict=strict)]), strict=strict)
+def _rewrite(schema: Any, *, strict: bool, as_meant: bool = False) -> JsonObject:
+    return write(conjunction([read(schema, strict=strict, as_meant=as_meant)]), strict=strict)
 
 
 def _strictly(schema: Any) -> JsonObject:
-    rewritten = _rewrite(schema, strict=True)
+    try:
+        rewritten = _rewrite(schema, strict=True)
+    except Unsatisfiable as refusal:
+        # If the draft ignores a union's tags, every value fits all its branches. No author means that.
+        if not (str(refusal).startswith("'oneOf'") and (draft_of(schema) or 2020) <= 7):
+            raise
+        rewritten = _rewrite(schema, strict=True, as_meant=True)
     if error := compile_afresh(rewritten):
         raise Unenforceable(f"{error}. Use fewer or simpler subschemas")
     return rewritten
@@ -77,10 +83,10 @@ def _salvage(schema: JsonObject) -> JsonObject:
         return {"type": "object"}
     names = {"type": "object", "required": schema.get("required", []), "additionalProperties": False}
     free: JsonObject = {name: {} for name in [*properties, *names["required"]]}
-    definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+    root = {key: schema[key] for key in ("$defs", LONG_KEYWORD) if key in schema}
     if len(properties) <= 32:
-        kept = {name: part for name, part in properties.items() if not compile_error(part | definitions)}
-        candidate = names | {"properties": free | kept} | definitions
+        kept = {name: part for name, part in properties.items() if not compile_error(part | root)}
+        candidate = names | {"properties": free | kept} | root
         if not compile_error(candidate):
             return candidate
     candidate = names | {"properties": free}

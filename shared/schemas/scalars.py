@@ -9,11 +9,11 @@ from typing import Any
 from shared.budget import checkpoint
 from shared.schemas import formats
 from shared.schemas.branch import NUMBERS, Bound, Branch
-from shared.schemas.compiler import allows_nothing
+from shared.schemas.compiler import allows_nothing, strings_within
 from shared.schemas.keywords import JsonObject
 from shared.schemas.node import Scalar
 from shared.schemas.patterns.complement import combine, other_than
-from shared.schemas.patterns.matching import check_pattern, matches
+from shared.schemas.patterns.matching import check_pattern, matches, may_match
 from shared.schemas.patterns.syntax import PatternError
 
 _MAX_LISTED_NUMBERS = 1024
@@ -63,12 +63,7 @@ class Scalars:
     def _strings(self, branch: Branch) -> list[JsonObject]:
         if branch.min_length > branch.max_length:
             return []
-        patterns = list(branch.patterns)
-        for name in branch.formats:
-            if name not in formats.COMPILED:
-                patterns.append(formats.PATTERNS[name])
-            elif name in formats.CALENDAR_PATTERNS and not branch.patterns:
-                patterns.append(formats.CALENDAR_PATTERNS[name])
+        patterns = [*branch.patterns, *_format_patterns(branch)]
         for avoided in branch.avoided_patterns:
             if allows_nothing(_string(branch, [*patterns, avoided])):
                 continue
@@ -87,6 +82,17 @@ class Scalars:
         has_length = branch.min_length > 0 or branch.max_length < inf
         may_conflict = len(patterns) + len(branch.formats) + has_length > 1 or branch.patterns
         return [] if may_conflict and allows_nothing(schema) else [schema]
+
+
+def _format_patterns(branch: Branch) -> list[str]:
+    """What the formats ask beyond llguidance's own grammars for them."""
+    patterns = []
+    for name in branch.formats:
+        if name not in formats.COMPILED:
+            patterns.append(formats.PATTERNS[name])
+        elif name in formats.CALENDAR_PATTERNS and not branch.patterns:
+            patterns.append(formats.CALENDAR_PATTERNS[name])
+    return patterns
 
 
 def _string(branch: Branch, patterns: list[str]) -> JsonObject:
@@ -143,6 +149,10 @@ def _has_number(kind: str, low: Bound, high: Bound) -> bool:
 def _listed(branch: Branch, values: tuple[Scalar, ...]) -> list[JsonObject]:
     excluded = set(branch.excluded)
     kept = [v for k, v in values if k in branch.types and (k, v) not in excluded and _fits(branch, v)]
+    if branch.formats and (texts := [value for value in kept if isinstance(value, str)]):
+        of_format = Branch(formats=branch.formats)
+        fitting = strings_within(_string(of_format, _format_patterns(of_format)), texts)
+        kept = [value for value in kept if not isinstance(value, str) or value in fitting]
     return [{"enum": kept}] if kept else []
 
 
@@ -153,17 +163,17 @@ def _fits(branch: Branch, value: Any) -> bool:
         return (
             branch.min_length <= len(value) <= branch.max_length
             and all(matches(pattern, value) for pattern in branch.patterns)
-            and not any(matches(pattern, value) for pattern in branch.avoided_patterns)
+            and not any(may_match(pattern, value) for pattern in branch.avoided_patterns)
         )
     if isinstance(value, bool) or value is None:
         return True
     return (
         branch.low <= (value, 0) <= branch.high
-        and all(is_multiple(value, step) for step in branch.steps)
-        and not any(is_multiple(value, step) for step in branch.avoided_steps)
+        and all(_is_multiple(value, step) for step in branch.steps)
+        and not any(_is_multiple(value, step) for step in branch.avoided_steps)
     )
 
 
-def is_multiple(value: float, step: float) -> bool:
+def _is_multiple(value: float, step: float) -> bool:
     """In binary floating point, 0.07 is no multiple of 0.01."""
     return not Fraction(str(value)) % Fraction(str(step))

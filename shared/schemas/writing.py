@@ -1,24 +1,21 @@
 """Writes the branches of a schema in the keywords that llguidance compiles."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from shared.budget import checkpoint
 from shared.schemas.branch import Branch
-from shared.schemas.compiler import OWN_KEYWORD, Unenforceable
+from shared.schemas.compiler import LONG_KEYWORD, OWN_KEYWORD, Unenforceable
 from shared.schemas.expansion import Expander
 from shared.schemas.keywords import JsonObject, type_of
-from shared.schemas.node import Conjunction, Node, scalar
-from shared.schemas.objects import Keys, keys_of, selections
-from shared.schemas.patterns.syntax import parse, shortest_match
+from shared.schemas.measuring import Value, Values, most_forced, refuse_count
+from shared.schemas.node import Conjunction, scalar
+from shared.schemas.objects import Keys, selections
 
-MAX_SHORTEST_VALUE_CHARS = 65_536
-"""The engine computes all text that a grammar forces in one go."""
-MAX_SUBSCHEMAS = 100_000
+MAX_SHORTEST_ANSWER_CHARS = 256 * 1024
+_MAX_FORCED_CHARS = 65_536
 _MAX_INLINE_DEPTH = 16
 _MAX_INLINE_CHARS = 200
 _MAX_SPELLED_ARRAYS = 400
@@ -29,134 +26,38 @@ class Unsatisfiable(Unenforceable):
     """No value was found that satisfies the schema."""
 
 
-@dataclass(eq=False)
-class _Value:
-    """What a conjunction allows, type by type."""
-
-    nodes: Conjunction
-    scalars: list[JsonObject]
-    arrays: list[tuple[Branch, list[Conjunction]]]
-    """With the items' descriptions. The last is for all further items."""
-    objects: list[tuple[Branch, Keys]]
-    shortest: float = inf
-    """About the characters of its shortest JSON. Infinite if there is none."""
-
-    @property
-    def path(self) -> str:
-        return self.nodes[0].path if self.nodes else "#"
-
-    def children(self) -> Iterator[Conjunction]:
-        for _, items in self.arrays:
-            yield from items
-        for _, keys in self.objects:
-            yield from [*keys.listed.values(), *keys.free]
-
-
 def write(root: Conjunction, *, strict: bool) -> JsonObject:
-    writer = _Writer(strict)
-    writer.explore(root)
-    writer.measure()
-    if not writer.has_value(root):
-        raise Unsatisfiable(writer.cause(root))
-    schema = writer.body(writer.value(root), 0)
+    values = Values(root, Expander(strict=strict))
+    if not values.has(root):
+        raise Unsatisfiable(values.why_none(root))
+    if strict and values[root].shortest > MAX_SHORTEST_ANSWER_CHARS:
+        why = f"makes the shortest answer longer than the limit of {MAX_SHORTEST_ANSWER_CHARS} characters"
+        raise Unenforceable(f"{values.why_longer(root, MAX_SHORTEST_ANSWER_CHARS)} {why}. Ask for less")
+    writer = _Writer(values, strict)
+    schema = writer.body(values[root], 0)
     definitions = {}
     for value, name in writer.defined:
         definitions[name] = writer.body(value, 0)
+    if writer.most_forced > _MAX_FORCED_CHARS:
+        schema = schema | {LONG_KEYWORD: True}
     return schema | {"$defs": definitions} if definitions else schema
 
 
 class _Writer:
-    def __init__(self, strict: bool) -> None:
+    def __init__(self, values: Values, strict: bool) -> None:
+        self.values = values
         self.strict = strict
-        self.expander = Expander(strict=strict)
-        self.values: dict[frozenset[Node], _Value] = {}
-        self.uses: Counter[frozenset[Node]] = Counter()
-        self.names: dict[_Value, str] = {}
-        self.defined: list[tuple[_Value, str]] = []
+        self.uses = values.uses.copy()
+        self.names: dict[Value, str] = {}
+        self.defined: list[tuple[Value, str]] = []
         self.written = 0
-
-    def value(self, nodes: Conjunction) -> _Value:
-        return self.values[frozenset(nodes)]
-
-    def has_value(self, nodes: Conjunction) -> bool:
-        return self.value(nodes).shortest < inf
-
-    def explore(self, root: Conjunction) -> None:
-        self.values[frozenset()] = _Value((), [{}], [], [])
-        waiting = [root]
-        for nodes in waiting:
-            self.uses[frozenset(nodes)] += 1
-            if frozenset(nodes) in self.values:
-                continue
-            value = self.values[frozenset(nodes)] = _Value(nodes, [], [], [])
-            for branch in self.expander.expand(nodes):
-                value.scalars += self.expander.scalars.schemas(branch)
-                if "array" in branch.types:
-                    value.arrays.append((branch, [branch.item(i) for i in range(branch.prefix_length + 1)]))
-                if "object" in branch.types:
-                    value.objects.append((branch, keys_of(branch, self.expander)))
-            waiting += value.children()
-            self.refuse_size(len(waiting), value)
-
-    def refuse_size(self, count: int, value: _Value) -> None:
-        checkpoint()
-        if count > MAX_SUBSCHEMAS:
-            why = f"it expands to more than the limit of {MAX_SUBSCHEMAS} subschemas at {value.path}"
-            raise Unenforceable(f"{why}. Combine fewer unions and conditions")
-
-    def measure(self) -> None:
-        """Find the values that can be finished. A recursive one can only once its way out is known."""
-        for value in self.values.values():
-            value.shortest = min(map(_shortest_scalar, value.scalars), default=inf)
-        changed = True
-        while changed:
-            changed = False
-            for value in reversed(self.values.values()):
-                sizes = [self.array_size(*array) for array in value.arrays]
-                sizes += [self.object_size(*each) for each in value.objects]
-                if (shortest := min(sizes, default=inf)) < value.shortest:
-                    value.shortest, changed = shortest, True
-
-    def array_size(self, branch: Branch, items: list[Conjunction]) -> float:
-        checkpoint()
-        *prefix, rest = [self.value(item).shortest + 2 for item in items]
-        further = branch.min_items - len(prefix)
-        size = 2 + sum(prefix[: branch.min_items]) + (further * rest if further > 0 else 0)
-        return _capped(size) if branch.min_items <= branch.max_items else inf
-
-    def object_size(self, branch: Branch, keys: Keys) -> float:
-        checkpoint()
-        sizes = {name: len(name) + 6 + self.value(member).shortest for name, member in keys.listed.items()}
-        size = 2 + sum(sizes.pop(name, inf) for name in branch.required)
-        need = max(branch.min_properties - len(branch.required), 0)
-        free = min((self.value(member).shortest + 6 for member in keys.free), default=inf)
-        cheaper = sorted(each for each in sizes.values() if each < free)[:need]
-        size += sum(cheaper) + ((need - len(cheaper)) * free if need > len(cheaper) else 0)
-        return (
-            _capped(size)
-            if max(len(branch.required), branch.min_properties) <= branch.max_properties
-            else inf
-        )
-
-    def cause(self, nodes: Conjunction) -> str:
-        """Follow what is required down to the keyword at fault."""
-        seen = set()
-        while (value := self.value(nodes)) not in seen:
-            seen.add(value)
-            if cause := self.expander.cause(nodes):
-                return cause
-            needed = [keys.listed.get(name, ()) for branch, keys in value.objects for name in branch.required]
-            needed += [item for branch, items in value.arrays for item in items[: branch.min_items]]
-            if not (missing := [each for each in needed if not self.has_value(each)]):
-                return f"'minProperties' at {value.path} asks for more properties than are allowed. Lower it"
-            nodes = missing[0]
-        return f"'$ref' to {value.path} is required within itself, so no value ends. Make it optional"
+        self.most_forced = 0.0
 
     def schema(self, nodes: Conjunction, depth: int) -> JsonObject:
         """A value's schema in place, or a reference if it is shared, recursive or deep."""
-        value = self.value(nodes)
+        value = self.values[nodes]
         self.written += 1
-        self.refuse_size(self.written, value)
+        refuse_count(self.written, value)
         if value.shortest == inf:
             return NOTHING
         if value not in self.names:
@@ -167,27 +68,27 @@ class _Writer:
             self.define(value)
         return {"$ref": f"#/$defs/{self.names[value]}"}
 
-    def define(self, value: _Value) -> None:
+    def define(self, value: Value) -> None:
         self.names[value] = f"d{len(self.names)}"
         self.defined.append((value, self.names[value]))
 
-    def body(self, value: _Value, depth: int) -> JsonObject:
-        for schema in value.scalars:
-            _refuse_length(_longest_forced(schema), "minLength" if "minLength" in schema else "const", value)
+    def body(self, value: Value, depth: int) -> JsonObject:
+        sizes: list[float] = [*map(most_forced, value.scalars)]
         options: list[JsonObject] = []
         for branch, keys in value.objects:
-            if (size := self.object_size(branch, keys)) < inf:
-                _refuse_length(size, "minProperties" if branch.min_properties else "required", value)
+            if (size := self.values.object_size(branch, keys)) < inf:
+                sizes.append(size)
                 options += self.objects(branch, keys, depth + 1)
         for branch, items in value.arrays:
-            if (size := self.array_size(branch, items)) < inf:
-                _refuse_length(size, "minItems", value)
+            if (size := self.values.array_size(branch, items)) < inf:
+                sizes.append(size)
                 options.append(self.array(branch, items, depth + 1))
+        self.most_forced = max(self.most_forced, *sizes)
         return _union(value.scalars + options)
 
     def objects(self, branch: Branch, keys: Keys, depth: int) -> Iterator[JsonObject]:
-        names = [name for name, member in keys.listed.items() if self.has_value(member)]
-        has_free_keys = any(map(self.has_value, keys.free))
+        names = [name for name, member in keys.listed.items() if self.values.has(member)]
+        has_free_keys = any(map(self.values.has, keys.free))
         chosen = selections(branch, names, has_free_keys=has_free_keys)
         if len(chosen) > 1:
             self.uses.update(frozenset(member) for member in [*keys.listed.values(), *keys.free])
@@ -208,12 +109,12 @@ class _Writer:
         schema: JsonObject = {}
         if keys.patterns:
             schema["patternProperties"] = {p: self.schema(part, depth) for p, part in keys.patterns.items()}
-        if keys.others is None or not self.has_value(keys.others):
+        if keys.others is None or not self.values.has(keys.others):
             return schema | {"additionalProperties": False}
         return schema | {"additionalProperties": self.schema(keys.others, depth)}
 
     def array(self, branch: Branch, items: list[Conjunction], depth: int) -> JsonObject:
-        most = min([branch.max_items, *(i for i, item in enumerate(items) if not self.has_value(item))])
+        most = min([branch.max_items, *(i for i, item in enumerate(items) if not self.values.has(item))])
         schema: JsonObject = {"type": "array"}
         if branch.unique_at and most > 1:
             choices = [self.fixed_values(item) for item in items]
@@ -236,7 +137,7 @@ class _Writer:
 
     def fixed_values(self, nodes: Conjunction) -> list[Any]:
         """All that the nodes allow, if that is a few scalars. Otherwise nothing."""
-        value = self.value(nodes)
+        value = self.values[nodes]
         spelled: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
         lists = [each.get("enum") or spelled.get(each.get("type", ""), []) for each in value.scalars]
         is_fixed = all(lists) and not value.arrays and not value.objects
@@ -262,31 +163,6 @@ def _unique_arrays(choices: list[list[Any]], least: int, most: float) -> list[li
 
 def _counts(what: str, least: int, most: float) -> JsonObject:
     return ({f"min{what}": least} if least else {}) | ({f"max{what}": most} if most < inf else {})
-
-
-def _capped(size: float) -> float:
-    """Nested counts multiply, and must not overflow into "no value"."""
-    return size if size == inf else min(size, 1e18)
-
-
-def _shortest_scalar(schema: JsonObject) -> int:
-    checkpoint()
-    if "enum" in schema:
-        return min(len(str(value)) for value in schema["enum"])
-    patterns = [part["pattern"] for part in [schema, *schema.get("allOf", [])] if "pattern" in part]
-    return int(max(1, schema.get("minLength", 0), *(shortest_match(parse(each)) for each in patterns)))
-
-
-def _longest_forced(schema: JsonObject) -> int:
-    return (
-        max(len(str(value)) for value in schema["enum"]) if "enum" in schema else schema.get("minLength", 0)
-    )
-
-
-def _refuse_length(size: float, keyword: str, value: _Value) -> None:
-    if size > MAX_SHORTEST_VALUE_CHARS:
-        why = f"makes the shortest value longer than the limit of {MAX_SHORTEST_VALUE_CHARS} characters"
-        raise Unenforceable(f"'{keyword}' at {value.path} {why}. Ask for less")
 
 
 def _union(options: list[JsonObject]) -> JsonObject:

@@ -1,6 +1,7 @@
 """Parses a pattern, and respells it so that llguidance and `regex` read it as JavaScript does."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 MAX_NESTING = 64
@@ -35,10 +36,10 @@ Part = Token | Group | Repeat
 LOOKAHEADS = ("(?=", "(?!")
 _ESCAPE = (
     r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\[ux]\{[0-9a-fA-F]{1,6}\}"
-    r"|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\[pP]\{[\w=&^ -]{1,64}\}|\\[pP][A-Z]|\\c[A-Za-z]|\\."
+    r"|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\[pP]\{[\w=:&^ -]{1,64}\}|\\[pP][A-Z]|\\c[A-Za-z]|\\."
 )
 _TOKEN = re.compile(
-    r"(?P<flags>\(\?[ims]+\))|(?P<open>\((?:\?(?:<?[=!]|P?<\w+>|[ims]*:))?)"
+    r"(?P<flags>\(\?[ims-]+\))|(?P<open>\((?:\?(?:<?[=!]|P?<\w+>|[ims-]*:))?)"
     r"|(?P<repeat>(?:[*+?]|\{(?P<least>[0-9]+)(?P<comma>,?)(?P<most>[0-9]*)\})\??)"
     rf"|(?P<set>\[(?:\[:[a-z]{{4,6}}:\]|\\.|[^\]\\])*+\])|{_ESCAPE}|.",
     re.DOTALL,
@@ -155,6 +156,16 @@ def spell(part: Part) -> str:
             short = [text for text, counts in _SHORT_REPEATS.items() if counts == (least, most)]
             counts = f"{least}" if least == most else f"{least},{'' if most is None else most}"
             return spell(inner) + (short[0] if short else f"{{{counts}}}")
+
+
+def transformed(part: Part, change: Callable[[Part], Part]) -> Part:
+    """With `change` applied to every part, the innermost first."""
+    match part:
+        case Group(opening, options):
+            part = Group(opening, [[transformed(inner, change) for inner in option] for option in options])
+        case Repeat(inner, least, most):
+            part = Repeat(transformed(inner, change), least, most)
+    return change(part)
 
 
 def unrolled_size(part: Part) -> int:

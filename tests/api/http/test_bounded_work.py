@@ -99,8 +99,10 @@ async def test_120_tools_of_a_usual_size_pass(stack):
 
 async def test_huge_patterns_fail_only_their_own_request_or_line(client):
     strings = {f"p{n}": TEXT | {"pattern": f"^[a-z]{{{190_000 + n}}}$"} for n in range(45)}
-    bodies = [ask(response_format=as_format({"properties": strings})), ask("say fine")]
-    assert "'pattern' at #/properties/p0" in (await whole(client, bodies[0])).error["message"]
+    schema = {"properties": strings, "required": list(strings)}
+    bodies = [ask(response_format=as_format(schema)), ask("say fine")]
+    assert "longer than the limit" in (await whole(client, bodies[0])).error["message"]
+    assert (await whole(client, ask(response_format=as_format({"properties": strings})))).status == 200
     output, errors = await run_batch(client, [line(f"n{n}", body) for n, body in enumerate(bodies)])
     assert (list(errors), list(output)) == (["n0"], ["n1"])
 

@@ -14,6 +14,7 @@ TEXT, NUMBER, FLAG = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
 ABC = {"type": "object", "properties": {"a": FLAG, "b": FLAG, "c": FLAG}}
 A, B, C = {"a": True}, {"b": True}, {"c": True}
 DRAFT_4, DRAFT_7 = ({"$schema": f"http://json-schema.org/draft-0{n}/schema#"} for n in (4, 7))
+DRAFT_2019 = {"$schema": "https://json-schema.org/draft/2019-09/schema"}
 
 
 def tagged(kind):
@@ -96,6 +97,26 @@ CASES = {
         [A | {"x": 1}],
         [{"x": True}, {"a": 1}],
     ),
+    "dependencies that evaluate nothing": (
+        ABC | {"dependencies": {"a": {"properties": {"x": FLAG}}}, "unevaluatedProperties": False},
+        [A],
+        [A | {"x": True}],
+    ),
+    "dependentSchemas that evaluate": (
+        ABC | {"dependentSchemas": {"a": {"properties": {"x": FLAG}}}, "unevaluatedProperties": False},
+        [A | {"x": True}],
+        [{"x": True}],
+    ),
+    "an enum that evaluates nothing": (
+        {"enum": [A, {}, [1], []], "unevaluatedProperties": False, "unevaluatedItems": False},
+        [{}, []],
+        [A, [1]],
+    ),
+    "prefixItems that evaluate nothing": (
+        DRAFT_2019 | {"type": "array", "prefixItems": [FLAG], "unevaluatedItems": {"const": True}},
+        [[True]],
+        [[False]],
+    ),
     "lookaheads": (TEXT | {"pattern": r"^(?!ab)(?=.*\d)\w{3}$"}, ["a1b", "1ab"], ["ab1", "xyz"]),
     "an unknown format": (TEXT | {"format": "sonnet"}, ["any text"], [1]),
     "ids and anchors": (
@@ -141,7 +162,6 @@ def test_a_pattern_is_read_as_javascript_reads_it():
 @pytest.mark.parametrize(
     "options",
     [
-        [{"const": 1}, {"const": 2}],
         [{"prefixItems": [TEXT]}, {"prefixItems": [FLAG]}],
         [{"exclusiveMinimum": 1}, {"exclusiveMaximum": 1}],
     ],
@@ -151,6 +171,31 @@ def test_a_keyword_that_the_draft_ignores_does_not_tell_branches_apart(options):
     check_schema(schema, param="p", strict=True)
     with pytest.raises(RelayError, match="oneOf"):
         check_schema(schema | DRAFT_4, param="p", strict=True)
+
+
+ANY_OBJECT = {"$ref": "#/definitions/object"}
+
+
+@pytest.mark.parametrize(
+    ("draft", "option"),
+    [
+        (DRAFT_4, tagged),
+        (DRAFT_4, lambda kind: {"const": {"kind": kind}}),
+        (DRAFT_7, lambda kind: ANY_OBJECT | tagged(kind)),
+        (DRAFT_7, lambda kind: {"properties": {"kind": {"$ref": "#/definitions/text", "enum": [kind]}}}),
+    ],
+)
+def test_tags_that_the_draft_ignores_count_if_no_answer_is_possible_otherwise(draft, option):
+    definitions = {"definitions": {"object": {"type": "object"}, "text": TEXT}}
+    schema = draft | definitions | {"oneOf": [option("a"), option("b")]}
+    run = Run(own_format("generic"), make_job(answer_schema=schema))
+    assert [can_write(run, {"kind": kind}) for kind in "abc"] == [True, True, False]
+
+
+def test_tags_that_the_draft_ignores_do_not_count_while_a_valid_answer_is_possible():
+    schema = DRAFT_4 | {"oneOf": [tagged("a") | {"type": "object"}, tagged("b") | {"type": "object"}, FLAG]}
+    run = Run(own_format("generic"), make_job(answer_schema=schema))
+    assert [can_write(run, value) for value in (True, {"kind": "a"})] == [True, False]
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@ import datetime
 import json
 import re
 import uuid
+from decimal import Decimal
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -13,8 +14,9 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from shared.errors import RelayError
 from shared.protocol.job import Tool
-from shared.schemas import MAX_SCHEMA_CHARS, check_schema
+from shared.schemas import MAX_SCHEMA_CHARS, check_schema, enforceable
 from tests.worker.formats.driving import Barred, Run, make_job, own_format
+from worker.formats.grammar.validation import fits
 
 
 class Cat(BaseModel):
@@ -165,6 +167,44 @@ def test_a_decimal_step_is_not_lost_to_floating_point():
     assert answer({"type": "number", "multipleOf": 0.01}, "0.07") == "0.07"
 
 
+def test_a_multiple_may_have_more_digits_than_a_double():
+    schema = {"type": "number", "multipleOf": 221.008, "minimum": 4.5e-06, "maximum": 2.3e13}
+    for count in range(99_999_999_990, 10**11):
+        text = str(count * Decimal("221.008"))
+        assert answer(schema, text) == text
+        assert not fits(float(text) + 0.01, schema)
+    assert answer({"anyOf": [{"type": "number", "multipleOf": 0.5}, {"type": "number"}]}, "1e999")
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad"),
+    [
+        ({"format": "email"}, ["a@b.co"], ["nobody"]),
+        ({"format": "date"}, ["2024-02-29"], ["2023-02-29", "soon"]),
+        ({"format": "uri", "pattern": "a"}, ["urn:a:b", "https://a.b/c?d"], ["a b"]),
+        ({"format": "json-pointer"}, ["/a", 1], ["a"]),
+        ({"pattern": r"^\w+$"}, ["a"], ["é", "a\n"]),
+        ({"pattern": r"^[\d.]+$"}, ["1.5"], ["٣"]),
+        ({"pattern": "^a.b$"}, ["aéb"], ["a\rb", "a\u2028b"]),
+        ({"pattern": r"^\W\s\p{L}$"}, ["é\u00a0é"], ["é\u0085é"]),
+        ({"pattern": "(?s)^a.b$"}, ["a\rb"], ["ab"]),
+        ({"pattern": r"^(?-i:a)\p{sc:Greek}$"}, ["aλ"], ["Aλ"]),
+    ],
+)
+def test_an_enum_keeps_only_the_members_that_its_format_and_pattern_allow(rule, good, bad):
+    written = enforceable(rule | {"enum": bad + good}, param="p", strict=True)
+    assert written.get("enum", [written.get("const")]) == good
+
+
+def test_a_listed_name_matches_a_pattern_as_in_javascript():
+    schema = {
+        "patternProperties": {r"^\w$": FLAG},
+        "additionalProperties": {"type": "null"},
+        "required": ["é"],
+    }
+    assert answer(schema, '{"é": null}') == '{"é": null}'
+
+
 def test_draft_4_bounds_and_nullable_are_read():
     schema = {"type": "integer", "minimum": 1, "exclusiveMinimum": True, "maximum": 2, "nullable": True}
     assert [answer(schema, text) for text in ("2", "null")] == ["2", "null"]
@@ -205,7 +245,7 @@ REFUSED = [
     ("'pattern' at #/items/0", {"items": [{"type": "string", "pattern": "^a(?=b)"}]}),
     ("'pattern' at #/properties/a~1b", {"properties": {"a/b": {"pattern": r"^(a)\1$"}}}),
     ("'pattern'", {"type": "string", "pattern": "((a{999}){999}){999}"}),
-    ("'pattern'", {"type": "string", "pattern": "^[a-z]{190000}$"}),
+    ("'pattern'", {"type": "string", "pattern": "^[a-z]{500000}$"}),
     ("'patternProperties' at #", {"patternProperties": {r"\bid\b": FLAG}}),
     ("'uniqueItems'", {"type": "array", "uniqueItems": True, "minItems": 2}),
     ("'$ref' at #/propertyNames", {"type": "object", "propertyNames": {"$ref": "#/$defs/missing"}}),
@@ -279,9 +319,6 @@ def nested(depth):
     [
         (str(MAX_SCHEMA_CHARS), {"description": "x" * MAX_SCHEMA_CHARS}),
         ("limit of 64", nested(70)),
-        ("'minItems' at # .* 65536", {"items": {"const": 1}, "minItems": 100_000}),
-        ("'minItems' at # .* 65536", {"items": {"items": {"const": 1}, "minItems": 300}, "minItems": 300}),
-        ("'minLength' at #/items .* 65536", {"items": {"pattern": "^a*$", "minLength": 10**9}}),
         ("loops", {"anyOf": [{"$ref": "#"}, FLAG]}),
         ("not valid JSON", {"const": float("nan")}),
         ("not valid JSON", {"const": "\ud800"}),
@@ -290,6 +327,54 @@ def nested(depth):
 def test_limits_hold_for_every_schema(cause, schema, strict):
     with pytest.raises(RelayError, match=cause):
         check_schema(schema, param="tools", strict=strict)
+
+
+ONES = {"items": {"const": 1}, "minItems": 100_000}
+TEXT = {"type": "string"}
+
+
+def requiring(member):
+    return {"properties": {"v": member}, "required": ["v"]}
+
+
+@pytest.mark.parametrize(
+    ("cause", "schema"),
+    [
+        ("'minItems' at #", ONES),
+        ("'minItems' at #", {"items": {"items": {"const": 1}, "minItems": 300}, "minItems": 300}),
+        ("'minItems' at #/items/properties/v", {"items": requiring(ONES), "minItems": 1}),
+        ("'minLength' at #/properties/v", requiring(TEXT | {"pattern": "^a*$", "minLength": 10**9})),
+        ("'pattern' at #/properties/v", requiring(TEXT | {"pattern": "^a{300000}$"})),
+        ("'minProperties' at #", {"type": "object", "minProperties": 100_000}),
+    ],
+)
+def test_an_answer_too_long_to_finish_is_blamed_on_the_innermost_keyword(cause, schema):
+    with pytest.raises(RelayError, match=f"{cause} makes .* 262144"):
+        check_schema(schema, param="tools", strict=True)
+    check_schema(schema, param="tools", strict=False)
+
+
+@pytest.mark.parametrize("family", ["generic", "qwen3-coder", "gemma-4"])
+@pytest.mark.parametrize(
+    ("member", "strict"),
+    [
+        (ONES, False),
+        (TEXT | {"pattern": "^a*$", "minLength": 10**6}, False),
+        (TEXT | {"pattern": "^[a-z]{199990}$"}, True),
+        ({"items": {"const": 1}, "minItems": 80_000}, True),
+        ({"const": "x" * 70_000}, True),
+    ],
+)
+def test_a_very_long_value_is_begun_token_by_token(member, strict, family):
+    tools = [Tool(name="f", parameters=requiring(member), strict=strict)]
+    run = Run(own_format(family), make_job(tools=tools, tool_choice="required", reasoning_effort="none"))
+    assert run.babble(0, 80, jump=True).finish == "length"
+    assert len(run.reader.forced()) < 10
+
+
+def test_a_very_long_part_that_is_optional_can_be_left_out():
+    schema = {"properties": {"a": ONES, "b": TEXT | {"pattern": "^(a|[a-z]{190000})$"}}}
+    assert answer(schema, '{"b": "a"}') == '{"b": "a"}'
 
 
 def test_the_users_schema_is_left_as_it_was():

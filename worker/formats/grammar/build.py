@@ -7,6 +7,7 @@ import json
 
 from shared.errors import RelayError
 from shared.protocol.job import JsonObject
+from shared.schemas.compiler import LONG_KEYWORD
 from worker.formats.families import NAME, SPACE, Elements, Keywords, Quotes, Tags
 from worker.formats.grammar.elements import ElementGrammar
 from worker.formats.grammar.lark import Lark
@@ -17,6 +18,8 @@ from worker.formats.reply_format import Phase, ReplyFormat, literal, with_placeh
 
 # The token that ends a header may run on into the free text.
 _OVERHANG = r"\s{0,2}"
+# llguidance computes all forced text at once, and a schema or a request's own grammar can force megabytes.
+_NO_FORCING = '\n%llguidance {"no_forcing": true}'
 
 
 def grammars(reply_format: ReplyFormat) -> dict[Phase, str]:
@@ -53,12 +56,12 @@ def _answer(reply_format: ReplyFormat) -> str:
     else:
         header = "" if reply_format.answer_keeps_space else reply_format.lead
     if reply_format.answer is not None:
-        return lark.source(f"{lark.pattern(header)} {lark.json(reply_format.answer)}")
+        source = lark.source(f"{lark.pattern(header)} {lark.json(reply_format.answer)}")
+        return source + _NO_FORCING if LONG_KEYWORD in reply_format.answer else source
     framed = {"lark_grammar": lark.source(f"{lark.pattern(header)} @answer")}
     own = {"name": "answer", "lark_grammar": reply_format.answer_grammar}
     parts: list[JsonObject] = [framed, own] if header else [own]
-    # llguidance computes all forced text at once, and a request's own grammar can force megabytes of it.
-    parts[0]["lark_grammar"] = f'{parts[0]["lark_grammar"]}\n%llguidance {{"no_forcing": true}}'
+    parts[0]["lark_grammar"] += _NO_FORCING
     return json.dumps({"grammars": parts})
 
 
@@ -78,7 +81,10 @@ def _calls(reply_format: ReplyFormat, lead: str, opening: str) -> str:
         calls = f"{call} ({lark.text(syntax.between)} {call})*"
     if syntax.may_be_empty and not reply_format.constrains_gaps:
         calls = f"({calls})?"
-    return lark.source(f"{lark.pattern(lead)} {lark.pattern(opening)} {calls} {lark.text(syntax.close)}")
+    source = lark.source(f"{lark.pattern(lead)} {lark.pattern(opening)} {calls} {lark.text(syntax.close)}")
+    return (
+        source + _NO_FORCING if any(LONG_KEYWORD in each for each in reply_format.tools.values()) else source
+    )
 
 
 def _arguments(lark: Lark, reply_format: ReplyFormat, name: str) -> str:

@@ -1,9 +1,11 @@
 """Checks a finished value against its schema, so that a fault in a grammar is an error, not an answer."""
 
 import json
+import math
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
+from fractions import Fraction
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -12,8 +14,7 @@ from shared.budget import checkpoint
 from shared.errors import RelayError
 from shared.protocol.job import JsonObject
 from shared.schemas.compiler import OWN_KEYWORD
-from shared.schemas.patterns.matching import matches
-from shared.schemas.scalars import is_multiple
+from shared.schemas.patterns.matching import may_match
 
 Errors = Iterator[ValidationError]
 
@@ -38,7 +39,7 @@ def _any_of(validator: Any, branches: list[JsonObject], value: Any, _schema: Jso
 
 
 def _pattern(_validator: Any, pattern: str, value: Any, _schema: JsonObject) -> Errors:
-    if isinstance(value, str) and not matches(pattern, value):
+    if isinstance(value, str) and not may_match(pattern, value):
         yield ValidationError("no match")
 
 
@@ -46,7 +47,7 @@ def _other_properties(validator: Any, _keyword: Any, value: Any, schema: JsonObj
     """jsonschema would match the keys with `re`, which has no time limit."""
     patterns = schema.get("patternProperties", {})
     for key, item in value.items() if isinstance(value, dict) else ():
-        parts = [part for pattern, part in patterns.items() if matches(pattern, key)]
+        parts = [part for pattern, part in patterns.items() if may_match(pattern, key)]
         if not parts and key not in schema.get("properties", {}):
             parts = [schema.get("additionalProperties", True)]
         for part in parts:
@@ -54,8 +55,15 @@ def _other_properties(validator: Any, _keyword: Any, value: Any, schema: JsonObj
 
 
 def _multiple_of(validator: Any, step: float, value: Any, _schema: JsonObject) -> Errors:
-    if validator.is_type(value, "number") and not is_multiple(value, step):
+    if validator.is_type(value, "number") and not _is_multiple(value, Fraction(str(step))):
         yield ValidationError("not a multiple")
+
+
+def _is_multiple(value: float, step: Fraction) -> bool:
+    """A double may have lost the last digits that were written. It only has to be a multiple's nearest."""
+    if isinstance(value, int):
+        return not value % step
+    return math.isfinite(value) and float(round(Fraction(value) / step) * step) == value
 
 
 def _own_keyword(validator: Any, keywords: JsonObject, value: Any, _schema: JsonObject) -> Errors:
@@ -84,7 +92,7 @@ def _first_error(value: Any, schema: JsonObject) -> ValidationError | None:
 def fits(value: Any, schema: JsonObject) -> bool:
     try:
         return _first_error(value, schema) is None
-    except (ValueError, RecursionError, TimeoutError):
+    except (ValueError, OverflowError, RecursionError, TimeoutError):
         return False
 
 
@@ -92,7 +100,7 @@ def validate(text: str, schema: JsonObject, what: str) -> None:
     """`schema` is a rewritten one, so it has no remote reference. The message quotes none of `text`."""
     try:
         error = _first_error(json.loads(text), schema)
-    except (ValueError, RecursionError, TimeoutError) as failure:
+    except (ValueError, OverflowError, RecursionError, TimeoutError) as failure:
         raise RelayError(500, f"{what} could not be checked against its schema.") from failure
     if error:
         raise RelayError(500, f"{what} does not satisfy '{error.validator}' in its schema.")
