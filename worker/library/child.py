@@ -109,7 +109,7 @@ async def _work(assignment: _Assignment, settings: WorkerSettings) -> None:
 
 def main() -> None:
     gc.freeze()  # Or the exit, for which the next model waits, would walk all that the imports have made.
-    if line := sys.stdin.readline():
+    if line := sys.stdin.buffer.readline():
         assignment = _Assignment.model_validate_json(line)
         try:
             settings = WorkerSettings(**assignment.options)

@@ -71,6 +71,8 @@ class Shelf:
             return
         self._judged = data
         try:
+            if not data.strip():  # A failed save leaves that, and it would remove every model.
+                raise StartupError(f"{self._path} is empty")
             self.config = parse_config(data, self._path, self._settings)
             logger.info("%s has changed, and is now in force", self._path)
         except StartupError as error:

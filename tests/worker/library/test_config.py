@@ -101,9 +101,10 @@ def test_only_a_good_file_that_stands_still_comes_into_force(tmp_path, caplog):
     path = tmp_path / "models.toml"
     path.write_text("[models.'o/a']")
     shelf = Shelf(LibrarySettings(config=path))
-    for text, scans, names in [("", 1, ["o/a"]), ("[models", 3, ["o/a"]), ("[models.'o/b']", 2, ["o/b"])]:
+    edits = [("[models.'o/c']", 1, ["o/a"]), ("", 3, ["o/a"]), ("[models", 3, ["o/a"])]
+    for text, scans, names in [*edits, ("[models.'o/b']", 2, ["o/b"])]:
         path.write_text(text)
         assert [list(shelf.scan()) for _ in range(scans)][-1] == names
     path.unlink()
     assert list(shelf.scan()) == list(shelf.scan()) == ["o/b"]
-    assert caplog.text.count("The last good file stays in force") == 2
+    assert caplog.text.count("The last good file stays in force") == 3
