@@ -18,6 +18,9 @@ _HTML_TAG = re.compile(
     rb"</?(?:[abisu]|h[1-6]|t[dhr]|table|thead|tbody|tfoot|caption|blockquote|strong|em|su[bp]|code"
     rb"|html|body|img|span|ul|li|div|iframe|footer)>"
 )
+# For the calls that are made for each token and return an int. The bindings convert every argument and give
+# up the GIL, which more than doubles the time that a vocabulary takes to load.
+_UNCHECKED = ctypes.PyDLL(llama_cpp.llama_cpp._lib._name)
 
 
 def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
@@ -32,7 +35,7 @@ def load_vocabulary(model: llama_cpp.llama_model_p) -> Vocabulary:
     infill = pre, suf, llama_cpp.llama_vocab_fim_mid(vocab)
     return Vocabulary(
         pieces,
-        special_ids=[token for token, piece in enumerate(pieces) if _is_special(vocab, token, piece)],
+        special_ids=_special_ids(vocab, pieces),
         end_tokens=[token for token in range(size) if llama_cpp.llama_vocab_is_eog(vocab, token)],
         encode=_encoder(model, vocab),
         bos=bos if 0 <= bos < size else None,
@@ -58,10 +61,11 @@ def load_frame(model: llama_cpp.llama_model_p) -> tuple[list[int], list[int]]:
 
 
 def _read_pieces(vocab: llama_cpp.llama_vocab_p, size: int) -> list[bytes]:
+    to_piece, pointer = _UNCHECKED.llama_token_to_piece, ctypes.c_void_p(vocab)
     buffer = ctypes.create_string_buffer(64)
     pieces = []
     for token in range(size):
-        while (length := llama_cpp.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, True)) < 0:
+        while (length := to_piece(pointer, token, buffer, len(buffer), 0, True)) < 0:
             buffer = ctypes.create_string_buffer(-length)
         pieces.append(buffer.raw[:length])
     return pieces
@@ -73,8 +77,12 @@ def _suppressed(vocab: llama_cpp.llama_vocab_p) -> list[int]:
     return [tokens[index] for index in range(count.value)] if tokens else []
 
 
-def _is_special(vocab: llama_cpp.llama_vocab_p, token: int, piece: bytes) -> bool:
-    attributes = llama_cpp.llama_vocab_get_attr(vocab, token)
+def _special_ids(vocab: llama_cpp.llama_vocab_p, pieces: list[bytes]) -> list[int]:
+    attributes_of, pointer = _UNCHECKED.llama_vocab_get_attr, ctypes.c_void_p(vocab)
+    return [token for token, piece in enumerate(pieces) if _is_special(attributes_of(pointer, token), piece)]
+
+
+def _is_special(attributes: int, piece: bytes) -> bool:
     if attributes & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED:
         return bool(_BRACKETED.fullmatch(piece)) and not _HTML_TAG.fullmatch(piece)
     return bool(attributes & _CONTROL)
