@@ -138,7 +138,7 @@ class Library:
             is_preparing = any(model.preparing and not model.preparing.done() for model in models)
             if not is_preparing:
                 self.has_offered.set()
-            if self._spare is None and not is_loading:
+            if self._spare is None:  # At once, as a load leaves cores free for its imports.
                 self._spare = self._new_child()
             return bool(wanted) or is_loading or any(each.is_leaving for each in self._instances())
 
