@@ -21,10 +21,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 
-from benchmarks import chart, client, embeddings, results, tables
+from benchmarks import chart, client, embeddings, rerank, results, tables
 from benchmarks.results import Run
 from benchmarks.servers import BenchmarkError, Server, running
 from benchmarks.workloads import SAMPLING, WORKLOADS, Workload
@@ -36,7 +37,7 @@ _DEFAULT = "solo,crowd,agents,extract"
 def main(argv: list[str] | None = None) -> int:
     options = _options(argv)
     runs: list[Run] = []
-    known: embeddings.Known = {}
+    known: dict[str, Any] = {}  # What earlier replies said, by request, for later ones to agree with.
     try:
         options.out.parent.mkdir(parents=True, exist_ok=True)
         for number, workload, server in _schedule(options):
@@ -111,11 +112,11 @@ def _schedule(options: argparse.Namespace) -> Iterator[tuple[int, Workload, Serv
 
 
 async def _measure(
-    server: Server, workload: Workload, number: int, options: argparse.Namespace, known: embeddings.Known
+    server: Server, workload: Workload, number: int, options: argparse.Namespace, known: dict[str, Any]
 ) -> Run:
     drive = partial(client.drive, converses=workload.converses)
     if workload.embeds:
-        drive = partial(embeddings.drive, known=known)
+        drive = partial(rerank.drive if workload.reranks else embeddings.drive, known=known)
     key = os.environ.get("BENCHMARK_API_KEY")
     session = aiohttp.ClientSession(
         headers={"Authorization": f"Bearer {key}"} if key else None,

@@ -35,6 +35,7 @@ _ACTIONS = ("offer a refund", "send a spare", "call the depot", "ask for a photo
 _WISHES = ("I want my money back.", "Please send another.", "No hurry, thank you.", "This is urgent!")
 _RULES, _SYSTEM_RULES, _DOCUMENT_RULES = 45, 62, 37  # About 1,100, 1,500 and 900 tokens for SmolLM2.
 _PASSAGES = 32
+_DOCUMENTS = 100
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Workload:
     requests: int
     make: Callable[[random.Random, int, float], list[Body]]
     embeds: bool = False
+    reranks: bool = False
+    """It `embeds` too: nothing is generated."""
     converses: bool = False
     """Each client has requests of its own, which are the turns of one conversation."""
     unmeasured: int = 0
@@ -59,6 +62,8 @@ class Workload:
     def warm_up(self) -> list[Body]:
         """Pays for what a server sets up on first use, and leaves nothing cached that a workload asks."""
         question = "Is water wet?"
+        if self.reranks:
+            return [{"query": question, "documents": ["It is.", question * 50]}]
         if self.embeds:
             return [_embed([question]), _embed([question * 50] * 4)]
         return [
@@ -128,6 +133,16 @@ def _passages(rng: random.Random, count: int, size: float) -> list[Body]:
     return [_embed([passage() for _ in range(max(1, round(_PASSAGES * size)))]) for _ in range(count)]
 
 
+def _candidates(rng: random.Random, count: int, size: float) -> list[Body]:
+    """What a first search found for each query: passages of 1 to 4 sentences, or about 60 tokens."""
+
+    def documents() -> list[str]:
+        lengths = rng.choices(range(1, 5), k=max(2, round(_DOCUMENTS * size)))
+        return [" ".join(_rule(rng) for _ in range(length)) for length in lengths]
+
+    return [{"query": _complaint(rng), "documents": documents()} for _ in range(count)]
+
+
 def _embed(texts: list[str]) -> Body:
     return {"input": texts, "encoding_format": "base64"}  # As the official SDKs ask.
 
@@ -187,5 +202,6 @@ WORKLOADS = {
         Workload("query", clients=1, requests=200, make=_queries, embeds=True),
         Workload("search", clients=16, requests=400, make=_queries, embeds=True),
         Workload("ingest", clients=2, requests=4, make=_passages, embeds=True),
+        Workload("rerank", clients=1, requests=2, make=_candidates, embeds=True, reranks=True),
     )
 }

@@ -119,9 +119,12 @@ class EmbeddingBench:
         self.model = model
         self._engine = EmbeddingEngine(model.backend)
 
-    def add(self, inputs, *, priority=Priority.INTERACTIVE, history=()):
+    def add(self, inputs, **options):
+        return self.add_task(Embed(kind="embed", inputs=inputs), **options)
+
+    def add_task(self, task, *, priority=Priority.INTERACTIVE, history=()):
         """Returns the job's log, which grows with each step."""
-        log, job = [], job_of().model_copy(update={"task": Embed(kind="embed", inputs=inputs)})
+        log, job = [], job_of().model_copy(update={"task": task})
         work, fingerprint, _ = prepare(self.model, job, list(history), log.extend)
         log.append(Started("w", fingerprint, work.usage().prompt_tokens))
         work.priority = priority

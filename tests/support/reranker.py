@@ -7,7 +7,7 @@ import math
 
 from shared.protocol.events import Relevance
 from shared.protocol.job import Rerank
-from tests.support.embedder import CLS, SEP, VOCABULARY, ScriptedEmbedder, framed
+from tests.support.embedder import CLS, SEP, VOCABULARY, EmbeddingBench, ScriptedEmbedder, framed
 from worker.formats.pairs import Separated
 from worker.serving.rerank import RerankModel
 
@@ -42,3 +42,11 @@ def scores_in(reply):
 
 def scores_of(events):
     return [score for event in events if isinstance(event, Relevance) for score in event.scores]
+
+
+def scores_by_hand(model, query, documents, **fields):
+    """Steps the model's engine in the test's own thread."""
+    bench = EmbeddingBench(model)
+    log = bench.add_task(task_of(query, documents, **fields))
+    bench.finish()
+    return scores_of(log)

@@ -26,10 +26,14 @@ ARCHITECTURES = {
 }
 
 
-def write_model(path, architecture, *, pooling=None, causal=None):
+def write_model(path, architecture, *, pooling=None, causal=None, labels=(), tokenizer=None):
+    """With `labels` it has a classifier. `tokenizer` adds one to the writer."""
     last_norm, layers = ARCHITECTURES[architecture]
     writer, rng = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
-    writer.add_tokenizer_model("none")
+    if tokenizer:
+        tokenizer(writer)
+    else:
+        writer.add_tokenizer_model("none")
     writer.add_vocab_size(VOCABULARY.size)
     writer.add_context_length(4096)
     writer.add_embedding_length(WIDTH)
@@ -50,6 +54,9 @@ def write_model(path, architecture, *, pooling=None, causal=None):
     shapes |= {
         f"blk.{n}.{name}": shape for n, layer in enumerate(layers) for name, shape in (COMMON | layer).items()
     }
+    if labels:
+        writer.add_classifier_output_labels(labels)
+        shapes["cls.output"] = (len(labels), WIDTH)
     for name, shape in shapes.items():
         weights = np.ones(shape) if shape == NORM else rng.normal(size=shape) / np.sqrt(shape[-1])
         writer.add_tensor(f"{name}.weight", weights.astype(np.float32))

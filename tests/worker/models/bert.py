@@ -1,6 +1,7 @@
 """A tiny BERT with seeded weights, laid out as sentence-transformers saves one."""
 
 import json
+import math
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -43,7 +44,11 @@ TOKENIZER = {
     "post_processor": {
         "type": "TemplateProcessing",
         "single": FRAME,
-        "pair": [*FRAME, {"Sequence": {"id": "B", "type_id": 1}}],
+        "pair": [
+            *FRAME,
+            {"Sequence": {"id": "B", "type_id": 1}},
+            {"SpecialToken": {"id": "[SEP]", "type_id": 1}},
+        ],
         "special_tokens": {t: {"id": t, "ids": [PIECES.index(t)], "tokens": [t]} for t in ("[CLS]", "[SEP]")},
     },
     "model": {
@@ -90,6 +95,33 @@ def bert_weights():
         weights[f"embeddings.{name}_embeddings.weight"] = rng.normal(0, 0.2, (rows, 64))
     weights = {name: value.astype(np.float32) for name, value in weights.items()}
     return weights | {"embeddings.position_ids": np.arange(32)[None]}
+
+
+def forward(tokens, segments=0):
+    """BERT as transformers defines it, on the weights as transformers stores them."""
+    w = {name: value.astype(np.float64) for name, value in bert_weights().items()}
+
+    def dense(x, name):
+        return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
+
+    def norm(x, name):
+        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 0.1)
+        return x * w[f"{name}.LayerNorm.weight"] + w[f"{name}.LayerNorm.bias"]
+
+    def heads(x, name):
+        return dense(x, name).reshape(len(tokens), 4, 16).transpose(1, 0, 2)
+
+    rows = {"word": tokens, "position": range(len(tokens)), "token_type": segments}
+    x = norm(sum(w[f"embeddings.{name}_embeddings.weight"][row] for name, row in rows.items()), "embeddings")
+    for layer in ("encoder.layer.0", "encoder.layer.1"):
+        query, key, value = (heads(x, f"{layer}.attention.self.{name}") for name in ("query", "key", "value"))
+        scores = np.exp(query @ key.transpose(0, 2, 1) / 4)
+        mixed = (scores / scores.sum(-1, keepdims=True) @ value).transpose(1, 0, 2).reshape(-1, 64)
+        x = norm(x + dense(mixed, f"{layer}.attention.output.dense"), f"{layer}.attention.output")
+        h = dense(x, f"{layer}.intermediate.dense")
+        h *= (1 + np.vectorize(math.erf)(h / math.sqrt(2))) / 2
+        x = norm(x + dense(h, f"{layer}.output.dense"), f"{layer}.output")
+    return x
 
 
 def write_bert(folder, changes=None):

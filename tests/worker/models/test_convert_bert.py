@@ -1,5 +1,4 @@
 import json
-import math
 import random
 
 import numpy as np
@@ -14,7 +13,7 @@ from tests.worker.models.bert import (
     PIECES,
     POOLING,
     TOKENIZER,
-    bert_weights,
+    forward,
     write_bert,
 )
 from worker.models import fetch
@@ -26,33 +25,6 @@ pytestmark = pytest.mark.usefixtures("home")
 def converted(folder, changes=None):
     path = str(fetch(str(write_bert(folder, changes))).path)
     return Llama(path, embedding=True, n_ctx=32, n_threads=1, n_threads_batch=1, verbose=False)
-
-
-def forward(tokens):
-    """BERT as transformers defines it, on the weights as transformers stores them."""
-    w = {name: value.astype(np.float64) for name, value in bert_weights().items()}
-
-    def dense(x, name):
-        return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
-
-    def norm(x, name):
-        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 0.1)
-        return x * w[f"{name}.LayerNorm.weight"] + w[f"{name}.LayerNorm.bias"]
-
-    def heads(x, name):
-        return dense(x, name).reshape(len(tokens), 4, 16).transpose(1, 0, 2)
-
-    rows = {"word": tokens, "position": range(len(tokens)), "token_type": 0}
-    x = norm(sum(w[f"embeddings.{name}_embeddings.weight"][row] for name, row in rows.items()), "embeddings")
-    for layer in ("encoder.layer.0", "encoder.layer.1"):
-        query, key, value = (heads(x, f"{layer}.attention.self.{name}") for name in ("query", "key", "value"))
-        scores = np.exp(query @ key.transpose(0, 2, 1) / 4)
-        mixed = (scores / scores.sum(-1, keepdims=True) @ value).transpose(1, 0, 2).reshape(-1, 64)
-        x = norm(x + dense(mixed, f"{layer}.attention.output.dense"), f"{layer}.attention.output")
-        h = dense(x, f"{layer}.intermediate.dense")
-        h *= (1 + np.vectorize(math.erf)(h / math.sqrt(2))) / 2
-        x = norm(x + dense(h, f"{layer}.output.dense"), f"{layer}.output")
-    return x
 
 
 @pytest.mark.parametrize(
