@@ -9,6 +9,7 @@ from tests.worker.llama.lent import lend
 async def test_the_founding_faults_stay_ended_over_two_devices(cluster, model_path, monkeypatch):
     devices = [lend(cluster, gpu_memory_mb=300) for _ in range(2)]
     monkeypatch.setenv("LLAMARELAY_RPC", ",".join(device.endpoint for device in devices))
+    monkeypatch.setenv("LLAMARELAY_DEVICE", "RPC0,RPC1")  # And not this machine's GPU.
     monkeypatch.setenv("LLAMARELAY_THREADS", "1")
     await founding.test_structured_requests_that_wait_in_the_queue_come_back_whole(cluster, model_path)
     server = cluster.processes[-1]

@@ -1,4 +1,4 @@
-"""Plans carried out on llama.cpp, on the host and on lent devices."""
+"""Plans carried out on llama.cpp, on the host, on lent devices, and on this machine's GPU if it has one."""
 
 import logging
 import os
@@ -27,7 +27,7 @@ from worker.engine.backend import Chunk
 from worker.formats.chat import ChatFormat
 from worker.llama import ggml, log
 from worker.llama.context import Context
-from worker.llama.devices import choose, survey
+from worker.llama.devices import choose, local_devices, survey
 from worker.llama.model import Model, OutOfMemory
 from worker.models import ModelFile
 from worker.plan.facts import Device
@@ -48,6 +48,34 @@ SMALL = {"context": 1024, "kv_tokens": 1024, "slots": 2, "threads": 1}
 def endpoints(tmp_path_factory):
     with QuickCluster(tmp_path_factory.mktemp("devices")) as cluster:
         yield [lend(cluster, gpu_memory_mb=400).endpoint for _ in range(2)]
+
+
+@pytest.fixture(autouse=True)
+def _hide_the_gpu(request, monkeypatch):
+    if "on_gpu" not in request.fixturenames or not request.getfixturevalue("on_gpu"):
+        monkeypatch.setattr("worker.llama.devices._local_gpus", list)
+
+
+@pytest.fixture(params=[False, True], ids=["lent", "gpu"])
+def on_gpu(request):
+    if request.param and not local_devices():
+        pytest.skip("this machine has no GPU")
+    return request.param
+
+
+@pytest.fixture
+def one_device(on_gpu, request):
+    return (
+        {"device": [local_devices()[0].name]} if on_gpu else {"rpc": request.getfixturevalue("endpoints")[:1]}
+    )
+
+
+@pytest.fixture
+def devices(on_gpu, request):
+    """The GPU, or two lent devices with half of the layers each."""
+    if on_gpu:
+        return request.getfixturevalue("one_device")
+    return {"rpc": request.getfixturevalue("endpoints"), "tensor_split": [1, 1]}
 
 
 @pytest.fixture(scope="module")
@@ -74,9 +102,12 @@ def logits(context):
     return context.decode([Chunk(0, 0, list(range(40, 90)), 1)])[0].copy()
 
 
-def on_the_host(path):
+def assert_it_computes_what_the_host_does(path, allocation):
     with closing(Model(path)) as model, closing(Context(model, WorkerSettings(**SMALL))) as context:
-        return logits(context)
+        expected = logits(context)
+    is_lent = all(device.endpoint for device in allocation.plan.placement.devices)
+    tolerance = 1e-3 if is_lent else 0.05 * expected.std()  # A GPU multiplies in half precision.
+    np.testing.assert_allclose(logits(allocation.backend), expected, atol=tolerance)
 
 
 def assert_the_plan_is_what_llama_cpp_allocates(path, **options):
@@ -86,9 +117,12 @@ def assert_the_plan_is_what_llama_cpp_allocates(path, **options):
     log.listeners.append(lines.append)
     with closing(Model(path, plan.placement)) as model, closing(Context(model, settings, plan.capacity)):
         log.listeners.remove(lines.append)
-    for endpoint, mib in re.findall(r"(?:\[(\S+)\])? \w+ buffer size = ([\d.]+) MiB", "\n".join(lines)):
-        reported[endpoint] += float(mib) * 2**20
-    planned = {share.device.endpoint: share.usage.total_bytes for share in plan.placement.shares}
+    planned = {
+        each.device.endpoint or each.device.name: each.usage.total_bytes for each in plan.placement.shares
+    }
+    buffers = re.findall(r"(\w+)(?:\[(\S+)\])? \w+ buffer size = ([\d.]+) MiB", "\n".join(lines))
+    for name, endpoint, mib in buffers:
+        reported[endpoint or (name if name in planned else "")] += float(mib) * 2**20
     assert planned | {"": plan.placement.host.total_bytes} == pytest.approx(dict(reported), rel=0.1)
 
 
@@ -98,10 +132,8 @@ def test_the_plans_bytes_are_llama_cpps(stand_in, architecture):
 
 
 @pytest.mark.parametrize("architecture", KINDS)
-def test_the_plans_bytes_are_llama_cpps_on_each_device(stand_in, endpoints, architecture):
-    assert_the_plan_is_what_llama_cpp_allocates(
-        stand_in(architecture, 256), rpc=endpoints, kv_tokens=16384, tensor_split=[1, 1]
-    )
+def test_the_plans_bytes_are_llama_cpps_on_each_device(stand_in, devices, architecture):
+    assert_the_plan_is_what_llama_cpp_allocates(stand_in(architecture, 256), kv_tokens=16384, **devices)
 
 
 @pytest.mark.parametrize("kv_type", ["f16", "q8_0", "q4_0"])
@@ -110,19 +142,17 @@ def test_the_plans_bytes_are_llama_cpps_for_a_real_model(model_path, kv_type):
 
 
 @pytest.mark.parametrize("architecture", KINDS)
-def test_a_split_model_computes_the_same_and_its_cache_tiers_work(
-    stand_in, endpoints, architecture, tmp_path
-):
+def test_devices_compute_the_same_and_their_cache_tiers_work(stand_in, devices, architecture, tmp_path):
     path, job = stand_in(architecture), chat(text(600, "system"), "Go.", temperature=0)
-    expected = on_the_host(path)
 
     def bench(context):
         store = store_in(tmp_path, write_through=True)
         return Bench(GenerationModel("tiny", "", context, VOCABULARY, ChatFormat(VOCABULARY, CHATML), store))
 
-    with allocated(path, rpc=endpoints, tensor_split=[1, 1]) as split:
-        assert [device.endpoint for device in split.plan.placement.devices] == endpoints
-        np.testing.assert_allclose(logits(split.backend), expected, atol=1e-3)
+    with allocated(path, **devices) as split:
+        used = [device.endpoint or device.name for device in split.plan.placement.devices]
+        assert used == devices.get("rpc", devices.get("device"))
+        assert_it_computes_what_the_host_does(path, split)
         split.backend.clear(0)
         first = bench(split.backend)
         (cold,) = first.run(job)
@@ -130,26 +160,29 @@ def test_a_split_model_computes_the_same_and_its_cache_tiers_work(
         (from_ram,) = first.run(job)
         assert first.engine.stats().ram_hit_tokens_total > 400
         first.model.store.disk.flush(30)
-    with allocated(path, rpc=endpoints, tensor_split=[1, 5]) as other:
+    with allocated(path, **devices | {"tensor_split": [1, 5][: len(used)]}) as other:
         second = bench(other.backend)
         (from_disk,) = second.run(job)
         assert second.engine.stats().disk_hit_tokens_total > 400
     assert tokens_of(cold) == tokens_of(from_ram) == tokens_of(from_disk)
 
 
-def test_experts_run_on_the_host(stand_in, endpoints, caplog):
+def test_experts_run_on_the_host(stand_in, one_device, caplog):
     path = stand_in("gpt-oss")
-    with caplog.at_level(logging.DEBUG), allocated(path, rpc=endpoints[:1], cpu_moe=True) as split:
+    with caplog.at_level(logging.DEBUG), allocated(path, cpu_moe=True, **one_device) as split:
         assert split.plan.placement.spill == Spill(layers=0, expert_layers=6)
-        np.testing.assert_allclose(logits(split.backend), on_the_host(path), atol=1e-3)
-    assert len(set(re.findall(r"blk\.(\d)\.ffn_up_exps\.weight .*overridden to CPU", caplog.text))) == 6
+        assert_it_computes_what_the_host_does(path, split)
+    assert (
+        len(set(re.findall(r"blk\.(\d)\.ffn_up_exps\.weight .*overridden to (?:CPU|\w+_Host)", caplog.text)))
+        == 6
+    )
 
 
-def test_a_device_that_is_too_small_spills(stand_in, endpoints, caplog):
+def test_a_device_that_is_too_small_spills(stand_in, one_device, caplog):
     path = stand_in("llama", 256)
-    with allocated(path, rpc=endpoints[:1], gpu_memory_mb=40) as split:
+    with allocated(path, gpu_memory_mb=40, **one_device) as split:
         assert 0 < split.plan.placement.spill.layers < 12
-        np.testing.assert_allclose(logits(split.backend), on_the_host(path), atol=1e-3)
+        assert_it_computes_what_the_host_does(path, split)
     assert "of 12 layers run on the CPU" in caplog.text
 
 
