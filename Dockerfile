@@ -1,8 +1,7 @@
 # Targets: api, worker (CPU, the default), worker-cuda and worker-vulkan. It needs BuildKit, Docker's default builder.
 
-ARG PYTHON_IMAGE=python:3.11-slim-bookworm
-# The drivers are in the image, and a recent card needs a recent Mesa.
-ARG VULKAN_IMAGE=python:3.11-slim-trixie
+# Nothing older will do for GPUs: a recent card needs a recent Mesa, and the CUDA build needs Ubuntu 24.04's glibc.
+ARG PYTHON_IMAGE=python:3.11-slim-trixie
 ARG CUDA_VERSION=12.8.1
 # ON compiles for the building machine's CPU. Such an image may crash on any other.
 ARG NATIVE=OFF
@@ -51,14 +50,17 @@ ARG NATIVE LLAMA_FLAGS
 # Such as 89 or "80;90". Empty is llama.cpp's own list, which covers most GPUs and takes far longer to build.
 # A build sees no GPU, so NATIVE=ON needs a value here.
 ARG CUDA_ARCHITECTURES=
-RUN CMAKE_ARGS="${LLAMA_FLAGS} -DGGML_NATIVE=${NATIVE} -DGGML_CUDA=ON \
+# /runtime gets those of CUDA's libraries that llama.cpp needs. NCCL is for a kind of split that is not used.
+RUN CMAKE_ARGS="${LLAMA_FLAGS} -DGGML_NATIVE=${NATIVE} -DGGML_CUDA=ON -DGGML_CUDA_NCCL=OFF \
     ${CUDA_ARCHITECTURES:+-DCMAKE_CUDA_ARCHITECTURES=${CUDA_ARCHITECTURES}}" \
     SKBUILD_CMAKE_DEFINE=CMAKE_PROJECT_INCLUDE=/src/slim-llama.cmake \
     /opt/build/bin/pip wheel --no-cache-dir --no-deps --no-binary llama-cpp-python --wheel-dir /wheels \
-    -r requirements-llama.txt
+    -r requirements-llama.txt \
+    && mkdir /runtime \
+    && cp /usr/local/cuda/lib64/libcudart.so.?? /usr/local/cuda/lib64/libcublas*.so.?? /runtime
 
 
-FROM ${VULKAN_IMAGE} AS llama-vulkan
+FROM ${PYTHON_IMAGE} AS llama-vulkan
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends build-essential glslc libvulkan-dev spirv-headers \
@@ -90,54 +92,8 @@ ENTRYPOINT ["llamarelay"]
 CMD ["api"]
 
 
-FROM nvidia/cuda:${CUDA_VERSION}-runtime-ubuntu24.04 AS worker-cuda
-# hadolint ignore=DL3008
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libgomp1 python3-venv \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --no-create-home llamarelay \
-    && install --directory --owner 10001 --group 10001 /models /prompts
-ENV PATH=/opt/llamarelay/bin:$PATH HF_HOME=/models LLAMARELAY_HEALTH_FILE=/tmp/healthy
-# The driver compiles kernels for some GPUs when they are first used. This keeps them for the next start.
-ENV CUDA_CACHE_PATH=/models/cuda-cache
-ARG TRACING=
-RUN --mount=from=locks,source=/locks,target=/locks --mount=from=llama-cuda,source=/wheels,target=/wheels \
-    python3 -m venv /opt/llamarelay \
-    && /opt/llamarelay/bin/pip install --no-cache-dir --no-deps -r /locks/requirements-worker.txt /wheels/*.whl \
-    ${TRACING:+-r /locks/requirements-tracing.txt}
-RUN --mount=from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*.whl
-USER 10001:10001
-HEALTHCHECK --interval=10s --timeout=5s --start-period=1h \
-    CMD ["sh", "-c", "find \"$LLAMARELAY_HEALTH_FILE\" -newermt '15 seconds ago' | grep -q ."]
-ENTRYPOINT ["llamarelay"]
-CMD ["worker"]
-
-
-FROM ${VULKAN_IMAGE} AS worker-vulkan
-# hadolint ignore=DL3008
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libgomp1 libstdc++6 libvulkan1 mesa-vulkan-drivers \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --no-create-home llamarelay \
-    && install --directory --owner 10001 --group 10001 /models /prompts
-ENV PATH=/opt/llamarelay/bin:$PATH HF_HOME=/models LLAMARELAY_HEALTH_FILE=/tmp/healthy
-# The driver compiles shaders when they are first used. This keeps them for the next start.
-ENV MESA_SHADER_CACHE_DIR=/models/shader-cache
-ARG TRACING=
-RUN --mount=from=locks,source=/locks,target=/locks --mount=from=llama-vulkan,source=/wheels,target=/wheels \
-    python3 -m venv /opt/llamarelay \
-    && /opt/llamarelay/bin/pip install --no-cache-dir --no-deps -r /locks/requirements-worker.txt /wheels/*.whl \
-    ${TRACING:+-r /locks/requirements-tracing.txt}
-RUN --mount=from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*.whl
-USER 10001:10001
-# The start period covers a first download.
-HEALTHCHECK --interval=10s --timeout=5s --start-period=1h \
-    CMD ["sh", "-c", "find \"$LLAMARELAY_HEALTH_FILE\" -newermt '15 seconds ago' | grep -q ."]
-ENTRYPOINT ["llamarelay"]
-CMD ["worker"]
-
-
-FROM ${PYTHON_IMAGE} AS worker
+# All of a worker but llama.cpp.
+FROM ${PYTHON_IMAGE} AS worker-base
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libgomp1 libstdc++6 \
@@ -146,14 +102,40 @@ RUN apt-get update \
     && install --directory --owner 10001 --group 10001 /models /prompts
 ENV PATH=/opt/llamarelay/bin:$PATH HF_HOME=/models LLAMARELAY_HEALTH_FILE=/tmp/healthy
 ARG TRACING=
-RUN --mount=from=locks,source=/locks,target=/locks --mount=from=llama-cpu,source=/wheels,target=/wheels \
+RUN --mount=from=locks,source=/locks,target=/locks \
     python3 -m venv /opt/llamarelay \
-    && /opt/llamarelay/bin/pip install --no-cache-dir --no-deps -r /locks/requirements-worker.txt /wheels/*.whl \
+    && /opt/llamarelay/bin/pip install --no-cache-dir --no-deps -r /locks/requirements-worker.txt \
     ${TRACING:+-r /locks/requirements-tracing.txt}
 RUN --mount=from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*.whl
-USER 10001:10001
 # The start period covers a first download.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=1h \
     CMD ["sh", "-c", "find \"$LLAMARELAY_HEALTH_FILE\" -newermt '15 seconds ago' | grep -q ."]
 ENTRYPOINT ["llamarelay"]
 CMD ["worker"]
+
+
+FROM worker-base AS worker-cuda
+COPY --link --from=llama-cuda /runtime /usr/local/cuda/lib64
+# NVIDIA's container runtime adds the driver by the first two. Some clusters mount it in /usr/local/nvidia.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/cuda/lib64:/usr/local/nvidia/lib64
+# The driver compiles kernels for some GPUs when they are first used. This keeps them for the next start.
+ENV CUDA_CACHE_PATH=/models/cuda-cache
+RUN --mount=from=llama-cuda,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*.whl
+USER 10001:10001
+
+
+FROM worker-base AS worker-vulkan
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libvulkan1 mesa-vulkan-drivers \
+    && rm -rf /var/lib/apt/lists/*
+# The driver compiles shaders when they are first used. This keeps them for the next start.
+ENV MESA_SHADER_CACHE_DIR=/models/shader-cache
+RUN --mount=from=llama-vulkan,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*.whl
+USER 10001:10001
+
+
+FROM worker-base AS worker
+RUN --mount=from=llama-cpu,source=/wheels,target=/wheels pip install --no-cache-dir --no-deps /wheels/*.whl
+USER 10001:10001

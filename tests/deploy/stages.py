@@ -20,14 +20,18 @@ OWN_PATHS = re.compile(r"(?<![\w/.])/(?=src|wheels|locks|models|opt/llamarelay|t
 
 
 def read_stages():
-    """Each stage's (keyword, rest) pairs by its name. Those before the first FROM are under None."""
+    """Each stage's (keyword, rest) pairs by its name, after those of a stage that it starts from.
+
+    Those before the first FROM are under None.
+    """
     text = re.sub(r"^\s*#.*\n", "", (ROOT / "Dockerfile").read_text(), flags=re.MULTILINE)
     stages = {None: []}
     steps = stages[None]
     for line in filter(None, text.replace("\\\n", "").splitlines()):
         keyword, _, rest = line.partition(" ")
         if keyword == "FROM":
-            steps = stages[rest.rpartition(" AS ")[2]] = []
+            base, _, name = rest.partition(" AS ")
+            steps = stages[name] = list(stages.get(base, ()))
         else:
             steps.append((keyword, rest.strip()))
     return stages
