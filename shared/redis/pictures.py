@@ -31,8 +31,6 @@ async def read_picture(scripts: Scripts, tenant: str, digest: str) -> PictureFil
         message = "A picture has left Redis, by its age or by --picture-quota-mb. Send the request again."
         raise RelayError(503, message, code="state_lost")
     if int(version) != FORMAT_VERSION:
-        message = (
-            f"The worker does not know picture format {int(version)}. Upgrade the workers first."
-        )
+        message = f"The worker does not know picture format {int(version)}. Upgrade the workers first."
         raise RelayError(500, message, code="unsupported_job")
     return PictureFile(data, int(width), int(height))

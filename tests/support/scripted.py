@@ -78,7 +78,7 @@ class ScriptedBackend:
         """The shortest length at which a sequence's local state is still there. None if it has none."""
         self._drafted = []
 
-    def decode(self, chunks):
+    def decode(self, chunks, meanwhile=None):
         count = sum(len(chunk.tokens) for chunk in chunks)
         assert 0 < count <= self.capacity.batch_tokens and not self._drafted
         assert len({chunk.seq_id for chunk in chunks}) == len(chunks) <= self.capacity.slots
@@ -86,6 +86,8 @@ class ScriptedBackend:
         assert self._fits(count), "the count of cells is wrong"
         if self.batches is not None:
             self.batches.append(chunks)
+        if meanwhile:
+            meanwhile()
         if self.step_s:
             time.sleep(self.step_s)
         self._recycle_windows()

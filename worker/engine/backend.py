@@ -5,6 +5,7 @@ Sequences can share them, and cut them at any length. *Local state* is a sliding
 It belongs to one sequence and one position, and a *checkpoint* is a copy of it. Plain models have none.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -53,10 +54,11 @@ class Backend(Protocol):
     @property
     def capacity(self) -> Capacity: ...
 
-    def decode(self, chunks: list[Chunk]) -> list[Logits] | None:
+    def decode(self, chunks: list[Chunk], meanwhile: Callable[[], None] | None = None) -> list[Logits] | None:
         """Return a row of logits for each of the chunks' outputs, in order, valid until the next call.
 
-        None means that the KV pool has no room, and that nothing has changed.
+        None means that the KV pool has no room, and that nothing has changed. Otherwise `meanwhile` is called
+        once the work is handed to the device, so that on a GPU it costs no time.
         """
 
     def settle_draft(self, chunk: Chunk, length: int) -> int:

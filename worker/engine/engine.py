@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from functools import partial
 
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Failure
@@ -96,18 +98,19 @@ class Engine(Loop[Generation]):
         if not batch:
             time.sleep(_DISK_POLL_S)
             return
-        outputs = self._decode(batch)
+        failed: set[Generation] = set()
+        outputs = self._decode(batch, meanwhile=partial(_make_masks, batch, failed))
         if outputs is None:
             scheduler.give_way()
             return
-        failed = self._sample_all(batch, outputs)
+        self._sample_all(batch, outputs, failed)
         scheduler.record(batch)
         for generation in failed:
             self._remove(generation)
 
-    def _decode(self, batch: Batch) -> list[Logits] | None:
+    def _decode(self, batch: Batch, meanwhile: Callable[[], None]) -> list[Logits] | None:
         began = time.monotonic()
-        outputs = self._backend.decode([chunk for _, chunk in batch])
+        outputs = self._backend.decode([chunk for _, chunk in batch], meanwhile)
         if outputs is not None:
             tokens, seconds = sum(len(chunk.tokens) for _, chunk in batch), time.monotonic() - began
             if tokens >= LEAST_CHUNK and seconds > 0:
@@ -118,9 +121,7 @@ class Engine(Loop[Generation]):
                 )
         return outputs
 
-    def _sample_all(self, batch: Batch, outputs: list[Logits]) -> set[Generation]:
-        """Returns the jobs that have failed. A fault in one's sampler, grammar or parser ends no other."""
-        failed: set[Generation] = set()
+    def _sample_all(self, batch: Batch, outputs: list[Logits], failed: set[Generation]) -> None:
         start = 0
         for sequence, chunk in batch:
             rows = outputs[start : start + chunk.outputs]
@@ -129,9 +130,7 @@ class Engine(Loop[Generation]):
                 try:
                     self._advance(sequence, chunk, rows)
                 except Exception as error:
-                    failed.add(sequence.generation)
-                    sequence.generation.emit([failure_of(error)])
-        return failed
+                    _fail(sequence.generation, error, failed)
 
     def _advance(self, sequence: Sequence, chunk: Chunk, rows: list[Logits]) -> None:
         generation = sequence.generation
@@ -158,6 +157,21 @@ class Engine(Loop[Generation]):
             made = sequence.tokens[start:]
         self._generated_tokens += sum(len(delta.tokens) for delta in deltas)
         return deltas
+
+
+def _make_masks(batch: Batch, failed: set[Generation]) -> None:
+    for sequence, chunk in batch:
+        if chunk.outputs and not sequence.unscored and sequence.generation not in failed:
+            try:
+                sequence.next_mask()
+            except Exception as error:
+                _fail(sequence.generation, error, failed)
+
+
+def _fail(generation: Generation, error: Exception, failed: set[Generation]) -> None:
+    """A fault in one job's sampler, grammar or parser ends no other."""
+    failed.add(generation)
+    generation.emit([failure_of(error)])
 
 
 def failure_of(error: BaseException) -> Failure:

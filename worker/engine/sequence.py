@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shared.protocol.events import Delta, Event, Logprob, Scores, Usage
 from shared.protocol.job import Priority, Retention, Sampling
 from worker.engine.backend import Logits
@@ -85,6 +88,8 @@ class Sequence:
         self._sampler = Sampler(sampling, choice, self.tokens)
         self.forced_at: set[int] = set()
         """The positions of the tokens that the model had no say in."""
+        self._mask: NDArray[np.bool_] | None = None
+        self._masked_at = -1
         self._delta = Delta(choice)
         for delta in replay:
             for token, logprob in zip_longest(delta.tokens, delta.token_logprobs or []):
@@ -127,9 +132,15 @@ class Sequence:
         self._cut_if_no_room()
         return Scores(self._delta.choice, logprobs)
 
+    def next_mask(self) -> NDArray[np.bool_] | None:
+        """Which tokens may come next. It needs no logits, so it can be made while they are computed."""
+        if self._masked_at != len(self.tokens):
+            self._mask, self._masked_at = self.reader.allowed(), len(self.tokens)
+        return self._mask
+
     def advance(self, logits: Logits) -> None:
         """Sample one token, and add those that the grammar then forces."""
-        token = self._sampler.sample(logits, self.reader.allowed())
+        token = self._sampler.sample(logits, self.next_mask())
         logprob = None
         if (alternatives := self.generation.sampling.logprobs) is not None:
             logprob = describe_token(logits, token, alternatives, self.generation.pieces)

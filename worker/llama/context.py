@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import llama_cpp
@@ -67,7 +68,7 @@ class Context(Memory):
                 raise OutOfMemory(f"llama.cpp cannot run a batch of {count} tokens: {error}") from None
             self.clear(self.scratch)
 
-    def decode(self, chunks: list[Chunk]) -> list[Logits] | None:
+    def decode(self, chunks: list[Chunk], meanwhile: Callable[[], None] | None = None) -> list[Logits] | None:
         outputs = self._batch.fill(chunks, self._vocabulary_size)
         if len(outputs) > self.capacity.batch_outputs:
             raise ValueError("the batch asks for more logits than the context has rows for")
@@ -84,6 +85,8 @@ class Context(Memory):
                 said.errors.clear()  # The engine makes room and tries again.
                 self.clear(self.scratch)
                 return None
+        if meanwhile:
+            meanwhile()
         llama_cpp.llama_synchronize(self._pointer)  # A GPU is still at work, and the engine times this call.
         return [self._logits(index) for index in outputs]
 

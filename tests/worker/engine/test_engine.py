@@ -3,6 +3,7 @@ from tests.support.chat import LONG_SCHEMA
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.scripted import scripted_model
 from tests.support.stepper import FAST, Stepper, each_memory
+from worker.formats.output.reader import ChatReader
 
 SYSTEM = "A long and common beginning. " * 30
 
@@ -81,6 +82,32 @@ def test_a_fault_in_one_job_spares_the_others(monkeypatch):
 
     monkeypatch.setattr("worker.engine.sequence.describe_token", describe_token)
     broken, sound = bench().run(short("a", logprobs=0, n=2), short("b"))
+    assert broken == [Failure(500, "The worker failed with ZeroDivisionError.", code="internal_error")]
+    assert isinstance(sound[-1], Usage)
+
+
+def test_masks_are_made_while_the_model_computes(monkeypatch):
+    stepper, made, made_in_decode = Stepper(), [], []
+    allowed, decode = ChatReader.allowed, stepper.model.backend.decode
+
+    def watched_decode(*arguments):
+        before = len(made)
+        rows = decode(*arguments)
+        made_in_decode.extend(made[before:])
+        return rows
+
+    monkeypatch.setattr(ChatReader, "allowed", lambda reader: made.append(reader) or allowed(reader))
+    stepper.model.backend.decode = watched_decode
+    stepper.run(short("a"), short("b"))
+    assert len(made) == len(made_in_decode) == 16
+
+
+def test_a_fault_in_a_mask_spares_the_others(monkeypatch):
+    stepper = Stepper()
+    broken, sound = stepper.add(short("a", n=2)), stepper.add(short("b"))
+    for sequence in stepper.generations[0].sequences:
+        monkeypatch.setattr(sequence.reader, "allowed", lambda: 1 / 0)
+    stepper.run()
     assert broken == [Failure(500, "The worker failed with ZeroDivisionError.", code="internal_error")]
     assert isinstance(sound[-1], Usage)
 

@@ -124,7 +124,7 @@ def test_a_preempted_sequence_comes_back_from_ram(start):
 def test_right_and_wrong_drafts_leave_the_state_as_it_should_be(start):
     bench, job = start(), ask(SYSTEM, "Go.", max_tokens=60)
     decode, chunks = bench.model.backend.decode, []
-    bench.model.backend.decode = lambda batch: chunks.extend(batch) or decode(batch)
+    bench.model.backend.decode = lambda batch, *rest: chunks.extend(batch) or decode(batch, *rest)
     predicted = job.model_copy(
         update={"task": job.task.model_copy(update={"prediction": "a" * 30 + "b" * 9})}
     )
