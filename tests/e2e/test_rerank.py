@@ -60,9 +60,6 @@ def test_200_scores_agree_with_the_unquantized_model(url):
         scores = np.concatenate([scores_in(client.post(url + RERANK, json=body).json()) for body in bodies])
     logits = json.loads(Path(__file__).with_name("rerank_logits.json").read_bytes())
     found, expected = np.log(scores / (1 - scores)), np.concatenate([logits[query] for query in FACTS])
-    print(
-        np.corrcoef(found.argsort().argsort(), expected.argsort().argsort())[0, 1],
-        abs(found - expected).max(),
     assert np.corrcoef(found.argsort().argsort(), expected.argsort().argsort())[0, 1] >= 0.99
     assert found == pytest.approx(expected, abs=0.25)
 
