@@ -24,7 +24,7 @@ def find_devices(settings: WorkerSettings, wanted: Sequence[str] = ()) -> list[D
     """Lent ones come first, so that the output layer is local and no logits cross the network."""
     lent = [
         _describe(pointer, properties, endpoint)
-        for endpoint in dict.fromkeys(settings.rpc)
+        for endpoint in rpc.distinct(settings.rpc)
         for pointer, properties in rpc.connect(endpoint, settings.rpc_timeout)
     ]
     return lent + local_devices(wanted)

@@ -26,6 +26,14 @@ _BATCH_FACTOR = 4  # A batch deep in a long context is slower than the warm-up's
 T = TypeVar("T")
 
 
+def distinct(endpoints: Sequence[str]) -> list[str]:
+    """A device under two names would count twice, and its second connection would wait for the first."""
+    by_peer: dict[tuple[str, int], str] = {}
+    for endpoint in endpoints:
+        by_peer.setdefault(_peer(endpoint), endpoint)
+    return list(by_peer.values())
+
+
 def connect(endpoint: str, timeout_s: float) -> list[tuple[int, ggml.Properties]]:
     """The devices that one machine lends."""
     add_server = ggml.rpc_function("add_server", c_void_p, c_char_p)
@@ -103,7 +111,10 @@ class Watch:
 
 def _peer(endpoint: str) -> tuple[str, int]:
     host, _, port = endpoint.rpartition(":")
-    return socket.gethostbyname(host), int(port)
+    try:
+        return socket.gethostbyname(host), int(port)
+    except (OSError, UnicodeError):
+        raise StartupError(f"cannot use --rpc {endpoint}: {host} has no IPv4 address") from None
 
 
 def _aside(call: Callable[[], T]) -> Future[T]:

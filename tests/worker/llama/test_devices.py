@@ -266,6 +266,11 @@ def test_an_absent_device_is_named():
         survey(WorkerSettings(rpc=[endpoint]))
 
 
+def test_a_device_under_two_names_counts_once(endpoints):
+    names = [endpoints[0], endpoints[0].replace("127.0.0.1", "localhost")]
+    assert [device.endpoint for device in survey(WorkerSettings(rpc=names)).devices] == names[:1]
+
+
 def test_devices_are_chosen_as_llama_cpp_would_unless_they_are_named():
     lent, card = Device("RPC0", 1, 1, endpoint="a:1"), Device("Vulkan1", 1, 1)
     integrated = Device("Vulkan0", 1, 1, shares_host_memory=True)
