@@ -47,8 +47,8 @@ def _pull(model: str) -> None:
     with contextlib.suppress(hub.Unreachable):  # `pull` falls back on the cache, or says why it cannot.
         snapshot = hub.look_up(repo)
         files = listing.choose(list(snapshot.sizes), quant, repo)
-        done = threading.Event()
-        watcher = threading.Thread(target=_watch_download, args=(snapshot, files, done))
+        sizes, done = {file: snapshot.size_of(file) for file in files}, threading.Event()
+        watcher = threading.Thread(target=_watch_download, args=(snapshot, sizes, done))
         watcher.start()
         try:
             pull(model)
@@ -59,11 +59,11 @@ def _pull(model: str) -> None:
     pull(model)
 
 
-def _watch_download(snapshot: hub.Snapshot, files: list[str], done: threading.Event) -> None:
-    total, is_last = sum(snapshot.sizes[file] for file in files), False
+def _watch_download(snapshot: hub.Snapshot, sizes: dict[str, int], done: threading.Event) -> None:
+    total, is_last = sum(sizes.values()), False
     while not is_last:
         is_last = done.wait(_REPORT_EVERY_S)
-        whole = sum(snapshot.sizes[file] for file in files if (snapshot.folder / file).exists())
+        whole = sum(size for file, size in sizes.items() if (snapshot.folder / file).exists())
         partial = sum(map(_size, snapshot.folder.parents[1].glob("blobs/*.incomplete")))
         _say(Progress(version=snapshot.commit, total=total, completed=min(whole + partial, total)))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx2
-from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.file_download import repo_folder_name
 
 from shared.errors import StartupError
@@ -43,6 +43,12 @@ class Snapshot:
                 hf_hub_download(self.repo, file, revision=self.commit, force_download=damaged)
             if not damaged:
                 cache.note_download(self.folder / file)
+
+    def size_of(self, file: str) -> int:
+        """Asks after the file itself where the listing did not tell."""
+        with _explained(self.repo):
+            url = hf_hub_url(self.repo, file, revision=self.commit)
+            return self.sizes[file] or get_hf_file_metadata(url).size or 0
 
     def _has(self, file: str) -> bool:
         path = self.folder / file

@@ -13,6 +13,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commit = "a" * 40
         self.status = None  # Set it, and every request fails with it.
+        self.lists_sizes = True  # Some mirrors do not.
         self.requests = 0
         self.downloads = []
 
@@ -29,7 +30,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(401, headers={"X-Error-Code": "RepoNotFound"})
         elif not rest:
             files = [path for path in folder.rglob("*") if path.is_file()]
-            siblings = [{"rfilename": str(f.relative_to(folder)), "size": f.stat().st_size} for f in files]
+            sizes = {file: file.stat().st_size if hub.lists_sizes else None for file in files}
+            siblings = [{"rfilename": str(file.relative_to(folder)), "size": sizes[file]} for file in files]
             self._send(200, json.dumps({"id": repo, "sha": hub.commit, "siblings": siblings}).encode())
         elif "gated" in repo:  # As on the real hub, anyone may list it.
             self._send(401, headers={"X-Error-Code": "GatedRepo"})

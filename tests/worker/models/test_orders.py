@@ -14,6 +14,7 @@ async def test_a_pulled_model_is_offered_until_it_is_deleted(stack, hub, home, m
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("HF_HUB_OFFLINE", "0")
     monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    hub.lists_sizes = False
     await stack.library(allow_pull=True)
     http = await stack.api(allow_pull=True)
     async with ollama.AsyncClient(str(http.base_url), verify=False) as client:
