@@ -33,6 +33,59 @@ _FORMS = ("Write a long story", "Tell a detailed tale", "Compose a long essay", 
 _TROUBLES = ("arrived broken", "never arrived", "was billed twice", "is the wrong color", "stopped working")
 _ACTIONS = ("offer a refund", "send a spare", "call the depot", "ask for a photo", "open a ticket")
 _WISHES = ("I want my money back.", "Please send another.", "No hurry, thank you.", "This is urgent!")
+_PROGRAMS = (
+    "a binary search tree class with insert, search and delete",
+    "a singly linked list class with append, remove and reverse",
+    "merge sort with a separate merge function",
+    "an LRU cache class with get, put and remove",
+    "a graph class with breadth-first and depth-first search",
+    "a bank account class with deposit, withdraw and transfer",
+    "a min-heap class with push, pop and peek",
+    "a trie class with insert, search and starts_with",
+    "a matrix class with addition, multiplication and transposition",
+    "Dijkstra's algorithm that also returns the paths",
+)
+_FUNCTIONS = (
+    """def total_price(stock, tax):
+    total = 0
+    for {thing} in stock:
+        if {thing}.is_sold:
+            total += {thing}.price
+    if total > {n}:
+        total *= 0.9
+    return round(total * (1 + tax), 2)
+""",
+    """def load_orders(path):
+    with open(path, encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    if len(rows) > {n}:
+        raise ValueError("too many orders for the {place}")
+    return [{thing} for {thing} in rows if {thing}["paid"]]
+""",
+    """def send_report(client, {thing}):
+    for attempt in range({n}):
+        try:
+            return client.post("/{place}/reports", json={thing})
+        except TimeoutError:
+            time.sleep(2**attempt)
+    logger.error("the report could not be sent")
+""",
+    """def group_by_owner(stock):
+    groups = collections.defaultdict(list)
+    for {thing} in stock:
+        groups[{thing}.owner].append({thing})
+    largest = sorted(groups.values(), key=len, reverse=True)
+    return largest[:{n}]
+""",
+    """def is_overdue({thing}, today=None):
+    today = today or datetime.date.today()
+    if {thing}.returned_on is not None:
+        return False
+    # The {place} lends for a fixed number of days.
+    return (today - {thing}.lent_on).days > {n}
+""",
+)
+_GREEDY = {"temperature": 0}
 _RULES, _SYSTEM_RULES, _DOCUMENT_RULES = 45, 62, 37  # About 1,100, 1,500 and 900 tokens for SmolLM2.
 _PASSAGES = 32
 _DOCUMENTS = 100
@@ -120,6 +173,27 @@ def _extract(rng: random.Random, count: int, size: float) -> list[Body]:
     return [{"messages": [_user(f"File this ticket as JSON: {note}")], **_schema(TICKET)} for note in notes]
 
 
+def _edits(rng: random.Random, count: int, size: float) -> list[Body]:
+    """A file comes back with a name changed throughout. The limit is a little short of its end."""
+    bodies = []
+    for _ in range(count):
+        (old, new), place = rng.sample(_THINGS, 2), rng.choice(_PLACES)
+        functions = rng.sample(_FUNCTIONS, min(max(1, round(4 * size)), len(_FUNCTIONS)))
+        file = "\n\n".join(each.format(thing=old, place=place, n=rng.randint(2, 99)) for each in functions)
+        ask = f"Rename the variable {old} to {new}. Reply with the whole file only.\n\n```python\n{file}```"
+        bodies.append({"messages": [_user(ask)], **_GREEDY, **_exactly(len(file) // 4, 1)})
+    return bodies
+
+
+def _programs(rng: random.Random, count: int, size: float) -> list[Body]:
+    asks = [f"Write {each} in Python. Reply with the code only." for each in rng.choices(_PROGRAMS, k=count)]
+    return [{"messages": [_user(ask)], **_GREEDY, **_exactly(128, size)} for ask in asks]
+
+
+def _prose(rng: random.Random, count: int, size: float) -> list[Body]:
+    return [body | _GREEDY for body in _stories(128)(rng, count, size)]
+
+
 def _queries(rng: random.Random, count: int, size: float) -> list[Body]:
     return [_embed([_complaint(rng)]) for _ in range(count)]
 
@@ -199,6 +273,9 @@ WORKLOADS = {
         Workload("agent", clients=1, requests=6, make=_conversations(1), converses=True),
         Workload("team", clients=6, requests=18, make=_conversations(6), converses=True),
         Workload("returning", clients=1, requests=16, make=_returning, converses=True, unmeasured=8),
+        Workload("editing", clients=1, requests=1, make=_edits),
+        Workload("code", clients=1, requests=1, make=_programs),
+        Workload("prose", clients=1, requests=1, make=_prose),
         Workload("query", clients=1, requests=200, make=_queries, embeds=True),
         Workload("search", clients=16, requests=400, make=_queries, embeds=True),
         Workload("ingest", clients=2, requests=4, make=_passages, embeds=True),

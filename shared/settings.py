@@ -178,6 +178,9 @@ class WorkerSettings(HardwareSettings, Settings):
     rpc_timeout: float = Field(
         30, gt=0, le=3600, description="Seconds that a lent device may stay silent before the worker ends."
     )
+    draft_model: str | None = Field(
+        None, description="A small MODEL with the same vocabulary, which guesses ahead wherever that pays."
+    )
     chat_template: FilePath | None = Field(
         None, description="A Jinja file to use instead of the model's own."
     )

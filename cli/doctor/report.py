@@ -18,6 +18,7 @@ from worker.plan.costs import kv_bytes_per_token
 from worker.plan.facts import Device, Facts, Machine
 from worker.plan.fit import Plan, plan_memory
 from worker.plan.header import read_facts
+from worker.serving.draft_model import check_vocabulary, set_draft_aside
 from worker.serving.load import check_kind, load_format
 
 Json = dict[str, Any]
@@ -68,6 +69,13 @@ def _examine_model(report: Json, file: ModelFile, machine: Machine, settings: Wo
     facts = read_facts(file.path)
     report["model"] = _model(file, facts, settings)
     check_kind(facts, report["model"]["name"])
+    draft, machine = set_draft_aside(facts, machine, settings)
+    if draft:
+        check_vocabulary(draft.file, file)
+        placement = draft.plan.placement
+        usage = placement.shares[0].usage if placement.shares else placement.host
+        place = placement.devices[0].name if placement.shares else "the CPU"
+        report["notes"].append(f"The draft model takes another {usage.total_bytes // 10**6} MB, on {place}.")
     plan = plan_memory(facts, machine, settings)
     report["plan"] = _plan(plan)
     report["notes"] += advise(facts, machine, settings, plan)

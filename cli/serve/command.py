@@ -59,6 +59,8 @@ async def serve(models: list[str], settings: ServeSettings) -> None:
                 update={"redis_url": store.url, "declare_model": [*settings.declare_model, *names]}
             )
             settings = with_disk_tier(settings)
+            if settings.draft_model:  # Here a download shows its progress.
+                await fetch_in_thread(settings.draft_model)
             workers = cache_plan.share_ram(memory_plan.plan(files, settings))
             await _run_pod(
                 store, settings, listener, scratch, _run_workers(store, workers, url, settings, scratch)

@@ -16,6 +16,7 @@ from worker.plan.facts import Facts, Machine
 from worker.plan.fit import plan_memory
 from worker.plan.header import read_facts
 from worker.plan.sharing import share_of
+from worker.serving.draft_model import set_draft_aside
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,13 @@ def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
     chats = sum(not each.pooling for each in facts.values())
     if (settings.chat_template or settings.family) and chats != 1:
         raise StartupError(f"--chat-template and --family are for one chat model, and there are {chats}.")
+    if settings.draft_model and chats != 1:
+        raise StartupError(f"--draft-model is for one chat model, and there are {chats}. Use --config.")
     if settings.rpc:
         raise StartupError("--rpc is for one model, since a lent device serves one worker at a time.")
     machine = survey_apart(settings)
     return [
-        worker.with_(kv_tokens=None, chat_template=None, family=None)
+        worker.with_(kv_tokens=None, chat_template=None, family=None, draft_model=None)
         if facts[worker.name].pooling
         else _sized(worker, facts, machine)
         for worker in workers
@@ -63,6 +66,7 @@ def _sized(worker: Worker, facts: dict[str, Facts], machine: Machine) -> Worker:
     """Left to itself, the first worker would take all the memory that its own weights leave."""
     try:
         share = share_of(machine, facts, worker.name, worker.settings)
+        _, share = set_draft_aside(facts[worker.name], share, worker.settings)
         capacity = plan_memory(facts[worker.name], share, worker.settings).capacity
     except StartupError as error:
         raise StartupError(f"{worker.name}: {error}") from None

@@ -120,7 +120,7 @@ def _model(name: str, table: Table, folder: Path, common: ModelConfig) -> ModelC
     shared = common.settings.model_dump(exclude_unset=True)
     return ModelConfig(
         name=name,
-        source=_source(own.source, folder, where),
+        source=_source(own.source, folder, f"{where}source"),
         settings=_validated(WorkerSettings, shared | options, where),
         own_options=frozenset(options),
         aliases=own.aliases,
@@ -140,6 +140,8 @@ def _split(table: Table, kind: type[M], where: str, folder: Path) -> tuple[M, Ta
             raise StartupError(f"{where}{key}: should be a finite number")
         if key in _PATHS and isinstance(value, str):
             options[key] = folder / os.path.expanduser(value)
+        if key == "draft_model" and isinstance(value, str):
+            options[key] = _source(value, folder, f"{where}{key}")
         if key == "family" and value not in (names := [family.name for family in FAMILIES]):
             raise StartupError(f"{where}family: should be one of {', '.join(names)}")
     if "defaults" in table:
@@ -197,7 +199,7 @@ def _source(source: str, folder: Path, where: str) -> str:
         return str(path)
     if not HUB_NAME.fullmatch(untagged(source).partition(":")[0]):
         raise StartupError(
-            f"{where}source: {source!r} is no file or folder in {folder}, "
+            f"{where}: {source!r} is no file or folder in {folder}, "
             "nor a Hugging Face repo such as Qwen/Qwen3-4B-GGUF:Q4_K_M"
         )
     return source

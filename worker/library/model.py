@@ -14,6 +14,7 @@ from worker.library.policy import Resident
 from worker.library.shelf import Entry, entry_of
 from worker.library.sizing import Sized, size_up
 from worker.models import fetch
+from worker.models.find import local_path
 from worker.plan.facts import Machine
 
 logger = logging.getLogger(__name__)
@@ -163,6 +164,8 @@ class Model:
         try:
             if entry.path is None:
                 await fetch_apart(source, lambda _: None)
+            if (draft := entry.config.settings.draft_model) and local_path(draft) is None:
+                await fetch_apart(draft, lambda _: None)
             file = await asyncio.to_thread(fetch, source)
             sized = await asyncio.to_thread(size_up, file, entry.config, machine)
             if entry.path is None:  # Or the next scan would take the new file for a change.

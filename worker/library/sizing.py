@@ -9,11 +9,12 @@ from worker.engine.backend import Capacity
 from worker.library.config import ModelConfig
 from worker.library.policy import Memory
 from worker.llama.devices import choose
-from worker.models import ModelFile
+from worker.models import ModelFile, fetch
 from worker.models.card import read_card
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, plan_memory
 from worker.plan.header import read_facts
+from worker.serving.draft_model import set_draft_aside, why_unsuited
 from worker.serving.load import check_kind
 from worker.serving.prompt_cache import default_ram_bytes, with_disk_tier
 
@@ -50,6 +51,7 @@ def size_up(file: ModelFile, model: ModelConfig, machine: Machine) -> Sized:
     if settings.rpc:  # Only the model's own process may ask the lent devices what they hold.
         return Sized(file, card, settings, settings.context or 0, Memory(_PROCESS_BYTES, 0))
     machine = replace(machine, devices=tuple(choose(list(machine.devices), settings.device)))
+    draft, machine = set_draft_aside(facts, machine, settings)
     plan = plan_memory(facts, machine, settings)
     if isinstance(plan.capacity, Capacity):
         # Left to itself, a model would fill a GPU with its pool.
@@ -61,7 +63,13 @@ def size_up(file: ModelFile, model: ModelConfig, machine: Machine) -> Sized:
         if settings.cache_ram_mb is None:
             cache_mb = default_ram_bytes(plan.spare_host_bytes) // _CACHES // _MB
             settings = settings.model_copy(update={"cache_ram_mb": cache_mb})
-    return Sized(file, card, settings, plan.capacity.context, _memory(plan, settings))
+    return Sized(
+        file,
+        card,
+        settings,
+        plan.capacity.context,
+        _memory([plan, draft.plan] if draft else [plan], settings),
+    )
 
 
 def _suited(model: ModelConfig, facts: Facts) -> WorkerSettings:
@@ -71,14 +79,22 @@ def _suited(model: ModelConfig, facts: Facts) -> WorkerSettings:
     settings = model.settings
     if settings.context and "context" not in model.own_options:
         changes["context"] = min(settings.context, facts.trained_context)
+    if settings.draft_model and "draft_model" not in model.own_options:
+        draft = read_facts(fetch(settings.draft_model).path)
+        if why_unsuited(draft, facts) or draft.weight_bytes >= facts.weight_bytes:
+            changes["draft_model"] = None
     if facts.pooling:
         changes["cache_ram_mb"] = 0
     return with_disk_tier(settings.model_copy(update=changes))
 
 
-def _memory(plan: Plan, settings: WorkerSettings) -> Memory:
-    shares = [share for share in plan.placement.shares if not share.device.shares_host_memory]
+def _memory(plans: list[Plan], settings: WorkerSettings) -> Memory:
+    shares = [
+        share for plan in plans for share in plan.placement.shares if not share.device.shares_host_memory
+    ]
+    in_ram = sum(plan.placement.in_ram.total_bytes for plan in plans)
+    cards = {share.device.name for share in shares}
     return Memory(
-        plan.placement.in_ram.total_bytes + int((settings.cache_ram_mb or 0) * _MB) + _PROCESS_BYTES,
-        sum(share.usage.total_bytes + _GPU_CONTEXT_BYTES for share in shares),
+        in_ram + int((settings.cache_ram_mb or 0) * _MB) + _PROCESS_BYTES,
+        sum(share.usage.total_bytes for share in shares) + len(cards) * _GPU_CONTEXT_BYTES,
     )

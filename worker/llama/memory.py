@@ -19,6 +19,7 @@ class Memory:
     def __init__(self, context: Any, capacity: Capacity) -> None:
         self.scratch = capacity.seq_ids
         """One more sequence than the engine knows of. It is empty between calls, except under a draft."""
+        self.compacts_windows = True
         self._context = context
         self._memory = llama_cpp.llama_get_memory(context)
         self._window = capacity.window
@@ -43,7 +44,7 @@ class Memory:
         llama.cpp reuses them only when it has no others, and attention walks all cells up to the last one in
         use. With room for 16 windows, that costs a small model on a CPU a tenth of its speed.
         """
-        if self._window and not self._recurrent:
+        if self._window and not self._recurrent and self.compacts_windows:
             oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, chunk.seq_id)
             is_sparse = oldest >= 0 and chunk.position - oldest > self._window + _MAX_STALE_CELLS
             if is_sparse and not self._reload_local_state(chunk.seq_id):

@@ -10,7 +10,7 @@ from shared.settings import WorkerSettings
 from worker.engine.backend import Capacity
 from worker.llama import rpc
 from worker.llama.context import Context
-from worker.llama.devices import pointer_of, survey
+from worker.llama.devices import pointer_of
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model, OutOfMemory
 from worker.llama.resources import usable_cores
@@ -18,7 +18,7 @@ from worker.llama.spinning import adaptive_spinning
 from worker.models import ModelFile
 from worker.plan.advice import advise
 from worker.plan.capacity import with_window
-from worker.plan.facts import Facts
+from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, shrinking_plans
 from worker.serving.starts import Starts
 
@@ -33,8 +33,9 @@ class Allocation:
 
 
 @contextmanager
-def allocate(file: ModelFile, facts: Facts, settings: WorkerSettings) -> Iterator[Allocation]:
-    machine = survey(settings)
+def allocate(
+    file: ModelFile, facts: Facts, machine: Machine, settings: WorkerSettings
+) -> Iterator[Allocation]:
     starts = Starts(f"{file.digest} {[device.description for device in machine.devices]}")
     plans = list(shrinking_plans(facts, machine, settings))
     if starts.deaths and len(plans) > 1:

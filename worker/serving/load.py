@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.formats.chat import ChatFormat
 from worker.formats.detect.known import named_family
 from worker.formats.vocabulary import Vocabulary
+from worker.llama.devices import survey
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
 from worker.llama.reranker import check_classifier, load_pair_format
@@ -18,12 +19,14 @@ from worker.plan.facts import Facts
 from worker.plan.header import read_facts
 from worker.plan.placement import Placement
 from worker.serving.allocate import Allocation, allocate
+from worker.serving.draft_model import check_vocabulary, load_draft, set_draft_aside
 from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
 from worker.serving.model import ServedModel
 from worker.serving.prompt_cache import folder_of, open_store
 from worker.serving.rerank import RerankModel
 from worker.serving.sampling import OPENAI_DEFAULTS, defaults_of
+from worker.serving.step_costs import step_costs
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +44,10 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
     template = _own_template(settings)
     if settings.family:
         named_family(settings.family)  # A wrong name is told before the weights load, which may take minutes.
-    with allocate(file, facts, settings) as allocation:
+    draft, machine = set_draft_aside(facts, survey(settings), settings)
+    if draft:
+        check_vocabulary(draft.file, file)
+    with allocate(file, facts, machine, settings) as allocation, ExitStack() as stack:
         model, backend = allocation.model, allocation.backend
         vocabulary = load_vocabulary(model.pointer)
         devices = _devices(allocation.plan.placement)
@@ -63,9 +69,24 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
             folder = folder_of(settings)
             cache = {"cache_ram_mb": store.ram.limit_bytes // 10**6, "cache_dir": folder and str(folder)}
             details = {"family": chat.family.name, "kv_tokens": backend.capacity.kv_tokens, **cache}
+            costs = step_costs(backend, file.digest, facts, allocation.plan.placement)
+            details["step_ms"] = costs.summary
+            draft_model = stack.enter_context(load_draft(draft, facts, settings)) if draft else None
+            if draft and draft_model:
+                details |= {"draft_model": draft.file.name, "draft_step_ms": draft_model.costs.summary}
             _announce(name, allocation, **details, **defaults.model_dump())
             yield GenerationModel(
-                name, file.digest, backend, vocabulary, chat, store, template, defaults, devices
+                name,
+                file.digest,
+                backend,
+                vocabulary,
+                chat,
+                store,
+                template,
+                defaults,
+                devices,
+                costs,
+                draft_model,
             )
 
 

@@ -9,6 +9,7 @@ from shared.protocol.events import Delta, Usage
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of, tokens_of
 from worker.engine.backend import Chunk
+from worker.engine.drafting.drafter import Drafter
 from worker.models import fetch
 from worker.serving.load import load
 
@@ -48,7 +49,9 @@ def test_warm_and_cold_runs_agree_also_after_eviction(bench):
     assert alike(chances(cold)[0], chances(warm)[0]) and alike(chances(cold)[0], chances(evicted)[0])
 
 
-def test_preempted_and_taken_over_sequences_agree_with_an_undisturbed_one(bench):
+def test_preempted_and_taken_over_sequences_agree_with_an_undisturbed_one(bench, monkeypatch):
+    # Drafts would let one answer end before the other has filled the pool.
+    monkeypatch.setattr(Drafter, "propose", lambda *_: {})
     # The bias pins the tokens, so that every run is scored on the same text.
     options = {"logprobs": 3, "temperature": 0, "max_tokens": 80, "logit_bias": {260: 100}}
     jobs = [job_of(TEXT[:90], tenant=tenant, **options) for tenant in "abc"]

@@ -95,7 +95,8 @@ def stand_in(tmp_path_factory):
 
 
 def allocated(path, **options):
-    return allocate(ModelFile(path, "tiny", path.name), read_facts(path), WorkerSettings(**SMALL | options))
+    settings = WorkerSettings(**SMALL | options)
+    return allocate(ModelFile(path, "tiny", path.name), read_facts(path), survey(settings), settings)
 
 
 def logits(context):

@@ -23,18 +23,20 @@ class StepCosts:
 
         At `doubling_depth` tokens into a sequence, attention costs a token as much as the weights do.
         """
-        self.measured = dict(sorted(measured.items()))
-        sizes, seconds = list(self.measured), list(self.measured.values())
+        sizes = sorted(measured)
         # Noise can make a larger step look cheaper than a step of one token, and a wild guess look free.
-        seconds = [
-            max(each, seconds[0] * (1 + size / 200)) for size, each in zip(sizes, seconds, strict=True)
-        ]
+        seconds = [max(measured[size], measured[1] * (1 + (size - 1) / 200)) for size in sizes]
         self._token_s = (seconds[-1] - seconds[0]) / (sizes[-1] - 1)
         self._cell_s = self._token_s / doubling_depth
         beyond = seconds[-1] + self._token_s * _TABLE_SIZE
         table = np.interp(range(_TABLE_SIZE), [*sizes, sizes[-1] + _TABLE_SIZE], [*seconds, beyond])
         self._table: list[float] = table.tolist()
         self._cheapest: dict[int, float] = {}
+
+    @property
+    def summary(self) -> str:
+        """Milliseconds by size, for the log."""
+        return ",".join(f"{size}:{1000 * self.seconds(size):.1f}" for size in (1, 2, 4, 8, 16))
 
     def seconds(self, size: int, cells: int = 0) -> float:
         """`cells` is how many earlier tokens each token attends to, summed over the step."""

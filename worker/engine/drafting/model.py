@@ -24,7 +24,8 @@ _TAIL_TOKENS = 512
 _LONGEST_DRAFT = 15
 _DRAFT_CELLS = 32  # With the tokens that a grammar forces.
 _STEP_BACKLOG = 16
-_LEAST_GAIN = 1.01
+# What a first guess, and each further one, must promise. Starting also means reading up, now and later.
+_GAIN_TO_START, _GAIN_TO_GO_ON = 1.1, 1.01
 # Reading up may take this share of the time that an answer has run, so a short one never pays much for it.
 _CATCH_UP_SHARE = 0.2
 # Hopeful, since a model that is never tried is never found to be right.
@@ -60,7 +61,7 @@ class DraftModel:
         """The backend needs two ids for each sequence if it is recurrent."""
         self._backend = backend
         self._capacity = backend.capacity
-        self._costs = costs
+        self.costs = costs
         self._vocabulary_size = vocabulary_size
         self._readings: dict[Sequence, _Reading] = {}
 
@@ -119,15 +120,15 @@ class DraftModel:
             return True
         answered = len(sequence.tokens) - sequence.prompt_length
         affordable_s = _CATCH_UP_SHARE * min(answered, sequence.room) * step.seconds
-        return self._costs.seconds(min(backlog, _TAIL_TOKENS)) <= affordable_s
+        return self.costs.seconds(min(backlog, _TAIL_TOKENS)) <= affordable_s
 
     def _pays_to_go_on(
         self, step: Step, going: dict[int, tuple[Sequence, Draft]], drafts: Drafts, spent_s: float
     ) -> bool:
         """Whether some number of further guesses, at the usual hit rate, beats the drafts as they are."""
-        to_beat = step.choose(drafts, spent_s).speedup
+        to_beat = step.choose(drafts, spent_s).speedup * (_GAIN_TO_GO_ON if spent_s else _GAIN_TO_START)
         cells = sum(self._readings[sequence].length for sequence, _ in going.values())
-        round_s = self._costs.seconds(len(going), cells)
+        round_s = self.costs.seconds(len(going), cells)
         hoped = drafts | {index: list(draft.guesses) for index, (_, draft) in going.items()}
         for rounds in range(1, _LONGEST_DRAFT + 1):
             has_grown = False
@@ -140,7 +141,7 @@ class DraftModel:
                     has_grown = True
             if not has_grown:
                 break
-            if step.choose(hoped, spent_s + rounds * round_s).speedup > to_beat * _LEAST_GAIN:
+            if step.choose(hoped, spent_s + rounds * round_s).speedup > to_beat:
                 return True
         return False
 
@@ -226,4 +227,4 @@ class DraftModel:
 
     def _seconds(self, chunks: list[Chunk]) -> float:
         cells = sum(len(chunk.tokens) * chunk.position for chunk in chunks)
-        return self._costs.seconds(sum(len(chunk.tokens) for chunk in chunks), cells)
+        return self.costs.seconds(sum(len(chunk.tokens) for chunk in chunks), cells)

@@ -1,4 +1,4 @@
-"""How far to guess: as far as it raises the tokens that a step is expected to settle in each second.
+"""How far to guess: as far as it raises the expected number of sampled tokens a second.
 
 Sequences that share a step all wait for each other's guesses. So what counts is the geometric mean of their
 speeds, which no draft can raise by making one stream fast at a greater cost to the others.
@@ -39,7 +39,9 @@ class Step:
         self._cells = sum(len(chunk.tokens) * chunk.position for chunk in chunks)
         self._costs = costs
         self._is_recurrent = is_recurrent
-        self.seconds = self._seconds_with(0, 0, 0)
+        self._undrafted_s = self._seconds_with(0, 0, 0)
+        self.seconds = costs.seconds(len(chunks), sum(self._positions))
+        """For one token each. Prompts and forced tokens cost the same with or without drafts."""
 
     @property
     def least_chance(self) -> float:
@@ -61,11 +63,11 @@ class Step:
 
     def _candidates(self, drafts: Drafts, spent_s: float) -> Iterator[tuple[float, dict[int, int]]]:
         """Takes one guess after another, always the one that adds most for its size."""
-        settled = {index: float(self._lengths[index]) for index in drafts}
+        settled = dict.fromkeys(drafts, 1.0)
         counts: dict[int, int] = {}
         added = cells = 0
-        log_gain = 0.0
-        queue = [(-draft[0].chance / settled[index], index) for index, draft in drafts.items() if draft]
+        log_gain = forced = 0.0
+        queue = [(-draft[0].chance, index) for index, draft in drafts.items() if draft]
         heapq.heapify(queue)
         while queue:
             _, index = heapq.heappop(queue)
@@ -76,14 +78,16 @@ class Step:
             counts[index] = count + 1
             added += len(tokens)
             cells += len(tokens) * self._positions[index]
-            log_gain += math.log1p(chance * len(tokens) / settled[index])
-            settled[index] += chance * len(tokens)
-            seconds = spent_s + self._seconds_with(index, added, cells)
+            log_gain += math.log1p(chance / settled[index])
+            settled[index] += chance
+            forced += chance * (len(tokens) - 1)  # After a right guess, these were due anyway.
+            extra_s = (self._seconds_with(index, added, cells) - self._undrafted_s) * (1 - forced / added)
             if self._is_recurrent:  # After a wrong guess, the next step computes the right ones again.
-                again = round(settled[index])
+                again = round(self._lengths[index] + settled[index] + forced - 1)
                 redone = self._seconds_with(index, again, again * self._positions[index])
-                seconds += (1 - chance) * (redone - self.seconds)
-            yield math.exp(log_gain / len(self._lengths)) * self.seconds / seconds, counts
+                extra_s += (1 - chance) * (redone - self._undrafted_s)
+            slowdown = 1 + (spent_s + extra_s) / self.seconds
+            yield math.exp(log_gain / len(self._lengths)) / slowdown, counts
             if count + 1 < len(draft):
                 heapq.heappush(queue, (-draft[count + 1].chance / settled[index], index))
 
