@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shared.budget import checkpoint
 from shared.errors import RelayError, context_exceeded
 from shared.protocol.events import Event
-from shared.protocol.job import Job, Rerank, Tokenize
+from shared.protocol.job import Job, Rerank, Tokenize, Truncation
 from worker.embedding.outputs import relevance
 from worker.embedding.work import Embedding
 from worker.formats.pairs import Pair, PairFormat
@@ -57,19 +57,24 @@ class RerankModel(PooledModel):
             length = sum(map(len, pair_of("")))
         except RelayError:
             length = self.context
+        self._room_beside(length, task.truncation or Truncation())
+        return pair_of
+
+    def _room_beside(self, length: int, cut: Truncation) -> int:
+        """What the rest of a pair leaves its document. Under a template that differs with the document."""
         if length >= self.context:
             raise context_exceeded(self.context, "the query leaves no room for a document", "query")
-        if task.truncation and length >= self._room(task.truncation):
+        if length >= self._room(cut):
             param = "truncate_prompt_tokens"
             raise RelayError(
                 400, f"{param}: leaves no room beside the query, which takes {length}.", param=param
             )
-        return pair_of
+        return self._room(cut) - length
 
     def _tokens(self, task: Rerank, pair_of: Callable[[str], Pair], text: str, param: str) -> list[int]:
         if cut := task.truncation:
             before, document, after = enough_of(text, pair_of, cut)
-            room = self._room(cut) - len(before) - len(after)
+            room = self._room_beside(len(before) + len(after), cut)
             return before + cut_to(min(room, task.document_tokens or room), document, cut) + after
         try:
             before, document, after = pair_of(text)

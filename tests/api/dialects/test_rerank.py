@@ -2,6 +2,7 @@ import pytest
 
 from api.dialects.rerank.render import RerankRenderer
 from shared.protocol.events import Relevance, Usage
+from tests.support.batches import line, run_batch
 from tests.support.chat import PATH, SCRIPTED, ask
 from tests.support.embedder import EMBEDDER, EMBEDDINGS, embed
 from tests.support.reranker import RERANK, RERANKER, rerank, score_of, scores_in, scripted_reranker
@@ -95,6 +96,14 @@ async def test_bad_input_is_refused_with_its_place(client, monkeypatch):
         assert cause in error["message"]
 
 
+async def test_a_line_of_a_batch_gets_what_the_request_gets_by_itself(client):
+    bodies = {"a": rerank("pet", DOCUMENTS, top_n=2), "long": rerank("pet", ["a", "a" * 29])}
+    output, errors = await run_batch(client, [line(*pair, RERANK) for pair in bodies.items()], RERANK)
+    alone = await ranked(client, "pet", DOCUMENTS, top_n=2)
+    assert output["a"]["response"]["body"]["results"] == alone["results"]
+    assert errors["long"]["response"]["body"]["error"]["param"] == "documents[1]"
+
+
 async def test_each_kind_of_model_takes_only_its_own_requests(stack, client):
     await stack.worker()
     await stack.worker(embeds=True)
@@ -118,7 +127,7 @@ async def test_its_tokens_count_in_the_limits_and_the_metrics(stack):
     await ranked(client, "q", ["a" * 96] * 3)
     assert (await client.post(RERANK, json=rerank("q", ["a"]))).status_code == 429
     lines = (await client.get("/metrics")).text.splitlines()
-    assert any("prompt" in line and RERANKER in line and line.endswith(" 300.0") for line in lines)
+    assert any("prompt" in each and RERANKER in each and each.endswith(" 300.0") for each in lines)
 
 
 @pytest.mark.parametrize(

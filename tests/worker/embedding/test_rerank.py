@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from shared.errors import RelayError
+from shared.protocol.job import Truncation
 from tests.support.embedder import EmbeddingBench
 from tests.support.reranker import score_of, scores_of, scripted_reranker, task_of
 from tests.support.vocabulary import byte_vocabulary
@@ -47,3 +50,12 @@ def test_a_token_across_a_seam_of_the_template_is_the_documents():
     pair = Templated(vocabulary, "D: {document}. Q: {query}").for_query("q")("cat eats")
     assert ["".join(map(vocabulary.spell, part)) for part in pair] == ["D:", " cat eats.", " Q: q"]
     assert len(pair.document) == len([" cat", *" eat", "s."])
+
+
+@pytest.mark.parametrize("keeps_end", [False, True])
+def test_a_template_that_is_shorter_with_no_document_hides_no_lack_of_room(keeps_end):
+    """Its two line ends are one token only while nothing stands between them."""
+    pairs = Templated(byte_vocabulary(words=["\n\n"]), "{query}\n{document}\n")
+    bench = EmbeddingBench(replace(scripted_reranker(context=8), pairs=pairs))
+    with pytest.raises(RelayError, match="no room for a document"):
+        bench.add_task(task_of("q" * 6, ["abc"], truncation=Truncation(keeps_end=keeps_end)))

@@ -52,6 +52,7 @@ def test_a_cut_keeps_the_end_of_the_template(tmp_path):
 @pytest.mark.parametrize(
     ("traits", "cause"),
     [
+        ({"labels": ()}, "no classifier"),
         ({"labels": ("a", "b", "c")}, "3 labels"),
         ({"template": "{query}"}, "must have"),
         ({"template": None}, "no rerank template"),
