@@ -18,6 +18,7 @@ _SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE | re.DOTAL
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _SAMPLE_BYTES = 4096
+_IS_A_PROJECTOR = "a vision projector (mmproj), not a language model"
 MAX_LAYERS = 512  # The only arrays that we use have a number for each layer.
 
 
@@ -39,14 +40,14 @@ def first_part(path: Path) -> Path:
     return path.with_name(part_names(path.name)[0])
 
 
-def digest(path: Path) -> str:
+def digest(path: Path, *, is_projector: bool = False) -> str:
     """Hash each part's header and a sample of every tensor, so that fine-tunes of one base differ."""
     parts = [path.with_name(name) for name in part_names(path.name)]
     hasher = hashlib.sha256()
     for part in parts:
         if not part.exists():
             raise StartupError(f"{part} is missing: it is one of the model's {len(parts)} parts.")
-        hasher.update(_hash_part(part, len(parts)))
+        hasher.update(_hash_part(part, len(parts), is_projector))
     return hasher.hexdigest()[:32]
 
 
@@ -92,7 +93,7 @@ def tables(path: Path, names: set[str]) -> dict[str, Table]:
     return found
 
 
-def _hash_part(path: Path, parts: int) -> bytes:
+def _hash_part(path: Path, parts: int, is_projector: bool) -> bytes:
     _check_magic(path)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
@@ -100,6 +101,9 @@ def _hash_part(path: Path, parts: int) -> bytes:
         except (struct.error, KeyError, OverflowError, ZeroDivisionError, RecursionError) as error:
             raise StartupError(f"{path} is cut short or damaged in its header. Download it again.") from error
         _check_whole(path, header, len(data), parts)
+        if (header.values.get(b"general.architecture") == b"clip") != is_projector:
+            what = "not a vision projector (mmproj)" if is_projector else _IS_A_PROJECTOR
+            raise StartupError(f"{path} is {what}.")
         hasher = hashlib.sha256(data[: header.size])
         for start, tensor in header.tensors:
             middle = start + tensor.size // 2
@@ -140,8 +144,6 @@ def _check_whole(path: Path, header: _Header, size: int, parts: int) -> None:
         )
     if parts == 1 and not header.tensors:
         raise StartupError(f"{path} holds no weights.")
-    if header.values.get(b"general.architecture") == b"clip":
-        raise StartupError(f"{path} is a vision projector (mmproj), not a language model.")
     if (kind := header.values.get(b"general.type")) in (b"adapter", b"imatrix"):
         raise StartupError(f"{path} is an {'adapter' if kind == b'adapter' else 'imatrix'}, not a model.")
 

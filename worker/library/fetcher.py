@@ -46,7 +46,8 @@ def _pull(model: str) -> None:
     repo, quant = hub_name(model)
     with contextlib.suppress(hub.Unreachable):  # `pull` falls back on the cache, or says why it cannot.
         snapshot = hub.look_up(repo)
-        files = listing.choose(list(snapshot.sizes), quant, repo)
+        listed = list(snapshot.sizes)
+        files = listing.with_projector(listing.choose(listed, quant, repo), listed)
         sizes, done = {file: snapshot.size_of(file) for file in files}, threading.Event()
         watcher = threading.Thread(target=_watch_download, args=(snapshot, sizes, done))
         watcher.start()

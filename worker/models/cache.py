@@ -96,6 +96,11 @@ def conversion_path(folder: Path, quant: str) -> Path:
     return root() / f"{label[:48]}-{_hash(f'{folder.resolve()}{key}')}-{quant}.gguf"
 
 
+def projector_beside(conversion: Path) -> Path:
+    """Not named .gguf, since every such file here is listed as a model."""
+    return conversion.with_suffix(".mmproj")
+
+
 @contextmanager
 def locked(key: str) -> Iterator[None]:
     """A lock between processes. The OS releases it if its holder dies."""

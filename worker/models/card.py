@@ -20,7 +20,7 @@ _HEADER_BYTES = 64 << 20
 _THINKING = re.compile(rb"think|reasoning_(content|effort)", re.IGNORECASE)
 
 
-def read_card(file: ModelFile) -> Card:
+def read_card(file: ModelFile, projector: Path | None = None) -> Card:
     values, tensors = gguf_file.contents(file.path)
     architecture = str(values.get("general.architecture", ""))
     pooling = pooling_of(values, tensors)
@@ -41,6 +41,7 @@ def read_card(file: ModelFile) -> Card:
         embeds=pooling is not None,
         reranks=pooling == "rank",
         thinks=bool(_THINKING.search(_chat_template(file.path))),
+        sees=projector is not None and pooling is None,
     )
 
 

@@ -25,6 +25,7 @@ class ModelFile:
     path: Path  # The first part, if the model is split.
     name: str  # What clients put in `model`.
     digest: str  # Equal wherever the weights are.
+    projector: Path | None = None  # The one that came with it. See `projector_of`.
 
 
 @dataclass(frozen=True)
@@ -81,12 +82,25 @@ def local_path(model: str) -> Path | None:
         return None
 
 
+def cached_projector(path: Path) -> Path | None:
+    """The projector that was converted or downloaded with a model in the cache."""
+    if path.parent == cache.root():
+        return projector if (projector := cache.projector_beside(path)).exists() else None
+    snapshot = next((folder for folder in path.parents if folder.parent.name == "snapshots"), None)
+    return _projector_in(snapshot, path.relative_to(snapshot).as_posix()) if snapshot else None
+
+
+def _projector_in(folder: Path, model: str) -> Path | None:
+    found = listing.projector_for(model, listing.walk(folder))
+    return folder / found if found else None
+
+
 def _fetch(source: _Source, model: str, refresh: bool) -> ModelFile:
     try:
         if isinstance(source.place, str):
             return _from_repo(source.place, source.quant, source.name, refresh)
         if not source.place.is_dir():
-            return _checked(source.place, source.name)
+            return _checked(source.place, source.name, cached_projector(source.place))
         files = listing.choose(listing.walk(source.place), source.quant, str(source.place))
         return _from_files(source.place, files, source.quant, source.name)
     except OSError as error:
@@ -116,15 +130,19 @@ def _existing(text: str) -> Path | None:
     return Path(path) if text and os.path.exists(path) else None
 
 
-def _checked(path: Path, name: str) -> ModelFile:
+def _checked(path: Path, name: str, projector: Path | None) -> ModelFile:
     path = gguf_file.first_part(path)
-    return ModelFile(path, name, gguf_file.digest(path))
+    return ModelFile(path, name, gguf_file.digest(path), projector)
 
 
 def _if_whole(path: Path | None, name: str) -> ModelFile | None:
     """A cached file that has been deleted or damaged counts as not cached."""
     try:
-        return _checked(path, name) if path else None
+        if path is None or not path.exists():
+            return None
+        if projector := cached_projector(path):
+            gguf_file.digest(projector, is_projector=True)
+        return _checked(path, name, projector)
     except StartupError:
         return None
 
@@ -157,7 +175,7 @@ def _from_snapshot(snapshot: "Snapshot", quant: str | None, name: str) -> ModelF
         # Refuse what cannot be converted before gigabytes of weights are fetched.
         snapshot.download([file for file in files if not file.endswith(".safetensors")])
         files = convert.check(snapshot.folder, name)
-    snapshot.download(files)
+    snapshot.download(listing.with_projector(files, list(snapshot.sizes)))
     return _from_files(snapshot.folder, files, quant, name)
 
 
@@ -174,7 +192,7 @@ def _from_leftovers(snapshot: "Snapshot | None", quant: str | None, name: str) -
 
 def _from_files(folder: Path, files: list[str], quant: str | None, name: str) -> ModelFile:
     if listing.is_gguf(files[0]):
-        return _checked(folder / files[0], name)
+        return _checked(folder / files[0], name, _projector_in(folder, files[0]))
     quant = listing.conversion_quant(quant)
     target = cache.conversion_path(folder, quant)
     if found := _if_whole(target, name):
@@ -184,4 +202,4 @@ def _from_files(folder: Path, files: list[str], quant: str | None, name: str) ->
     with cache.locked(target.name):
         if not _if_whole(target, name):
             convert.to_gguf(folder, target, name, quant)
-    return _checked(target, name)
+    return _checked(target, name, cached_projector(target))

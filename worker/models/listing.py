@@ -15,6 +15,7 @@ SETTINGS_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
     "model.safetensors.index.json",
     "modules.json",
     "1_Pooling/config.json",
@@ -32,6 +33,7 @@ _PREFERRED = (
     *("Q5_K_M", "Q5_K_S", "Q5_0", "Q6_K", "Q8_0", "F16", "FP16", "BF16", "F32"),
     *("Q3_K_M", "IQ3_M", "Q2_K", "IQ2_M"),
 )
+_PREFERRED_PROJECTORS = ("F16", "FP16", "Q8_0", "BF16", "F32")
 _QUANT = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![A-Z0-9])"
 )
@@ -71,6 +73,30 @@ def choose(files: list[str], quant: str | None, place: str) -> list[str]:
             f"{place} has no {quant}: it holds safetensors, which convert to {', '.join(CONVERSIONS)}."
         )
     return [file for file in SETTINGS_FILES if file in files] + weights
+
+
+def with_projector(chosen: list[str], files: list[str]) -> list[str]:
+    """All that is downloaded for the chosen files of one model."""
+    projector = projector_for(chosen[0], files) if is_gguf(chosen[0]) else None
+    return [*chosen, projector] if projector else chosen
+
+
+def projector_for(model: str, files: list[str]) -> str | None:
+    """The vision projector of one GGUF among these files. Where the names leave a doubt, it has none."""
+    ggufs = [file for file in files if is_gguf(file)]
+    found = [file for file in ggufs if "mmproj" in PurePosixPath(file).name.lower()]
+    folder = PurePosixPath(model).parent
+    if beside := [file for file in found if PurePosixPath(file).parent == folder]:
+        found = beside
+        ggufs = [file for file in ggufs if PurePosixPath(file).parent == folder or folder.name == ""]
+    else:
+        found = [file for file in found if "/" not in file]
+    models = {_family(file) for file in ggufs if not _COMPANION.search(PurePosixPath(file).name)}
+    if len(models) > 1 or len(set(map(_family, found))) > 1:
+        named = [file for file in found if _family(file).replace("MMPROJ", "") == _family(model)]
+        found = named or (found if len(models) == 1 else [])
+    ranks = {quant: rank for rank, quant in enumerate(_PREFERRED_PROJECTORS)}
+    return min(found, key=lambda file: (ranks.get(_quant(file), len(ranks)), file), default=None)
 
 
 def quants_in(file: str) -> list[str]:

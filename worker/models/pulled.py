@@ -14,6 +14,7 @@ from shared.protocol.names import untagged
 from worker import gguf_file
 from worker.models import cache, listing
 from worker.models.card import parts_of
+from worker.models.find import cached_projector
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Pulled:
     @property
     def is_conversion(self) -> bool:
         return self.path.parent == cache.root()
+
+    @property
+    def files(self) -> list[Path]:
+        """Its parts, and its projector."""
+        return [*parts_of(self.path), *filter(None, [cached_projector(self.path)])]
 
 
 @dataclass(frozen=True)
@@ -68,8 +74,9 @@ def _remove(model: Pulled) -> Removal:
     freed = 0
     if all(other.path != model.path for other in others):
         if model.is_conversion:
-            freed = model.path.stat().st_size
-            model.path.unlink()
+            for path in model.files:
+                freed += path.stat().st_size
+                path.unlink()
         cache.forget_use(model.path)
     if model.repo is None:
         return Removal(freed, 0)
@@ -83,7 +90,7 @@ def _remove_downloads(repo: str, siblings: list[Pulled]) -> Removal:
     if not os.path.isdir(constants.HF_HUB_CACHE):
         return Removal(0, 0)
     hub = scan_cache_dir(constants.HF_HUB_CACHE)
-    needed = {_unaliased(part) for sibling in siblings for part in parts_of(sibling.path)}
+    needed = {_unaliased(part) for sibling in siblings for part in sibling.files}
     needs_sources = any(sibling.is_conversion for sibling in siblings)
     revisions = [
         revision

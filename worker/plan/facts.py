@@ -35,10 +35,17 @@ class Facts:
     is_causal: bool = True
     classifier: tuple[int, ...] = ()
     """How many outputs each layer of a reranker's head has."""
+    projector_bytes: int = 0
+    """The weights and buffers of its vision projector, if it is served with one."""
 
     @property
     def weight_bytes(self) -> int:
-        return self.input_bytes + sum(layer.weight_bytes for layer in self.layers) + self.output_bytes
+        return (
+            self.input_bytes
+            + sum(layer.weight_bytes for layer in self.layers)
+            + self.output_bytes
+            + self.projector_bytes
+        )
 
     @property
     def has_experts(self) -> bool:

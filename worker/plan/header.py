@@ -35,6 +35,7 @@ _WINDOW_PERIODS = {
     "plamo3": 8,
 }
 _DEFAULT_WINDOWS = {"gemma2": 4096, "llama4": 8192}
+_MOST_PICTURE_TOKENS = 4096  # mtmd's limit where a tile is as large as its picture.
 _F32 = 4
 
 
@@ -43,6 +44,19 @@ def read_facts(path: Path) -> Facts:
         return facts_of(*gguf_file.contents(path))
     except (TypeError, IndexError) as error:
         raise StartupError(f"{path} has sizes in its header that make no sense: {error}") from error
+
+
+def projector_bytes(path: Path) -> int:
+    """Its weights, and the activations of its largest tile under flash attention."""
+    values, tensors = gguf_file.contents(path)
+
+    def number(key: str) -> int:
+        return value if isinstance(value := values.get(f"clip.vision.{key}"), int) else 0
+
+    patches = (number("image_size") // max(number("patch_size"), 1)) ** 2
+    patches = max(patches, _MOST_PICTURE_TOKENS * number("spatial_merge_size") ** 2)
+    activations = patches * (number("feed_forward_length") + 4 * number("embedding_length")) * _F32
+    return sum(tensor.size for tensor in tensors) + activations
 
 
 def facts_of(values: dict[str, Any], tensors: list[Tensor]) -> Facts:

@@ -45,6 +45,11 @@ class Placement:
         return [share.device for share in self.shares]
 
     @property
+    def projector_device(self) -> Device | None:
+        """None for the host."""
+        return next((device for device in self.devices[-1:] if not device.endpoint), None)
+
+    @property
     def gpu_layers(self) -> int:
         return sum(len(share.layers) for share in self.shares)
 
@@ -68,7 +73,10 @@ class Placer:
                 f"--tensor-split needs one number for each of {', '.join(each.name for each in budgets)}"
             )
         self._facts, self._budgets, self._settings = facts, budgets, settings
-        self._layers = (*facts.layers, Layer(facts.output_bytes + facts.tied_bytes))
+        # A projector goes with the output, but not to a lent device: it computes in a thread of its own.
+        last = list(budgets)[-1] if budgets else None
+        self._with_output = facts.projector_bytes if last and not last.endpoint else 0
+        self._layers = (*facts.layers, Layer(facts.output_bytes + facts.tied_bytes + self._with_output))
 
     def least_spill(self, sizes: Sizes) -> Placement | None:
         return next(filter(None, (self.place(sizes, spill) for spill in self._spills())), None)
@@ -155,8 +163,9 @@ class Placer:
             compute = costs.input_bytes(facts, sizes, is_pipelined=devices > 1)
         else:
             compute = costs.compute_bytes(facts, sizes, has_output=is_alone)
+        weights += facts.projector_bytes + (facts.output_bytes if is_alone else -self._with_output)
         return Usage(
-            weights + (facts.output_bytes if is_alone else 0),
+            weights,
             sum(costs.kv_bytes(facts, layer, sizes) for layer in layers),
             compute + costs.logits_bytes(facts, sizes),
         )

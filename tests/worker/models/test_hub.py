@@ -11,12 +11,14 @@ from tests.worker.models.builders import write_checkpoint, write_gguf
 from worker.models import fetch, listing
 
 
-def test_only_the_chosen_quant_is_downloaded(hub):
+def test_only_the_chosen_quant_and_the_projector_are_downloaded(hub):
     assert fetch("org/m").path.read_bytes() == (hub.root / "org/m/m-Q4_K_M.gguf").read_bytes()
-    assert hub.downloads == ["m-Q4_K_M.gguf"]
+    assert sorted(hub.downloads) == ["m-Q4_K_M.gguf", "mmproj-Q4_K_M.gguf"]
     split = fetch("org/m:q8_0")
     assert (split.name, split.path.name) == ("org/m:q8_0", "m-Q8_0-00001-of-00002.gguf")
-    assert hub.downloads[1:] == ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
+    assert hub.downloads[2:] == ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
+    for name in ("org/m", "org/m:q8_0", str(split.path)):
+        assert fetch(name).projector.name == "mmproj-Q4_K_M.gguf"
 
 
 def test_a_warm_cache_asks_the_hub_nothing_even_after_a_move(hub, home, tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 import pytest
 
 from shared.errors import StartupError
-from worker.models.listing import choose
+from worker.models.listing import choose, projector_for
 
 SPLIT = ["BF16/m-BF16-00001-of-00002.gguf", "BF16/m-BF16-00002-of-00002.gguf"]
 REPO = [
@@ -57,3 +57,20 @@ def test_the_default_without_a_plain_q4_k_m(files):
 def test_nothing_is_guessed(files, quant, message):
     with pytest.raises(StartupError, match=message):
         choose(files, quant, "repo")
+
+
+@pytest.mark.parametrize(
+    ("model", "others", "projector"),
+    [
+        ("m-Q4_K_M.gguf", ["m-Q8_0.gguf", "mmproj-BF16.gguf", "mmproj-F32.gguf"], "mmproj-F16.gguf"),
+        ("gemma-3-4b-it-Q4_K_M.gguf", [], "mmproj-model-f16.gguf"),
+        (SPLIT[0], [SPLIT[1], "m-Q4_K_M.gguf"], "mmproj-F16.gguf"),
+        ("b-Q8_0.gguf", ["a-Q8_0.gguf", "mmproj-a-F16.gguf"], "b.mmproj-Q8_0.gguf"),
+        ("b/m.gguf", ["a/m.gguf", "a/mmproj-F16.gguf"], "b/mmproj-Q8_0.gguf"),
+        ("b-Q8_0.gguf", ["a-Q8_0.gguf", "mmproj-a-F16.gguf"], None),
+        ("b-Q8_0.gguf", ["a-Q8_0.gguf", "mmproj-F16.gguf"], None),
+        ("b/m.gguf", ["a/m.gguf", "a/mmproj-F16.gguf"], None),
+    ],
+)
+def test_a_model_gets_only_a_projector_that_is_surely_its_own(model, others, projector):
+    assert projector_for(model, [model, *others, *filter(None, [projector])]) == projector

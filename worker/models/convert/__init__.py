@@ -10,7 +10,7 @@ from gguf import GGUFWriter
 from shared.errors import StartupError
 from worker.llama.quantize import quantize
 from worker.models import cache
-from worker.models.convert import bert, llama, weights
+from worker.models.convert import bert, idefics3, llama, weights
 from worker.models.convert.output import Layout, write
 from worker.models.convert.settings import Unsupported, read_json
 
@@ -19,13 +19,16 @@ _ARCHITECTURES = {
     "LlamaForCausalLM": llama.describe,
     "BertModel": bert.describe,
     "BertForSequenceClassification": bert.describe_cross_encoder,
+    "Idefics3ForConditionalGeneration": idefics3.describe,
 }
+_PROJECTORS = {"Idefics3ForConditionalGeneration": idefics3.describe_projector}
 
 
 def check(folder: Path, name: str) -> list[str]:
     """Check the settings and the tokenizer, which needs no weights, and list the weights' files."""
     with _refusing(name):
         _describe(folder)
+        _describe_projector(folder)
         return weights.file_names(folder)
 
 
@@ -33,6 +36,10 @@ def to_gguf(folder: Path, target: Path, name: str, quant: str) -> None:
     with _refusing(name):
         writer, layout = _describe(folder)
         tensors = weights.index(folder)
+        if projector := _describe_projector(folder):  # First, so that no model is ever there without it.
+            projector_quant = "F16" if quant == "F16" else "Q8_0"
+            with cache.replacing(cache.projector_beside(target)) as partial:
+                write(*projector, tensors, partial, f"the projector of {name}", projector_quant)
         with cache.replacing(target) as partial:
             if quant in ("F16", "Q8_0"):
                 write(writer, layout, tensors, partial, name, quant)
@@ -63,6 +70,13 @@ def _describe(folder: Path) -> tuple[GGUFWriter, Layout]:
     if config.get("auto_map"):
         raise Unsupported("it brings code of its own (auto_map in config.json)")
     return describe(folder, config)
+
+
+def _describe_projector(folder: Path) -> tuple[GGUFWriter, Layout] | None:
+    """For a model that `_describe` has taken."""
+    config = read_json(folder / "config.json")
+    describe = _PROJECTORS.get(config["architectures"][0])
+    return describe(folder, config) if describe else None
 
 
 @contextmanager

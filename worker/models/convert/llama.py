@@ -40,7 +40,8 @@ class _Config(Config):
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
 
-def describe(folder: Path, values: dict[str, Any]) -> tuple[GGUFWriter, Layout]:
+def describe(folder: Path, values: dict[str, Any], prefix: str = "model.") -> tuple[GGUFWriter, Layout]:
+    """`prefix` begins the names of its tensors, but for the head's."""
     config = parse(_Config, values, "config.json")
     if (
         config.head_size % 2
@@ -65,7 +66,7 @@ def describe(folder: Path, values: dict[str, Any]) -> tuple[GGUFWriter, Layout]:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     bpe.add_tokenizer(writer, folder, values, config.vocab_size)
     _add_sampling(writer, read_json(folder / "generation_config.json", optional=True))
-    return writer, _layout(config)
+    return writer, _layout(config, prefix)
 
 
 def _add_sampling(writer: GGUFWriter, config: dict[str, Any]) -> None:
@@ -76,20 +77,20 @@ def _add_sampling(writer: GGUFWriter, config: dict[str, Any]) -> None:
         writer.add_int32("general.sampling.top_k", top_k)
 
 
-def _layout(config: _Config) -> Layout:
+def _layout(config: _Config, prefix: str) -> Layout:
     embedding = (config.vocab_size, config.hidden_size)
-    slots = [Slot("token_embd.weight", "model.embed_tokens.weight", embedding)]
+    slots = [Slot("token_embd.weight", f"{prefix}embed_tokens.weight", embedding)]
     for layer in range(config.num_hidden_layers):
-        slots += _layer(config, layer)
-    slots.append(Slot("output_norm.weight", "model.norm.weight", (config.hidden_size,)))
+        slots += _layer(config, layer, prefix)
+    slots.append(Slot("output_norm.weight", f"{prefix}norm.weight", (config.hidden_size,)))
     if not config.tie_word_embeddings:
         slots.append(Slot("output.weight", "lm_head.weight", embedding))
     return Layout(slots, unused=("rotary_emb.inv_freq", "lm_head.weight"))
 
 
-def _layer(config: _Config, layer: int) -> list[Slot]:
+def _layer(config: _Config, layer: int, prefix: str) -> list[Slot]:
     def slot(name: str, source: str, *shape: int, row_order: tuple[int, ...] = (0,)) -> Slot:
-        return Slot(f"blk.{layer}.{name}.weight", f"model.layers.{layer}.{source}.weight", shape, row_order)
+        return Slot(f"blk.{layer}.{name}.weight", f"{prefix}layers.{layer}.{source}.weight", shape, row_order)
 
     width, inner, half = config.hidden_size, config.intermediate_size, config.head_size // 2
     queries, keys = config.num_attention_heads * config.head_size, config.kv_heads * config.head_size

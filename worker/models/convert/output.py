@@ -52,6 +52,7 @@ class Slot:
 class Layout:
     slots: list[Slot]
     unused: tuple[str, ...]  # Endings of the names of source tensors that may be left behind.
+    elsewhere: tuple[str, ...] = ()  # Beginnings of the names of those that go into another file.
 
 
 def write(
@@ -83,7 +84,7 @@ def _check(layout: Layout, tensors: dict[str, Tensor]) -> None:
         if (shape := tensors[slot.source].shape) != slot.shape:
             raise Unsupported(f"{slot.source} has the shape {shape}, where config.json implies {slot.shape}")
     for name in sorted(tensors.keys() - {slot.source for slot in layout.slots}):
-        if not name.endswith(layout.unused):
+        if not name.endswith(layout.unused) and not name.startswith(layout.elsewhere):
             raise Unsupported(f"its tensor {name} has no place in the model that config.json describes")
 
 
