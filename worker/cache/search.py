@@ -16,6 +16,8 @@ class Query:
     to_beat: int
     """The prefix that is usable already."""
     needs_checkpoint: bool
+    floor: Callable[[int], int] = lambda length: length
+    """The longest prefix, of at most a given length, from which a sequence can go on."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def search(query: Query, has: Callable[[Key], bool], offsets: Callable[[str], se
     for start in range(last, query.to_beat - BLOCK_TOKENS, -BLOCK_TOKENS):
         for offset in sorted(offsets(keys.parent(start)) if start >= 0 else (), reverse=True):
             position = start + offset
-            if not query.to_beat < position <= query.limit:
+            if not query.to_beat < position <= query.limit or query.floor(position) < position:
                 continue
             if position > query.in_pool and not has(keys.at(position, "cells")):
                 continue

@@ -3,6 +3,8 @@
 A model remembers a sequence in two ways. *Cells* hold one token each for the layers with full attention.
 Sequences can share them, and cut them at any length. *Local state* is a sliding window or a recurrent state.
 It belongs to one sequence and one position, and a *checkpoint* is a copy of it. Plain models have none.
+
+Outside a chunk, a length is in the model's positions: see `Tiles.position`.
 """
 
 from collections.abc import Callable
@@ -17,6 +19,15 @@ from worker.cache.keys import Blob
 Logits = NDArray[np.float32]
 
 
+@dataclass(frozen=True, eq=False)
+class PictureRows:
+    """What the model reads in place of a chunk's tokens, with four coordinates for each row's position."""
+
+    rows: NDArray[np.float32]
+    positions: NDArray[np.int32]
+    is_causal: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Chunk:
     """Consecutive tokens of one sequence in a batch."""
@@ -28,6 +39,10 @@ class Chunk:
     """How many of the last tokens need logits."""
     guesses: int = 0
     """How many of the last tokens are a draft. On a recurrent model, only one chunk may have any."""
+    shift: int = 0
+    """By how much the model's position is below `position`, as a picture can take fewer than its tokens."""
+    picture: PictureRows | None = None
+    """Such a chunk is alone in its batch."""
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,7 @@ class Engine(Loop[Generation]):
 
     def close(self) -> None:
         self._scheduler.kv.close(_CLOSE_S)
+        self._scheduler.encoder.wait(None)  # The projector is freed next.
 
     def _is_idle(self) -> bool:
         idle, now = self._scheduler.idle, time.monotonic()
@@ -94,9 +95,13 @@ class Engine(Loop[Generation]):
     def _step(self) -> None:
         scheduler = self._scheduler
         scheduler.admit()
+        for generation, error in {each.generation: why for each, why in scheduler.advance_encoder()}.items():
+            generation.emit([failure_of(error)])
+            self._remove(generation)
         batch = scheduler.pick()
         if not batch:
-            time.sleep(_DISK_POLL_S)
+            if not scheduler.encoder.wait():
+                time.sleep(_DISK_POLL_S)
             return
         failed: set[Generation] = set()
         outputs = self._decode(batch, meanwhile=partial(_make_masks, batch, failed))

@@ -8,6 +8,7 @@ from worker.engine.admission import Admission
 from worker.engine.backend import Backend, Chunk
 from worker.engine.drafting.drafter import Drafter
 from worker.engine.drafting.policy import Step
+from worker.engine.encoder import Encoder, tile_at
 from worker.engine.kv.manager import KvManager
 from worker.engine.sequence import Generation, Sequence
 
@@ -30,7 +31,9 @@ class Scheduler:
         self.kv = KvManager(backend, store)
         self.admission = Admission(backend.capacity, self.kv)
         self.drafter = drafter
+        self.encoder = Encoder(self.kv.running)
         self._capacity = backend.capacity
+        self._was_picture = False
 
     @property
     def idle(self) -> bool:
@@ -42,9 +45,9 @@ class Scheduler:
             self.admission.suspend(sequence)
 
     def pick(self) -> Batch:
-        """The next batch, with room for it in the pool. It is empty while all wait for the disk."""
+        """The next batch, with room for it in the pool. Empty while all wait for the disk or a tile."""
         while True:
-            batch = self._compose()
+            batch = self._text_or_picture()
             if self.kv.make_room(_size(batch)):
                 drafted = self._with_drafts(batch)
                 return drafted if self.kv.make_room(_size(drafted)) else batch  # No guess preempts anyone.
@@ -52,6 +55,7 @@ class Scheduler:
 
     def record(self, batch: Batch) -> None:
         """After the batch has been decoded and sampled from."""
+        self._was_picture = batch[0][1].picture is not None
         for sequence, chunk in batch:
             self.kv.record(sequence, chunk)
             self.drafter.record(sequence, chunk)
@@ -69,6 +73,30 @@ class Scheduler:
         if not self.kv.evict():
             self.admission.preempt()
 
+    def advance_encoder(self) -> list[tuple[Sequence, BaseException]]:
+        """Returns the sequences whose pictures cannot be encoded."""
+        return self.encoder.advance(self._at_tiles())
+
+    def _text_or_picture(self) -> Batch:
+        """A picture's rows take a step of their own. Such steps alternate with those of text."""
+        batch, at_tiles = self._compose(), self._at_tiles()
+        if not at_tiles or (batch and self._was_picture):
+            return batch
+        size = self._capacity.batch_tokens
+        if any(chunk.outputs for _, chunk in batch):
+            size = min(size, self._pause_tokens)
+        picture = self.encoder.chunk(at_tiles, size)
+        return [picture] if picture else batch
+
+    def _at_tiles(self) -> list[Sequence]:
+        """Where batch lines cannot ride along with a stream, their pictures wait for it too."""
+        running = self.kv.running
+        found = [each for each, kv in running.items() if tile_at(kv)]
+        is_slow = _SHARED_STEP_S * self.kv.tokens_per_s < LEAST_CHUNK
+        if found and is_slow and any(kv.priority is Priority.INTERACTIVE for kv in running.values()):
+            return [each for each in found if running[each].priority is Priority.INTERACTIVE]
+        return found
+
     def _compose(self) -> Batch:
         """Interactive sequences, and then batch lines as far as they keep the step short."""
         batch: Batch = []
@@ -81,7 +109,8 @@ class Scheduler:
         return batch
 
     def _ready(self, priority: Priority) -> list[Sequence]:
-        return [each for each, kv in self.kv.running.items() if kv.priority is priority and not kv.restoring]
+        running = self.kv.running.items()
+        return [each for each, kv in running if kv.priority is priority and not (kv.restoring or tile_at(kv))]
 
     def _fill(self, batch: Batch, sequences: list[Sequence], budget: int) -> None:
         """Add all who are decoding, and then prompts, oldest first (chunked prefill).
@@ -92,8 +121,7 @@ class Scheduler:
         decoding = [sequence for sequence in sequences if self._backlog(sequence) <= _DECODING_BACKLOG]
         prefilling = [sequence for sequence in sequences if self._backlog(sequence) > _DECODING_BACKLOG]
         if prefilling and _holds_up_a_stream(decoding, prefilling):
-            prefill_tokens = max(int(_PAUSE_S * self.kv.tokens_per_s), LEAST_CHUNK)
-            budget = min(budget, sum(map(self._backlog, decoding)) + prefill_tokens)
+            budget = min(budget, sum(map(self._backlog, decoding)) + self._pause_tokens)
         caps: dict[Sequence, int] = {}
         if (
             len({sequence.generation for sequence in prefilling}) > 1
@@ -121,7 +149,8 @@ class Scheduler:
             already_scored = sequence.scores_from - position
             tokens = tokens[: already_scored + 1 + spare_rows]
             return Chunk(kv.id, position, tokens, max(len(tokens) - already_scored, 0))
-        return Chunk(kv.id, position, tokens, int(len(tokens) == self._backlog(sequence)))
+        shift = position - kv.tiles.position(position)
+        return Chunk(kv.id, position, tokens, int(len(tokens) == self._backlog(sequence)), shift=shift)
 
     def _with_drafts(self, batch: Batch) -> Batch:
         """Only for the most urgent in the batch, since every guess makes the step longer for all."""
@@ -146,6 +175,10 @@ class Scheduler:
             longer = replace(chunk, tokens=chunk.tokens + draft, outputs=1 + len(draft), guesses=len(draft))
             drafted[index] = sequence, longer
         return drafted
+
+    @property
+    def _pause_tokens(self) -> int:
+        return max(int(_PAUSE_S * self.kv.tokens_per_s), LEAST_CHUNK)
 
     @property
     def _batch_step_tokens(self) -> float:

@@ -16,6 +16,7 @@ from worker.engine.backend import Logits
 from worker.engine.kv.marks import Boundaries
 from worker.engine.reader import Reader
 from worker.engine.sampler import Sampler, describe_token
+from worker.engine.tiles import Tiles, without_tiles
 
 
 @dataclass(eq=False)
@@ -32,6 +33,7 @@ class Generation:
     retention: Retention = "disk"
     boundaries: Boundaries | None = None
     """Only a chat has them."""
+    tiles: Tiles = field(default_factory=Tiles)
     prediction: list[int] = field(default_factory=list)
     sequences: list["Sequence"] = field(default_factory=list)
     opening: list[Event] = field(default_factory=list)
@@ -85,7 +87,8 @@ class Sequence:
         self.failed_restores = 0
         max_tokens = generation.context if sampling.max_tokens is None else sampling.max_tokens
         self._max_length = min(generation.context, self.prompt_length + max_tokens)
-        self._sampler = Sampler(sampling, choice, self.tokens)
+        text = without_tiles(self.tokens) if generation.tiles else self.tokens
+        self._sampler = Sampler(sampling, choice, text)
         self.forced_at: set[int] = set()
         """The positions of the tokens that the model had no say in."""
         self._mask: NDArray[np.bool_] | None = None

@@ -16,6 +16,7 @@ from worker.formats.output.masks import CompiledGrammar
 from worker.formats.output.reader import ChatReader
 from worker.formats.output.token_table import TokenTable
 from worker.formats.prompt.build import Prompt, build_prompt
+from worker.formats.prompt.pictures import NO_PICTURES, Pictures
 from worker.formats.prompt.template import Template
 from worker.formats.reply_format import Phase, ReplyFormat
 from worker.formats.vocabulary import Vocabulary
@@ -48,14 +49,14 @@ class _Style:
         self._token_table = TokenTable(vocabulary, self.choice.family)
         self._grammars: SizedCache[CompiledGrammar] = SizedCache(_CACHE_BYTES)
 
-    def prompt(self, chat: Chat, created: int) -> Prompt:
+    def prompt(self, chat: Chat, created: int, pictures: Pictures) -> Prompt:
         if self._template is None:
             message = (
                 "This model has no chat template, so it serves only /v1/completions. "
                 "To chat with it, start its worker with --chat-template FILE."
             )
             raise RelayError(400, message, param="model", code="model_not_supported")
-        return build_prompt(chat, created, self.choice.family, self._template, self._vocabulary)
+        return build_prompt(chat, created, self.choice.family, self._template, self._vocabulary, pictures)
 
     def compiled(self, fields: str, any_order: frozenset[str], start: Phase) -> CompiledGrammar:
         """`fields` are the ReplyFormat's others, as JSON so that they can key the cache."""
@@ -95,7 +96,7 @@ class ChatFormat:
         """The raw text that the model writes to call `get_weather` with `{"city": "Paris", "days": 3}`."""
         return self._with_tools.choice.example_call
 
-    def prepare(self, job: Job, context: int | None = None) -> Prepared:
+    def prepare(self, job: Job, context: int | None = None, pictures: Pictures = NO_PICTURES) -> Prepared:
         """With `context`, a chat far too long to fit is refused before it is tokenized."""
         chat = job.chat
         if context and _least_chars(chat) > context * self._longest_piece:
@@ -106,7 +107,7 @@ class ChatFormat:
         _refuse_conflicts(job, calls=bool(tools), constrained=required or bool(answer))
         inputs = {tool.name: to_lark(tool.input_grammar, "tools") for tool in tools if tool.input_grammar}
         style = self._style(chat)
-        prompt = style.prompt(chat, job.created)
+        prompt = style.prompt(chat, job.created, pictures)
         fields = answer | {
             "tools": {tool.name: arguments_schema(tool) for tool in tools},
             "input_grammars": inputs,
@@ -127,9 +128,9 @@ class ChatFormat:
         grammar = self._plain.compiled(json.dumps(answer | {"tools": {}}), frozenset(), Phase.ANSWER)
         return [ChatReader(grammar, job, choice) for choice in range(job.choices)]
 
-    def prompt(self, chat: Chat, created: int) -> list[int]:
+    def prompt(self, chat: Chat, created: int, pictures: Pictures = NO_PICTURES) -> list[int]:
         """Only the prompt's tokens: no length limit applies, and no grammar is compiled."""
-        return self._style(chat).prompt(chat, created).tokens
+        return self._style(chat).prompt(chat, created, pictures).tokens
 
     def _style(self, chat: Chat) -> _Style:
         return self._with_tools if chat.tools and chat.tool_choice != "none" else self._plain

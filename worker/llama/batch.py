@@ -35,9 +35,9 @@ class Batch:
         outputs: list[int] = []
         start = 0
         for chunk in chunks:
-            count = len(chunk.tokens)
+            count, position = len(chunk.tokens), chunk.position - chunk.shift
             end = start + count
-            self._positions[start:end] = range(chunk.position, chunk.position + count)
+            self._positions[start:end] = range(position, position + count)
             self._seq_ids[start:end] = [chunk.seq_id] * count
             self._outputs[start:end] = [0] * (count - chunk.outputs) + [1] * chunk.outputs
             outputs += range(end - chunk.outputs, end)

@@ -15,6 +15,7 @@ from worker.llama import log
 from worker.llama.batch import Batch
 from worker.llama.memory import Memory
 from worker.llama.model import Model, OutOfMemory, failure
+from worker.llama.picture_batch import decode_picture
 from worker.llama.resources import usable_cores, usable_memory
 from worker.plan.capacity import generation_sizes
 from worker.plan.facts import Machine
@@ -69,7 +70,8 @@ class Context(Memory):
             self.clear(self.scratch)
 
     def decode(self, chunks: list[Chunk], meanwhile: Callable[[], None] | None = None) -> list[Logits] | None:
-        outputs = self._batch.fill(chunks, self._vocabulary_size)
+        picture = chunks[0].picture if len(chunks) == 1 else None
+        outputs = [] if picture else self._batch.fill(chunks, self._vocabulary_size)
         if len(outputs) > self.capacity.batch_outputs:
             raise ValueError("the batch asks for more logits than the context has rows for")
         for chunk in chunks:
@@ -78,7 +80,10 @@ class Context(Memory):
             if chunk.guesses:
                 self.begin_draft(chunk)
         with log.transcript() as said:
-            status = llama_cpp.llama_decode(self._pointer, self._batch.struct)
+            if picture:
+                status = decode_picture(self._pointer, chunks[0].seq_id, picture)
+            else:
+                status = llama_cpp.llama_decode(self._pointer, self._batch.struct)
             if status not in (0, _NO_ROOM):
                 raise RuntimeError(f"llama_decode returned {status}: {said.cause}")
             if status == _NO_ROOM:

@@ -18,6 +18,7 @@ _ROUTINE = re.compile(
     r"failed to find a memory slot|n_ctx_seq \(\d+\) [<>] n_ctx_train|Using metadata override"
     r"|control-looking token|attribute to USER_DEFINED|from EOG list|unused tensor|using full-size SWA"
     r"|tensor overrides to CPU are used with mmap|recv returned 0"
+    r"|non-consecutive token position|Qwen-VL models require|if you encounter problems|more info: https"
     r"|not divisible by \d+|falling back to|fallback quantization"
 )
 
@@ -54,7 +55,7 @@ def transcript() -> Iterator[Transcript]:
 
 
 def listen(library: ctypes.CDLL) -> None:
-    llama_cpp.llama_log_set(_on_line, ctypes.c_void_p())
+    llama_cpp.llama_log_set(on_line, ctypes.c_void_p())
     library.ggml_set_abort_callback(_on_abort)
 
 
@@ -64,7 +65,7 @@ def _log_errors(said: Transcript) -> None:
 
 
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
-def _on_line(ggml_level: int, text: bytes, _: object) -> None:
+def on_line(ggml_level: int, text: bytes, _: object) -> None:
     line = " ".join(text.decode(errors="replace").split())
     if len(line) <= 1:  # A progress dot.
         return

@@ -46,7 +46,9 @@ class Memory:
         """
         if self._window and not self._recurrent and self.compacts_windows:
             oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, chunk.seq_id)
-            is_sparse = oldest >= 0 and chunk.position - oldest > self._window + _MAX_STALE_CELLS
+            is_sparse = (
+                oldest >= 0 and chunk.position - chunk.shift - oldest > self._window + _MAX_STALE_CELLS
+            )
             if is_sparse and not self._reload_local_state(chunk.seq_id):
                 raise RuntimeError("llama.cpp refused a window that it had just saved")
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from shared.settings import WorkerSettings
 from worker.engine.backend import Capacity
@@ -16,10 +17,12 @@ from worker.llama.model import Model, OutOfMemory
 from worker.llama.resources import usable_cores
 from worker.llama.spinning import adaptive_spinning
 from worker.models import ModelFile
+from worker.models.projector import projector_of
 from worker.plan.advice import advise
 from worker.plan.capacity import with_window
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, shrinking_plans
+from worker.serving.sight import Sight, open_sight
 from worker.serving.starts import Starts
 
 logger = logging.getLogger(__name__)
@@ -30,6 +33,7 @@ class Allocation:
     plan: Plan
     model: Model
     backend: Context | Embedder
+    sight: Sight | None
 
 
 @contextmanager
@@ -37,6 +41,7 @@ def allocate(
     file: ModelFile, facts: Facts, machine: Machine, settings: WorkerSettings
 ) -> Iterator[Allocation]:
     starts = Starts(f"{file.digest} {[device.description for device in machine.devices]}")
+    projector = projector_of(file, settings) if facts.projector_bytes else None
     plans = list(shrinking_plans(facts, machine, settings))
     if starts.deaths and len(plans) > 1:
         logger.warning("the last start of this model died, so this one plans smaller")
@@ -44,7 +49,7 @@ def allocate(
     with adaptive_spinning(settings.threads or usable_cores()), ExitStack() as stack:
         for plan in plans:
             try:
-                allocation = stack.enter_context(_by_plan(file, plan, settings, starts))
+                allocation = stack.enter_context(_by_plan(file, projector, plan, settings, starts))
                 break
             except OutOfMemory as error:
                 if plan is plans[-1]:
@@ -57,7 +62,9 @@ def allocate(
 
 
 @contextmanager
-def _by_plan(file: ModelFile, plan: Plan, settings: WorkerSettings, starts: Starts) -> Iterator[Allocation]:
+def _by_plan(
+    file: ModelFile, projector: Path | None, plan: Plan, settings: WorkerSettings, starts: Starts
+) -> Iterator[Allocation]:
     lent = [(each.endpoint, pointer_of(each)) for each in plan.placement.devices if each.endpoint]
     with ExitStack() as stack:
         watch = stack.enter_context(closing(rpc.Watch(lent, settings.rpc_timeout)))
@@ -73,4 +80,8 @@ def _by_plan(file: ModelFile, plan: Plan, settings: WorkerSettings, starts: Star
             began = time.monotonic()
             backend.warm_up()
             watch.tighten(time.monotonic() - began)
-        yield Allocation(plan, model, backend)
+            sight = None
+            if projector and isinstance(backend, Context):
+                device = plan.placement.projector_device
+                sight = stack.enter_context(open_sight(projector, model, backend, device, settings))
+        yield Allocation(plan, model, backend, sight)

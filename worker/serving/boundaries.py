@@ -53,7 +53,7 @@ def _probe(chat: Chat) -> Chat:
 
 
 def _question_start(tokens: list[int], turn_end: int, vocabulary: Vocabulary) -> int:
-    """A long first message is often a document and then a question, which the next request replaces."""
+    """A long first message is often a document or a picture, and a question that the next one replaces."""
     nearby = range(turn_end - 2, turn_end - _LONG_MESSAGE, -1)
-    last_line = next((p for p in nearby if b"\n" in vocabulary.pieces[tokens[p]]), turn_end)
+    last_line = next((p for p in nearby if tokens[p] < 0 or b"\n" in vocabulary.pieces[tokens[p]]), turn_end)
     return min(last_line - 2, turn_end - _QUESTION_TOKENS)

@@ -16,6 +16,7 @@ from worker.engine.engine import Engine
 from worker.engine.kv.marks import Boundaries
 from worker.engine.reader import Reader
 from worker.engine.sequence import Generation, Sequence
+from worker.engine.tiles import Tiles
 from worker.formats.chat import ChatFormat
 from worker.formats.raw import RawReader, check_tokens, raw_prompt
 from worker.formats.vocabulary import Vocabulary
@@ -24,6 +25,7 @@ from worker.serving.metered import metered
 from worker.serving.model import Emit, Prepared, not_supported
 from worker.serving.resume import cannot_resume, fingerprint_of, variant_of, written_under
 from worker.serving.sampling import OPENAI_DEFAULTS, SamplingDefaults, completed
+from worker.serving.sight import Seen, Sight
 from worker.serving.tokenize import listing_of, tokens_of_text
 
 # What an answer with no token limit is taken to need. Asking for all would leave smaller workers idle.
@@ -39,6 +41,7 @@ class _Inputs:
     scores_prompts: bool = False
     boundaries: Boundaries | None = None
     prediction: list[int] = field(default_factory=list)
+    tiles: Tiles = field(default_factory=Tiles)
 
 
 @dataclass
@@ -62,8 +65,11 @@ class GenerationModel:
     devices: dict[str, int] = field(default_factory=dict)
     costs: StepCosts = TYPICAL_COSTS
     draft_model: DraftModel | None = None
+    sight: Sight | None = None
 
-    tasks = frozenset({"chat", "complete"})
+    @property
+    def tasks(self) -> frozenset[str]:
+        return frozenset({"chat", "complete", "pictures"} if self.sight else {"chat", "complete"})
 
     @property
     def variant(self) -> str:
@@ -86,7 +92,7 @@ class GenerationModel:
 
     def tokenize(self, task: Tokenize, created: int) -> list[int]:
         if isinstance(task.source, Chat):
-            return self.chat.prompt(task.source, created)
+            return self.chat.prompt(task.source, created, self._see(task.source).tokens)
         tokens = tokens_of_text(task.source, task, self.vocabulary)
         return self.vocabulary.with_one_bos(tokens) if task.adds_bos else tokens
 
@@ -106,6 +112,7 @@ class GenerationModel:
         generation = Generation(job.tenant, inputs.prompts, sampling, context, self.vocabulary.pieces, emit)
         generation.retention = job.retention
         generation.boundaries = inputs.boundaries
+        generation.tiles = inputs.tiles
         generation.prediction = inputs.prediction
         listed = {event.prompt for event in history if isinstance(event, Tokens)}
         generation.opening += [listing for listing in inputs.listings if listing.prompt not in listed]
@@ -118,15 +125,20 @@ class GenerationModel:
         return Prepared(generation, fingerprint, _room(generation))
 
     def _chat(self, job: Job, task: Chat) -> _Inputs:
-        prepared = self.chat.prepare(job, self.context)
+        seen = self._see(task, kept_for=None if job.retention == "none" else job.tenant)
+        prepared = self.chat.prepare(job, self.context, seen.tokens)
         self._check_length(prepared.prompt, self.context - 1, "messages")
         readers: list[Reader] = [prepared.reader(choice) for choice in range(job.choices)]
         if task.tools or task.answer_schema is not None or task.answer_grammar:
             readers = metered(readers)
         prediction = self.vocabulary.tokenize(task.prediction[: self.context * 8]) if task.prediction else []
-        render = partial(self.chat.prompt, created=job.created)
+        render = partial(self.chat.prompt, created=job.created, pictures=seen.tokens)
         boundaries = find_boundaries(task, prepared.prompt, render, self.vocabulary)
-        return _Inputs([prepared.prompt], readers, boundaries=boundaries, prediction=prediction)
+        tiles = Tiles(prepared.prompt, seen.tiles)
+        return _Inputs([prepared.prompt], readers, boundaries=boundaries, prediction=prediction, tiles=tiles)
+
+    def _see(self, chat: Chat, kept_for: str | None = None) -> Seen:
+        return self.sight.see(chat.picture_files, kept_for) if self.sight else Seen({}, [])
 
     def _completion(self, job: Job, task: Complete) -> _Inputs:
         room = self.context if job.sampling.max_tokens == 0 else self.context - 1

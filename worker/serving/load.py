@@ -15,8 +15,8 @@ from worker.llama.model import Model
 from worker.llama.reranker import check_classifier, load_pair_format
 from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.models import ModelFile
+from worker.models.projector import facts_with_projector
 from worker.plan.facts import Facts
-from worker.plan.header import read_facts
 from worker.plan.placement import Placement
 from worker.serving.allocate import Allocation, allocate
 from worker.serving.draft_model import check_vocabulary, load_draft, set_draft_aside
@@ -39,7 +39,7 @@ _UNSERVED = {
 
 @contextmanager
 def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
-    name, facts = settings.name or file.name, read_facts(file.path)
+    name, facts = settings.name or file.name, facts_with_projector(file, settings)
     check_kind(facts, name)
     template = _own_template(settings)
     if settings.family:
@@ -74,6 +74,7 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
             draft_model = stack.enter_context(load_draft(draft, facts, settings)) if draft else None
             if draft and draft_model:
                 details |= {"draft_model": draft.file.name, "draft_step_ms": draft_model.costs.summary}
+            details |= {"sees": True} if allocation.sight else {}
             _announce(name, allocation, **details, **defaults.model_dump())
             yield GenerationModel(
                 name,
@@ -87,6 +88,7 @@ def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
                 devices,
                 costs,
                 draft_model,
+                allocation.sight,
             )
 
 

@@ -10,6 +10,9 @@ from worker.formats.vocabulary import Vocabulary
 from worker.serving.model import Prepared, ServedModel
 from worker.serving.resume import fingerprint_of, written_under
 
+_PICTURE = -1
+"""How each token of a picture is listed, as llama.cpp does."""
+
 
 @dataclass
 class Tokenization:
@@ -57,4 +60,6 @@ def listing_of(index: int, tokens: list[int], vocabulary: Vocabulary, *, spelled
     if len(tokens) > MAX_LISTED_TOKENS:
         message = f"The prompt has {len(tokens)} tokens, and at most {MAX_LISTED_TOKENS} can be listed."
         raise RelayError(400, message, param="prompt")
-    return Tokens(index, tokens, [list(vocabulary.pieces[token]) for token in tokens] if spelled else [])
+    ids = [max(token, _PICTURE) for token in tokens]
+    pieces = [[] if token == _PICTURE else list(vocabulary.pieces[token]) for token in ids] if spelled else []
+    return Tokens(index, ids, pieces)

@@ -60,14 +60,15 @@ class Lookup:
 
     def find(self, sequence: Sequence, in_pool: Iterable[KvSequence]) -> Match | None:
         """The first of `in_pool` wins a tie. None means that the disk has not answered yet."""
-        generation, limit = sequence.generation, sequence.reusable
+        generation, limit = sequence.generation, sequence.generation.tiles.floor(sequence.reusable)
         longest, usable = self._in_pool(sequence, in_pool)
         # After one failed restore a sequence does without the disk, and after two without RAM as well.
         may_restore = generation.retention != "none" and sequence.failed_restores < 2
         if not may_restore or usable.length == limit or not self._backend.capacity.can_fork:
             return usable
         keys = self._store.keys(generation.namespace, sequence.tokens[:limit])
-        query = Query(keys, limit, longest.common, usable.length, self._backend.capacity.has_local_state)
+        needs_checkpoint = self._backend.capacity.has_local_state
+        query = Query(keys, limit, longest.common, usable.length, needs_checkpoint, generation.tiles.floor)
         found = self._store.search_ram(query)
         missing = limit - max(found.length, usable.length)
         if limit >= MIN_SAVED_TOKENS and missing >= MIN_GAP and not sequence.failed_restores:
@@ -85,17 +86,17 @@ class Lookup:
 
     def _in_pool(self, sequence: Sequence, candidates: Iterable[KvSequence]) -> tuple[Match, Match]:
         """The source with the most cells in common, and the best one that needs no checkpoint."""
-        tokens = sequence.tokens
+        tokens, tiles = sequence.tokens, sequence.generation.tiles
         longest = usable = Match()
         for kv in candidates:
             best = usable.length
             could_be_longer = kv.tokens[best : best + 1] == tokens[best : best + 1]
             if kv.namespace != sequence.generation.namespace or kv.restoring or not could_be_longer:
                 continue
-            common = min(common_prefix(kv.tokens, tokens), sequence.reusable)
+            common = tiles.floor(min(common_prefix(kv.tokens, tokens), sequence.reusable))
             if common > longest.common:
                 longest = Match(kv, common)
-            if common > best and self._backend.can_rewind(kv.id, common):
+            if common > best and self._backend.can_rewind(kv.id, tiles.position(common)):
                 usable = Match(kv, common, common)
         return longest, usable
 

@@ -73,7 +73,7 @@ class KvManager:
         self.running[sequence] = kv
         kv.priority, kv.retention = generation.priority, generation.retention
         kv.prompt_length, kv.boundaries = sequence.prompt_length, sequence.boundaries
-        kv.suspended, kv.progress = False, 0
+        kv.suspended, kv.progress, kv.tiles = False, 0, generation.tiles
         if pieces and len(kv.tokens) == match.shared:
             kv.marks = sorted({*kv.marks, *marks})
             self._restores[sequence] = Restore(
@@ -97,22 +97,25 @@ class KvManager:
                 continue
             del self._restores[sequence]
             kv = self.running[sequence]
+            if (whole := kv.tiles.floor(len(kv.tokens))) < len(kv.tokens):  # It has failed inside a tile.
+                self.pool.rewind(kv, whole)
             kv.saved = max(kv.saved, len(kv.tokens) if restore.hits["disk"] else 0)
             self._begin(sequence, restore.hits)
         return failed
 
     def mark(self, sequence: Sequence, position: int) -> None:
         """Have a running sequence stop at a position that it has yet to reach, for others to start from."""
-        if position not in (marks := self.running[sequence].marks):
-            insort(marks, position)
+        kv = self.running[sequence]
+        if (position := kv.tiles.ceiling(position)) not in kv.marks:
+            insort(kv.marks, position)
 
     def chunk_limit(self, sequence: Sequence) -> int:
-        """How many tokens may be decoded in one go: a checkpoint can be taken only between two batches."""
+        """How much text may be decoded in one go. A checkpoint and a tile each come between two batches."""
         kv = self.running[sequence]
-        ahead = (mark - len(kv.tokens) for mark in kv.marks if mark > len(kv.tokens))
-        return (
-            next(ahead, self._capacity.context) if self._capacity.has_local_state else self._capacity.context
-        )
+        length, limit = len(kv.tokens), self._capacity.context
+        if self._capacity.has_local_state:
+            limit = next((mark - length for mark in kv.marks if mark > length), limit)
+        return min(limit, tile.start - length) if (tile := kv.tiles.next_from(length)) else limit
 
     def record(self, sequence: Sequence, chunk: Chunk) -> None:
         """Enter a chunk that has been decoded and sampled from."""
@@ -196,7 +199,7 @@ class KvManager:
         must_take = not self.pool.has_free_id or self.pool.window_cells + window > self._capacity.kv_tokens
         if must_take and source in self._idle:
             self._offloader.before_eviction(source)
-        if not match.needs_restore and not self._backend.can_rewind(source.id, length):
+        if not match.needs_restore and not self._backend.can_rewind(source.id, source.tiles.position(length)):
             return None
         if source in self._idle:
             if must_take:
@@ -235,7 +238,7 @@ class KvManager:
         if kv.retention != "none" and self._capacity.can_fork:
             # A batch line has no follow-up, so only a prefix that it shares is worth a mark.
             boundaries = kv.boundaries if kv.priority is Priority.INTERACTIVE else None
-            kv.marks = sorted({*kv.marks, *plan_marks(boundaries, start, parting)})
+            kv.marks = sorted({*kv.marks, *map(kv.tiles.ceiling, plan_marks(boundaries, start, parting))})
 
     def _begin(self, sequence: Sequence, hits: Counter[str]) -> None:
         kv = self.running[sequence]

@@ -125,7 +125,8 @@ class Offloader:
             if entry := store.in_ram(key):
                 room -= len(entry.data)
             elif key.kind == "cells" and position > skip:
-                data = self._backend.save_cells(kv.id, block_start(position), position)
+                start, stop = map(kv.tiles.position, (block_start(position), position))
+                data = self._backend.save_cells(kv.id, start, stop)
                 if (
                     data is None
                     or len(data) > room

@@ -1,11 +1,12 @@
 """The KV pool's books: its sequence ids, and an exact count of its cells, which sequences share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shared.protocol.job import Priority, Retention
 from worker.engine.backend import Backend, Chunk
 from worker.engine.kv.marks import Boundaries
+from worker.engine.tiles import Tiles
 
 
 @dataclass(eq=False, slots=True)
@@ -28,6 +29,8 @@ class KvSequence:
     tokens: list[int] = field(default_factory=list)
     """Those that have cells."""
     runs: list[_Run] = field(default_factory=list)
+    tiles: Tiles = field(default_factory=Tiles)
+    """They turn its lengths into the positions that the backend counts in."""
 
     priority: Priority = Priority.INTERACTIVE
     retention: Retention = "disk"
@@ -85,24 +88,27 @@ class Pool:
         """The result is empty if the backend fails."""
         kv = self.new(source.namespace)
         kv.tokens = source.tokens[:length]
+        kv.tiles = source.tiles
         kv.marks = [mark for mark in source.marks if mark <= length]
         kv.saved = min(source.saved, length)
         kv.runs = [run for run in source.runs if run.start < length]
         for run in kv.runs:
             run.ends[kv] = min(run.ends[source], length)
-        if not self._backend.fork(source.id, kv.id, length):
+        if not self._backend.fork(source.id, kv.id, source.tiles.position(length)):
             self.clear(kv)
         return kv
 
     def rewind(self, kv: KvSequence, length: int) -> None:
         """The sequence ends up empty if the backend fails."""
-        if length and self._backend.rewind(kv.id, length):
+        if length and self._backend.rewind(kv.id, kv.tiles.position(length)):
             self._cut(kv, length)
         else:
             self.clear(kv)
 
     def settle_draft(self, kv: KvSequence, chunk: Chunk, length: int) -> None:
-        self._cut(kv, self._backend.settle_draft(chunk, length))
+        shift = chunk.shift
+        unshifted = replace(chunk, position=chunk.position - shift, shift=0) if shift else chunk
+        self._cut(kv, self._backend.settle_draft(unshifted, length - shift) + shift)
 
     def append(self, kv: KvSequence, tokens: list[int]) -> None:
         """Record cells that the backend has just decoded or loaded."""

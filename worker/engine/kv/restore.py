@@ -98,7 +98,7 @@ class Restore:
             return False
         if piece.key.kind == "checkpoint":
             is_loaded = self._backend.load_checkpoint(kv.id, data)
-        elif is_loaded := self._backend.load_cells(kv.id, len(kv.tokens), data):
+        elif is_loaded := self._backend.load_cells(kv.id, kv.tiles.position(len(kv.tokens)), data):
             self._pool.append(kv, tokens)
             self.hits["disk" if piece.reading else "ram"] += len(tokens)
         if not is_loaded:

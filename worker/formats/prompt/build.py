@@ -10,6 +10,7 @@ from worker.formats.families import Family
 from worker.formats.prompt import instructions
 from worker.formats.prompt.deferred import with_loaded_tools
 from worker.formats.prompt.history import Escape, escape_json, shape_history
+from worker.formats.prompt.pictures import Pictures, encode_marked, with_marks
 from worker.formats.prompt.template import Template, TemplateFailed
 from worker.formats.reply_format import Phase
 from worker.formats.vocabulary import Vocabulary
@@ -34,15 +35,15 @@ class Prompt:
 
 
 def build_prompt(
-    chat: Chat, created: int, family: Family, template: Template, vocabulary: Vocabulary
+    chat: Chat, created: int, family: Family, template: Template, vocabulary: Vocabulary, pictures: Pictures
 ) -> Prompt:
-    text = render_chat(chat, created, family, template, vocabulary.escape)
+    text = render_chat(with_marks(chat, pictures), created, family, template, vocabulary.escape)
     final = chat.messages[-1] if chat.continue_final else None
     options = _options(chat, family, vocabulary.escape)
     text, phase, may_think = settle_thinking(text, family, wanted=options.get("enable_thinking") is not False)
     if final and (final.content or (final.reasoning and family.thinking)):
         text, phase = _continue(text, phase, final, family, vocabulary.escape)
-    tokens = vocabulary.with_one_bos(vocabulary.encode(text, param="messages"))
+    tokens = vocabulary.with_one_bos(encode_marked(text, chat, pictures, vocabulary))
     return Prompt(tokens, phase, may_think and phase is Phase.GAP, text[-1:].isspace())
 
 

@@ -97,7 +97,7 @@ class Template:
             "bos_token": vocabulary.spell(vocabulary.bos),
             "eos_token": vocabulary.spell(vocabulary.eos),
         }
-        self._needs_reasoning = self._needs_tools = False
+        self._needs_reasoning = self._needs_tools = self._needs_parts = False
         self._probe()
 
     def render(
@@ -111,6 +111,8 @@ class Template:
     ) -> str:
         """It `asks` for a reply with the generation prompt."""
         now = datetime.fromtimestamp(created, UTC)
+        if self._needs_parts:
+            messages = list(map(_with_parts, messages))
         variables = {
             "date_string": now.strftime("%d %b %Y"),
             "datetime": now.strftime("%b %d %Y %H:00:00 GMT"),
@@ -155,6 +157,7 @@ class Template:
         user, reply = {"role": "user", "content": "@user"}, {"role": "assistant", "content": "@reply"}
         system = {"role": "system", "content": "@system"}
         self._needs_tools = not self._try([user])  # A tool_use template may take the variable for granted.
+        self._needs_parts = "@user" not in self._try([user]) and "@user" in self._try([_with_parts(user)])
         try:
             bare = self.render([user], [], {}, 0)
         except RelayError as error:
@@ -201,6 +204,11 @@ def _does_not_compile(reason: str) -> StartupError:
 def _with_reasoning(message: JsonObject) -> JsonObject:
     """Some templates refuse an assistant's message that lacks the field."""
     return {"reasoning_content": "", **message} if message["role"] == "assistant" else message
+
+
+def _with_parts(message: JsonObject) -> JsonObject:
+    """Some templates of models that see take a content only as a list of parts."""
+    return message | {"content": [{"type": "text", "text": message["content"] or ""}]}
 
 
 def _to_json(
