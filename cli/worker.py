@@ -20,6 +20,7 @@ from shared.settings import WorkerSettings
 from worker.models import ModelFile, model_name
 from worker.models.cache import note_use
 from worker.models.card import read_card
+from worker.models.projector import projector_of
 from worker.service import run_worker
 from worker.serving.load import load
 
@@ -37,7 +38,7 @@ async def work(
     redis: ArqRedis, file: ModelFile, settings: WorkerSettings, shutdown: Shutdown, timers: Timers = TIMERS
 ) -> None:
     name = settings.name or file.name
-    offer = Offer(name=name, aliases=settings.alias, card=read_card(file))
+    offer = Offer(name=name, aliases=settings.alias, card=read_card(file, projector_of(file, settings)))
     with contextlib.ExitStack() as stack:
         note_use(file.path)
         stack.callback(note_use, file.path)

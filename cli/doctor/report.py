@@ -13,11 +13,11 @@ from worker.llama import ggml
 from worker.llama.devices import choose, find_devices, local_devices
 from worker.llama.resources import usable_cores, usable_memory
 from worker.models import ModelFile, fetch
+from worker.models.projector import facts_with_projector
 from worker.plan.advice import advise
 from worker.plan.costs import kv_bytes_per_token
 from worker.plan.facts import Device, Facts, Machine
 from worker.plan.fit import Plan, plan_memory
-from worker.plan.header import read_facts
 from worker.serving.draft_model import check_vocabulary, set_draft_aside
 from worker.serving.load import check_kind, load_format
 
@@ -66,7 +66,7 @@ def _unused_gpus(
 
 
 def _examine_model(report: Json, file: ModelFile, machine: Machine, settings: WorkerSettings) -> None:
-    facts = read_facts(file.path)
+    facts = facts_with_projector(file, settings)
     report["model"] = _model(file, facts, settings)
     check_kind(facts, report["model"]["name"])
     draft, machine = set_draft_aside(facts, machine, settings)
@@ -97,6 +97,7 @@ def _model(file: ModelFile, facts: Facts, settings: WorkerSettings) -> Json:
         "recurrent": facts.is_recurrent,
         "experts": facts.has_experts,
         "pooling": facts.pooling,
+        "sees": facts.projector_bytes > 0,
     }
 
 

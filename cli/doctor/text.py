@@ -37,6 +37,7 @@ def _device(device: Json) -> str:
 def _model(model: Json) -> str:
     traits = [model["architecture"], f"{model['layers']} layers", _size(model["weight_bytes"])]
     traits += ["experts"] * model["experts"] + ["a recurrent state"] * model["recurrent"]
+    traits += ["a vision projector"] * model["sees"]
     if model["window"]:
         traits.append(f"a window of {model['window']:,}")
     if model["pooling"] == "rank":

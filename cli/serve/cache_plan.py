@@ -3,8 +3,8 @@
 from cli.serve.memory_plan import Worker
 from shared.settings import WorkerSettings
 from worker.llama.resources import usable_memory
+from worker.models.projector import facts_with_projector
 from worker.plan.costs import kv_bytes_per_token
-from worker.plan.header import read_facts
 from worker.serving.prompt_cache import default_ram_bytes, folder_of
 
 _MB = 10**6
@@ -14,7 +14,7 @@ def share_ram(workers: list[Worker]) -> list[Worker]:
     """Divide one default among the chat models. Each would otherwise count the same free memory."""
     if len(workers) == 1 or workers[0].settings.cache_ram_mb is not None:
         return workers
-    facts = {worker.name: read_facts(worker.file.path) for worker in workers}
+    facts = {worker.name: facts_with_projector(worker.file, worker.settings) for worker in workers}
     chats = [worker for worker in workers if not facts[worker.name].pooling]
     if len(chats) < 2:
         return workers

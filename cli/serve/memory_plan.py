@@ -12,9 +12,9 @@ from worker.llama import ggml
 from worker.llama.devices import survey
 from worker.llama.resources import usable_memory
 from worker.models import ModelFile, model_name
+from worker.models.projector import NO_PROJECTOR, facts_with_projector, naming_projector
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import plan_memory
-from worker.plan.header import read_facts
 from worker.plan.sharing import share_of
 from worker.serving.draft_model import set_draft_aside
 
@@ -41,21 +41,25 @@ def names(models: list[str], first: str | None) -> list[str]:
 
 
 def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
-    workers = [Worker(name, file, settings).with_(name=name) for name, file in files.items()]
+    workers = [
+        Worker(name, file, naming_projector(file, settings)).with_(name=name) for name, file in files.items()
+    ]
     workers[1:] = [worker.with_(alias=[]) for worker in workers[1:]]
     if len(workers) == 1:
         return workers
-    facts = {name: read_facts(file.path) for name, file in files.items()}
+    facts = {name: facts_with_projector(file, settings) for name, file in files.items()}
     chats = sum(not each.pooling for each in facts.values())
     if (settings.chat_template or settings.family) and chats != 1:
         raise StartupError(f"--chat-template and --family are for one chat model, and there are {chats}.")
     if settings.draft_model and chats != 1:
         raise StartupError(f"--draft-model is for one chat model, and there are {chats}. Use --config.")
+    if settings.mmproj not in (None, NO_PROJECTOR) and chats != 1:
+        raise StartupError(f"--mmproj FILE is for one chat model, and there are {chats}.")
     if settings.rpc:
         raise StartupError("--rpc is for one model, since a lent device serves one worker at a time.")
     machine = survey_apart(settings)
     return [
-        worker.with_(kv_tokens=None, chat_template=None, family=None, draft_model=None)
+        worker.with_(kv_tokens=None, chat_template=None, family=None, draft_model=None, mmproj=None)
         if facts[worker.name].pooling
         else _sized(worker, facts, machine)
         for worker in workers

@@ -18,6 +18,7 @@ from shared.protocol.names import HUB_NAME, untagged
 from shared.protocol.offer import Defaults
 from shared.settings import Settings, WorkerSettings
 from worker.formats.detect.known import FAMILIES
+from worker.models.projector import NO_PROJECTOR
 
 Table = dict[str, Any]
 M = TypeVar("M", bound=BaseModel)
@@ -142,6 +143,8 @@ def _split(table: Table, kind: type[M], where: str, folder: Path) -> tuple[M, Ta
             options[key] = folder / os.path.expanduser(value)
         if key == "draft_model" and isinstance(value, str):
             options[key] = _source(value, folder, f"{where}{key}")
+        if key == "mmproj" and isinstance(value, str) and value != NO_PROJECTOR:
+            options[key] = str(folder / os.path.expanduser(value))
         if key == "family" and value not in (names := [family.name for family in FAMILIES]):
             raise StartupError(f"{where}family: should be one of {', '.join(names)}")
     if "defaults" in table:

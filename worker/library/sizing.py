@@ -11,6 +11,7 @@ from worker.library.policy import Memory
 from worker.llama.devices import choose
 from worker.models import ModelFile, fetch
 from worker.models.card import read_card
+from worker.models.projector import facts_with_projector, naming_projector, projector_of
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, plan_memory
 from worker.plan.header import read_facts
@@ -25,7 +26,7 @@ _USUAL_CONTEXT = 32768
 _POOL_TOKENS_PER_SLOT = 1024
 _CACHES = 4
 """A model's prompt cache in RAM is this part of what it would get alone."""
-_ONLY_FOR_CHAT = {"kv_tokens", "chat_template", "family"}
+_ONLY_FOR_CHAT = {"kv_tokens", "chat_template", "family", "mmproj"}
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,10 @@ def budget_of(machine: Machine) -> Memory:
 
 def size_up(file: ModelFile, model: ModelConfig, machine: Machine) -> Sized:
     """`machine` is as it was with no model loaded."""
-    facts, card = read_facts(file.path), read_card(file)
+    facts = facts_with_projector(file, model.settings)
     check_kind(facts, model.name)
-    settings = _suited(model, facts)
+    settings = naming_projector(file, _suited(model, facts))
+    card = read_card(file, projector_of(file, settings))
     if settings.rpc:  # Only the model's own process may ask the lent devices what they hold.
         return Sized(file, card, settings, settings.context or 0, Memory(_PROCESS_BYTES, 0))
     machine = replace(machine, devices=tuple(choose(list(machine.devices), settings.device)))
