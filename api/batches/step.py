@@ -16,6 +16,7 @@ from api.batches.results import Result, request_id
 from api.batches.transaction import Transaction
 from api.dialects.common.fold import usage_of
 from api.dialects.common.origin import Origin
+from api.dialects.common.pictures import keep_pictures
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.schemas import check_schemas
 from api.files.quota import FileQuota
@@ -148,7 +149,8 @@ class BatchStep:
             )
             prepared = await self._translate(request, data, origin)
             await check_schemas(prepared.schemas)
-            self._transaction.submit(prepared.job, number, data)
+            job = await keep_pictures(self._relay, prepared.job, prepared.media)
+            self._transaction.submit(job, number, data)
 
     async def _collect(self, line: Pending) -> None:
         self._transaction.settle(line)

@@ -22,6 +22,7 @@ class Model(BaseModel):
     created: int
     owned_by: str = "llamarelay"
     context_length: int | None
+    input_modalities: list[Literal["text", "image"]]
 
 
 class ModelList(BaseModel):
@@ -36,7 +37,7 @@ def _supports(*names: str, supported: bool = True) -> Json:
 _CAPABILITIES: Json = {
     **_supports("structured_outputs"),
     **_supports("async_tools", "batch", "citations", "code_execution", "context_management", supported=False),
-    **_supports("image_input", "pdf_input", supported=False),
+    **_supports("pdf_input", supported=False),
     "server_tools": {"supported": False, **_supports("code_execution", "web_search", supported=False)},
     "effort": {"supported": True, **_supports("low", "medium", "high", "xhigh", "max")},
     "thinking": {"supported": True, "types": _supports("adaptive", "between_tools", "disabled", "enabled")},
@@ -51,7 +52,7 @@ class AnthropicModel(BaseModel):
     created_at: datetime
     max_input_tokens: int | None
     max_tokens: int | None
-    capabilities: Json = _CAPABILITIES
+    capabilities: Json
     lifecycle: Literal["active"] = "active"
     line: None = None
     deprecated_at: None = None
@@ -77,7 +78,7 @@ async def list_models(request: Request) -> ModelList | AnthropicModelList:
     if speaks_anthropic(request.scope):
         first, last = (fleet[0].name, fleet[-1].name) if fleet else (None, None)
         return AnthropicModelList(data=list(map(_for_anthropic, fleet)), first_id=first, last_id=last)
-    return ModelList(data=[Model(id=m.name, created=m.created, context_length=m.context) for m in fleet])
+    return ModelList(data=list(map(_for_openai, fleet)))
 
 
 @router.get("/v1/models/{model:path}")
@@ -89,6 +90,15 @@ async def retrieve_model(request: Request, model: str) -> Model | AnthropicModel
     return known[model]
 
 
+def _for_openai(model: ModelStatus) -> Model:
+    return Model(
+        id=model.name,
+        created=model.created,
+        context_length=model.context,
+        input_modalities=["text", "image"] if model.sees else ["text"],
+    )
+
+
 def _for_anthropic(model: ModelStatus) -> AnthropicModel:
     created = datetime.fromtimestamp(model.created, UTC)
     return AnthropicModel(
@@ -97,4 +107,5 @@ def _for_anthropic(model: ModelStatus) -> AnthropicModel:
         created_at=created,
         max_input_tokens=model.context,
         max_tokens=model.context,
+        capabilities=_CAPABILITIES | _supports("image_input", supported=model.sees),
     )

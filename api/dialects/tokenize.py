@@ -12,6 +12,7 @@ from api.dialects.chat.request import ChatMessage, ChatRequest, ChatTool
 from api.dialects.chat.translate import to_chat
 from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, ModelName, TokenId
 from api.dialects.common.fold import usage_of
+from api.dialects.common.media import Media
 from api.dialects.common.openai_json import spelled
 from api.dialects.common.origin import origin_of
 from api.dialects.common.reply import run_to_end
@@ -19,7 +20,7 @@ from api.dialects.common.tools import Toolbox
 from api.http.body import Fields, body_chunks, read_body
 from api.http.context import relay_of, visible_models
 from api.http.errors import refuse
-from api.http.ignored import Ignored, ignored_of
+from api.http.ignored import ignored_of
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
 from api.http.work import beside_the_loop
@@ -56,15 +57,16 @@ class DetokenizeRequest(Fields):
 async def tokenize(request: Request) -> Response:
     """The tokens of a text, or of the prompt for a conversation."""
     body = await read_body(request, TokenizeRequest)
+    media = origin_of(request).media(body.model or "")
     task = Tokenize(
         kind="tokenize",
-        source=await beside_the_loop(lambda: _source(body, ignored_of(request.scope))),
+        source=await beside_the_loop(lambda: _source(body, media)),
         adds_bos=body.add_special_tokens if body.content is None else body.add_special,
         reads_markers=body.parse_special,
         reports="pieces" if body.with_pieces or body.return_token_strs else "ids",
     )
     model = await _model(request, body.model)
-    tokens = _tokens(await _run(request, model.name, task))
+    tokens = _tokens(await _run(request, model.name, task, media))
     reply: Json = {"tokens": tokens.ids, "count": len(tokens.ids), "max_model_len": model.context}
     if body.return_token_strs:
         reply["token_strs"] = list(map(spelled, tokens.pieces))
@@ -94,18 +96,18 @@ async def describe_tokenizer(request: Request, model: str | None = None) -> Resp
     return json_response({**fields, "pad_token": None, "model_max_length": status.context})
 
 
-async def count_tokens(request: Request, model: str, chat: Chat) -> int:
-    return usage_of(await _run(request, model, Tokenize(kind="tokenize", source=chat))).prompt_tokens
+async def count_tokens(request: Request, model: str, chat: Chat, media: Media) -> int:
+    return usage_of(await _run(request, model, Tokenize(kind="tokenize", source=chat), media)).prompt_tokens
 
 
-def _source(body: TokenizeRequest, ignored: Ignored) -> Chat | str:
+def _source(body: TokenizeRequest, media: Media) -> Chat | str:
     if sum(source is not None for source in (body.prompt, body.content, body.messages)) != 1:
         raise refuse("prompt", "exactly one of prompt, content and messages is required")
     if body.messages is None:
         return body.prompt or body.content or ""
     shared = ("messages", "tools", "chat_template_kwargs", "continue_final_message", "add_generation_prompt")
     chat = ChatRequest.model_validate({"model": "", **{name: getattr(body, name) for name in shared}})
-    return to_chat(chat, Toolbox(ignored))
+    return to_chat(chat, Toolbox(media.ignored), media)
 
 
 async def _model(request: Request, name: str | None) -> ModelStatus:
@@ -118,8 +120,8 @@ async def _model(request: Request, name: str | None) -> ModelStatus:
     return fleet[name]
 
 
-async def _run(request: Request, model: str, task: Task) -> list[Event]:
-    return await run_to_end(request, origin_of(request).job(model, task, Sampling(seed=0)))
+async def _run(request: Request, model: str, task: Task, media: Media | None = None) -> list[Event]:
+    return await run_to_end(request, origin_of(request).job(model, task, Sampling(seed=0)), media)
 
 
 def _tokens(events: list[Event]) -> Tokens:

@@ -10,7 +10,7 @@ from api.http.errors import refuse
 from shared.errors import RelayError
 from shared.settings import ApiSettings
 
-Purpose = Literal["batch", "batch_output"]
+Purpose = Literal["batch", "batch_output", "vision", "user_data"]
 
 
 class File(BaseModel):

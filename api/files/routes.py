@@ -27,7 +27,7 @@ def _form_body() -> Json:
 
 @router.post("", openapi_extra=_form_body())
 async def create_file(request: Request) -> File:
-    """Upload the input of a batch."""
+    """Upload the input of a batch, or a picture."""
     quota = FileQuota(relay_of(request), context_of(request.scope).caller)
     return await upload(MultipartForm(request), store_of(request), quota)
 

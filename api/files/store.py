@@ -17,6 +17,8 @@ from shared.redis.files import Direction, StoredItem, delete_item, list_items, r
 from shared.redis.scripts import Scripts
 
 FORMAT_VERSION = 1
+PICTURE_VERSION = 2
+"""Of a file whose purpose older pods do not know."""
 CHUNK_BYTES = 128 * 1024
 """Before compression. Every chunk of an upload but its last has this size, so an offset tells the chunk."""
 
@@ -37,8 +39,8 @@ def pack(chunk: bytes | bytearray) -> bytes:
     return zlib.compress(chunk, 1)
 
 
-def checked(item: StoredItem) -> StoredItem:
-    if item.version != FORMAT_VERSION:
+def checked(item: StoredItem, prefix: Prefix = "batch_") -> StoredItem:
+    if not 1 <= item.version <= (PICTURE_VERSION if prefix == "file-" else FORMAT_VERSION):
         message = f"A file or batch was stored in format {item.version}, which this pod does not know."
         raise RelayError(500, message, code="unsupported_format")
     return item
@@ -56,7 +58,7 @@ class ItemStore:
         if not is_id(prefix, item_id):
             return None
         item = await read_item(self.scripts, self.name(item_id))
-        return checked(item) if item else None
+        return checked(item, prefix) if item else None
 
     async def listed(self, prefix: Prefix, order: Direction, after: str | None) -> AsyncIterator[StoredItem]:
         if after and not is_id(prefix, after):
@@ -66,7 +68,7 @@ class ItemStore:
         while start:
             page, start = await list_items(self.scripts, self.tenant, order, after=start, before=end)
             for item in page:
-                yield checked(item)
+                yield checked(item, prefix)
 
     async def content(self, file_id: str, offset: int = 0) -> AsyncIterator[bytes]:
         """Only an upload can be read from an offset."""

@@ -3,13 +3,13 @@
 import contextlib
 from typing import Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field
 from redis.exceptions import RedisError
 
 from api.files.multipart import MultipartForm
 from api.files.quota import FileQuota
 from api.files.record import File, lifetime_s
-from api.files.store import FORMAT_VERSION, ItemStore, new_id, pack
+from api.files.store import FORMAT_VERSION, PICTURE_VERSION, ItemStore, new_id, pack
 from api.http.body import validate
 from api.http.errors import refuse
 from shared.errors import RelayError
@@ -19,16 +19,9 @@ _SECONDS = "expires_after[seconds]"
 
 
 class UploadFields(BaseModel):
-    purpose: str = Field(json_schema_extra={"enum": ["batch"]})
+    purpose: Literal["batch", "vision", "user_data"] = Field(description="The last two are for pictures.")
     anchor: Literal["created_at"] = Field("created_at", alias="expires_after[anchor]")
     seconds: int | None = Field(None, ge=1, alias=_SECONDS)
-
-    @field_validator("purpose")
-    @classmethod
-    def _is_batch(cls, purpose: str) -> str:
-        if purpose != "batch":
-            raise ValueError("must be batch, as this server has no other use for a file")
-        return purpose
 
 
 async def upload(form: MultipartForm, store: ItemStore, quota: FileQuota) -> File:
@@ -49,11 +42,13 @@ async def _store(form: MultipartForm, file_id: str, store: ItemStore, quota: Fil
         count += 1
     if not form.size:
         raise refuse("file", "is required" if form.filename is None else "is empty")
-    ttl_s = lifetime_s(validate(form.fields, UploadFields).seconds, _SECONDS, quota.relay.settings)
-    file = File.new(file_id, form.size, form.filename or "upload", "batch", ttl_s)
+    fields = validate(form.fields, UploadFields)
+    ttl_s = lifetime_s(fields.seconds, _SECONDS, quota.relay.settings)
+    file = File.new(file_id, form.size, form.filename or "upload", fields.purpose, ttl_s)
     record = file.model_dump_json()
+    version = FORMAT_VERSION if file.purpose == "batch" else PICTURE_VERSION
     verdict = await finish_upload(
-        store.scripts, name, chunks=count, version=FORMAT_VERSION, record=record, ttl_s=ttl_s
+        store.scripts, name, chunks=count, version=version, record=record, ttl_s=ttl_s
     )
     _check(verdict, quota)
     return file

@@ -31,6 +31,7 @@ class Resources:
         self.parsed = Shares(int(memory_mb * 1e6), int(memory_mb * 0.5e6))
         self.parsers = Lanes("parse", _LANES, 1)
         self.checkers = Lanes("schemas", _LANES, 1)
+        self.decoders = Lanes("pictures", 2, 1)
 
 
 class Account:

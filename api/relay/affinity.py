@@ -18,4 +18,5 @@ def affinity_of(job: Job, cache_key: str | None) -> Affinity:
         if message.role == "assistant":
             previous = digest.hexdigest()  # The messages before an answer were the previous request.
         digest.update(f"{message.role}\0{message.content}\0".encode())
+        digest.update("".join(picture.digest for picture in message.pictures).encode())
     return Affinity(previous, digest.hexdigest())

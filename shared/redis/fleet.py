@@ -35,6 +35,8 @@ class ModelStatus:
     loadable: bool
     """Whether a living library would load it for a request."""
     reranks: bool = False
+    sees: bool = False
+    """Whether it takes pictures."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -63,7 +65,7 @@ async def read_fleet(scripts: Scripts) -> list[ModelStatus]:
 
 
 def _model(row: list[Any]) -> ModelStatus:
-    name, created, context, embeds, reranks, *jobs, workers, loadable = row
+    name, created, context, embeds, reranks, *jobs, workers, loadable, sees = row
     waiting, running, batch_waiting, batch_running = jobs
     return ModelStatus(
         name=name.decode(),
@@ -77,6 +79,7 @@ def _model(row: list[Any]) -> ModelStatus:
         batch_running=batch_running,
         workers=_workers(workers),
         loadable=bool(loadable),
+        sees=bool(sees),
     )
 
 

@@ -8,15 +8,17 @@ from fakeredis import FakeAsyncRedis, FakeServer
 from redis.asyncio import Redis
 
 from api.service import bind, run_api
+from cli.worker import work
 from shared.process.shutdown import Shutdown
 from shared.protocol.timers import TIMERS
 from shared.redis.fleet import read_fleet
 from shared.redis.scripts import Scripts
-from shared.settings import ApiSettings
+from shared.settings import ApiSettings, WorkerSettings
 from tests.support.chat import until
 from tests.support.embedder import scripted_embedder
 from tests.support.library import Host
 from tests.support.scripted import scripted_model
+from worker.models import fetch
 from worker.service import run_worker
 
 
@@ -48,9 +50,22 @@ class Stack:
         return await self.worker_for(scripted_embedder(**options) if embeds else scripted_model(**options))
 
     async def worker_for(self, model):
+        return await self._registered(
+            lambda shutdown: run_worker(self._connect(), model, shutdown, self.timers)
+        )
+
+    async def worker_on(self, path, **options):
+        """On llama.cpp, and with an offer, as `llamarelay worker` makes one."""
+        file = fetch(str(path))
+        settings = WorkerSettings(slots=4, threads=1, cache_disk_mb=0, gpu_layers=0, **options)
+        return await self._registered(
+            lambda shutdown: work(self._connect(), file, settings, shutdown, self.timers)
+        )
+
+    async def _registered(self, worker):
         known = await self.workers()
         shutdown = Shutdown()
-        self._start(run_worker(self._connect(), model, shutdown, self.timers), shutdown)
+        self._start(worker(shutdown), shutdown)
 
         async def has_registered():
             return (await self.workers()).keys() - known.keys()

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
 
+from api.dialects.common.content import ContentPart, ImageUrl, url_of
 from api.dialects.common.custom_tools import InputGrammar
 from api.dialects.common.fields import (
     MAX_MESSAGES,
@@ -15,18 +16,44 @@ from api.dialects.common.fields import (
     TokenLimit,
     ToolName,
 )
+from api.dialects.common.media import PictureSource
 from api.dialects.common.sampling import SamplingFields
 from api.dialects.common.tools import Function
 from api.http.body import Fields, Tagged
 from shared.protocol.job import JsonObject, ReasoningEffort
 
 
-class Part(Tagged):
-    NEEDS = {"text": ("text",), "input_text": ("text",), "output_text": ("text",), "refusal": ("refusal",)}
-    IS_OPEN = True
+class FilePart(Fields):
+    file_id: str = ""
+    file_data: str = ""
+
+
+class Part(ContentPart):
+    NEEDS = {
+        "text": ("text",),
+        "input_text": ("text",),
+        "output_text": ("text",),
+        "refusal": ("refusal",),
+        "image_url": (),
+        "file": (),
+    }
 
     text: str = ""
     refusal: str = ""
+    image_url: ImageUrl | str = ""
+    file: FilePart = FilePart()
+
+    @property
+    def picture(self) -> PictureSource | None:
+        if self.type == "image_url":
+            return PictureSource(url_of(self.image_url))
+        if self.type == "file" and (self.file.file_id or self.file.file_data.startswith("data:image/")):
+            return PictureSource(self.file.file_data, self.file.file_id)
+        return None
+
+    @property
+    def is_media(self) -> bool:
+        return super().is_media or self.type == "file"
 
 
 def _as_parts(content: Any) -> Any:

@@ -13,14 +13,14 @@ from api.dialects.chat.request import (
     ToolChoice,
 )
 from api.dialects.common.constraints import ANY_OBJECT, Constraint
-from api.dialects.common.content import newest_user_turn, note_for, own_words, system_text
+from api.dialects.common.content import newest_user_turn, own_words, system_text
 from api.dialects.common.custom_tools import as_arguments, custom_tool
+from api.dialects.common.media import Media
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.tools import Function, Toolbox, ToolPolicy, described, function_tool
 from api.dialects.common.unsupported import UNSUPPORTED
 from api.http.errors import refuse
-from api.http.ignored import Ignored
 from api.http.work import beside_the_loop
 from shared.protocol.job import Chat, Message, ReasoningEffort, Sampling, Tool, ToolCall
 
@@ -35,10 +35,10 @@ _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
 
 
 async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
-    toolbox = Toolbox(origin.ignored)
+    toolbox, media = Toolbox(origin.ignored), origin.media(request.model)
     job = origin.job(
         request.model,
-        await beside_the_loop(lambda: to_chat(request, toolbox)),
+        await beside_the_loop(lambda: to_chat(request, toolbox, media)),
         to_sampling(request),
         request.retention,
         given=request.model_fields_set,
@@ -52,7 +52,7 @@ async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
     )
     params = {"grammar": constraint.param, "response_format": constraint.param}
     return PreparedRequest(
-        job, renderer, request.prompt_cache_key, params, schemas=toolbox.schemas(constraint)
+        job, renderer, request.prompt_cache_key, params, schemas=toolbox.schemas(constraint), media=media
     )
 
 
@@ -63,7 +63,7 @@ def to_sampling(request: ChatRequest) -> Sampling:
     return request.sampling(max_tokens, request.top_logprobs if request.logprobs else None)
 
 
-def to_chat(request: ChatRequest, toolbox: Toolbox) -> Chat:
+def to_chat(request: ChatRequest, toolbox: Toolbox, media: Media) -> Chat:
     """Fills the toolbox, which is empty before."""
     implied = {"add_generation_prompt": (True, False)} if request.continue_final_message else {}
     request.check_extras({**UNSUPPORTED, **implied})
@@ -74,7 +74,7 @@ def to_chat(request: ChatRequest, toolbox: Toolbox) -> Chat:
         raise refuse("continue_final_message", "needs the last message to be an assistant's")
     return Chat(
         kind="chat",
-        messages=_messages(request.messages, toolbox.ignored),
+        messages=media.placed(_messages(request.messages, media)),
         tools=toolbox.tools,
         tool_choice=policy.mode,
         allowed_tools=policy.allowed,
@@ -97,7 +97,7 @@ def _effort(request: ChatRequest) -> ReasoningEffort | None:
     return "xhigh" if effort == "max" else effort
 
 
-def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
+def _messages(messages: list[ChatMessage], media: Media) -> list[Message]:
     """Every call gets an id, and every result the id of its call, which the old `functions` form lacks."""
     result: list[Message] = []
     unanswered: dict[str, str] = {}
@@ -112,7 +112,7 @@ def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
             named = (call for call, name in unanswered.items() if name == message.name)
             call_id = message.tool_call_id or next(named, None) or next(iter(unanswered), None)
             unanswered.pop(call_id or "", None)
-        content = _content(message, ignored, f"messages[{index}]" if index == newest else None)
+        content = _content(message, media, f"messages[{index}]" if index == newest else None)
         reasoning = message.reasoning_content or message.reasoning
         result.append(
             Message(
@@ -127,11 +127,11 @@ def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
     return result
 
 
-def _content(message: ChatMessage, ignored: Ignored, refused_as: str | None) -> str:
-    parts = own_words(message.content, ignored) if message.role == "assistant" else message.content
+def _content(message: ChatMessage, media: Media, refused_as: str | None) -> str:
+    parts = own_words(message.content, media.ignored) if message.role == "assistant" else message.content
     texts = [
-        note_for(part, ignored, refused_as and f"{refused_as}.content[{index}]")
-        if part.is_foreign
+        media.text_for(part.type, part.picture, refused_as and f"{refused_as}.content[{index}]")
+        if part.is_media
         else part.text or part.refusal
         for index, part in enumerate(parts)
     ]

@@ -3,20 +3,35 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from api.http.body import Tagged
-from api.http.errors import refuse
-from api.http.ignored import Ignored, plain_name
-
-P = TypeVar("P", bound=Tagged)
+from api.dialects.common.media import PictureSource
+from api.http.body import Fields, Tagged
+from api.http.ignored import Ignored
 
 _BILLING_LINE = "x-anthropic-billing-header:"
-_MEDIA = {
-    "image": "picture",
-    "screenshot": "picture",
-    "file": "file",
-    "document": "document",
-    "audio": "recording",
-}
+
+
+class ContentPart(Tagged):
+    IS_OPEN = True
+
+    @property
+    def picture(self) -> PictureSource | None:
+        return None
+
+    @property
+    def is_media(self) -> bool:
+        return self.is_foreign or self.picture is not None
+
+
+class ImageUrl(Fields):
+    url: str = ""
+
+
+def url_of(image_url: ImageUrl | str) -> str:
+    """Chat Completions has the object, and Responses the string. Clients mix them up."""
+    return image_url if isinstance(image_url, str) else image_url.url
+
+
+P = TypeVar("P", bound=ContentPart)
 
 
 def without_billing_line(system: str) -> str:
@@ -29,7 +44,7 @@ def system_text(parts: Sequence[str]) -> str:
 
 
 def newest_user_turn(roles: Sequence[str]) -> int | None:
-    """The index of what the user has just written, and can still take back. There, media is refused.
+    """The index of what the user has just written, and can still take back. Only there is media refused.
 
     A user's turn right after a tool's result is not that: agents put a tool's pictures there.
     """
@@ -44,18 +59,6 @@ def newest_user_turn(roles: Sequence[str]) -> int | None:
 def own_words(parts: Sequence[P], ignored: Ignored) -> list[P]:
     """An assistant's other parts get no note, as the model would learn to write such notes."""
     for part in parts:
-        if part.is_foreign:
+        if part.is_media:
             ignored.add(part.type)
-    return [part for part in parts if not part.is_foreign]
-
-
-def note_for(part: Tagged, ignored: Ignored, refused_as: str | None) -> str:
-    """What the model reads in place of a part that it cannot see. With a `param` to blame, that is a 400."""
-    if refused_as:
-        reason = f"{plain_name(part.type)} is not supported by this server, whose models read only text"
-        raise refuse(f"{refused_as}.type", reason)
-    ignored.add(part.type)
-    what = next(
-        (word for kind, word in _MEDIA.items() if kind in part.type), f"part of type {plain_name(part.type)}"
-    )
-    return f"[A {what} was left out here: this model cannot see it.]"
+    return [part for part in parts if not part.is_media]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from starlette.requests import Request
 
 from api.dialects.common.fields import MAX_TOOLS
+from api.dialects.common.media import Media
 from api.dialects.common.presets import preset_sampling, preset_task
 from api.http.context import context_of, relay_of
 from api.http.errors import refuse
@@ -29,6 +30,9 @@ class Origin:
     ignored: Ignored = field(default_factory=Ignored)
     """Collects what the translation leaves out."""
     catalog: Catalog = field(default_factory=Catalog)
+
+    def media(self, model: str) -> Media:
+        return Media(self.ignored, self.catalog, model)
 
     def job(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
+from api.dialects.common.media import Media
 from api.dialects.common.schemas import DeclaredSchema
 from shared.errors import RelayError
 from shared.protocol.events import Event
@@ -41,6 +42,8 @@ class PreparedRequest:
     """Stores a success after it is rendered, and before the client gets its end."""
     schemas: Sequence[DeclaredSchema] = ()
     """Still to be checked by whoever submits the job."""
+    media: Media | None = None
+    """Whoever submits the job must first store its pictures."""
 
     def with_own_param(self, error: RelayError) -> RelayError:
         return with_own_param(error, self.params)

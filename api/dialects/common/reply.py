@@ -9,6 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from api.dialects.common.media import Media
+from api.dialects.common.pictures import admit_pictures
 from api.dialects.common.prepared import PreparedRequest, StreamRenderer, with_own_param
 from api.dialects.common.schemas import admit_schemas
 from api.dialects.common.timings import TimedRenderer
@@ -43,7 +45,8 @@ class Reply(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         context, prepared = context_of(scope), self._prepared
         await admit_schemas(self._relay, prepared.job, prepared.schemas)
-        async with self._relay.submit(prepared.job, prepared.cache_key) as stream:
+        job = await admit_pictures(self._relay, prepared.job, prepared.media)
+        async with self._relay.submit(job, prepared.cache_key) as stream:
             context.stream = stream
             if isinstance(prepared.renderer, TimedRenderer):
                 prepared.renderer.timings = stream.timings
@@ -98,8 +101,9 @@ class BackgroundReply(Response):
             await ignored_of(scope).named_in(response)(scope, receive, send)
 
 
-async def run_to_end(request: Request, job: Job) -> list[Event]:
+async def run_to_end(request: Request, job: Job, media: Media | None = None) -> list[Event]:
     """For a job that is never streamed."""
+    job = await admit_pictures(relay_of(request), job, media)
     async with relay_of(request).submit(job) as stream:
         context_of(request.scope).stream = stream
         events = await _unless_disconnected(_all_events(stream), request.receive)

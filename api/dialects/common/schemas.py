@@ -3,8 +3,8 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from redis.exceptions import RedisError
 
@@ -14,6 +14,8 @@ from shared.budget import POD_CPU_S_PER_SCHEMA
 from shared.errors import RelayError
 from shared.protocol.job import Job, JsonObject
 from shared.schemas import check_schema
+
+T = TypeVar("T")
 
 # After this long a request lets its key's other requests have the thread.
 _TURN_S = 0.05
@@ -26,11 +28,15 @@ class DeclaredSchema(NamedTuple):
 
 
 async def admit_schemas(relay: Relay, job: Job, schemas: Sequence[DeclaredSchema]) -> None:
-    if not schemas:
-        return
+    if schemas:
+        await admitted(relay, job, lambda: check_schemas(schemas))
+
+
+async def admitted(relay: Relay, job: Job, work: Callable[[], Awaitable[T]]) -> T:
+    """Does costly work for a job only if the job could be queued."""
     await relay.check_admission(job)
     try:
-        await check_schemas(schemas)
+        return await work()
     except RelayError:
         # The work was done, so the request counts against its key's limit as one that is queued does.
         with contextlib.suppress(RelayError, RedisError):

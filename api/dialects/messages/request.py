@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from api.dialects.common.content import ContentPart
 from api.dialects.common.fields import (
     MAX_MESSAGES,
     MAX_TOOLS,
@@ -14,6 +15,7 @@ from api.dialects.common.fields import (
     TokenCount,
     ToolName,
 )
+from api.dialects.common.media import PictureSource
 from api.dialects.common.sampling import SamplingFields
 from api.http.body import Fields, Tagged, text_as_part
 from shared.protocol.job import JsonObject
@@ -55,18 +57,21 @@ class AddedTool(Tagged):
 
 
 class Source(Tagged):
-    """Of a document. Any other type is a PDF."""
+    """Of a document, which is read only if it is text, or of a picture."""
 
-    NEEDS = {"text": ("data",), "content": ("content",)}
+    NEEDS = {"text": ("data",), "content": ("content",), "base64": (), "url": (), "file": ()}
     IS_OPEN = True
 
     data: str = ""
+    url: str = ""
+    file_id: str = ""
     content: "Blocks" = []
 
 
-class Block(Tagged):
+class Block(ContentPart):
     NEEDS = {
         "text": ("text",),
+        "image": (),
         "document": ("source",),
         "search_result": ("content",),
         "thinking": ("thinking",),
@@ -78,7 +83,6 @@ class Block(Tagged):
         "tool_removal": ("tool",),
         "compaction": (),
     }
-    IS_OPEN = True
 
     text: str = ""
     source: Source | str = ""
@@ -94,6 +98,14 @@ class Block(Tagged):
     status: Literal["running", "completed", "failed"] = "completed"
     tool_name: str = ""
     tool: AddedTool | None = None
+
+    @property
+    def picture(self) -> PictureSource | None:
+        if self.type != "image":
+            return None
+        if isinstance(self.source, str):
+            return PictureSource(self.source)
+        return PictureSource(self.source.data or self.source.url, self.source.file_id)
 
 
 Blocks = Annotated[

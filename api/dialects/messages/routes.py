@@ -8,7 +8,6 @@ from api.dialects.messages.request import CountRequest, MessagesRequest
 from api.dialects.messages.translate import to_chat, translate
 from api.dialects.tokenize import count_tokens
 from api.http.body import read_body
-from api.http.ignored import ignored_of
 from api.http.json import json_response
 from api.http.openapi import json_body
 from api.http.work import beside_the_loop
@@ -28,7 +27,7 @@ async def create_message(request: Request) -> Response:
 async def count_message_tokens(request: Request) -> Response:
     """How many tokens the prompt for this conversation has."""
     body = await read_body(request, CountRequest)
-    ignored = ignored_of(request.scope)
-    chat = await beside_the_loop(lambda: to_chat(body, Toolbox(ignored)))
-    count = await count_tokens(request, body.model, chat)
-    return ignored.named_in(json_response({"input_tokens": count}))
+    media = origin_of(request).media(body.model)
+    chat = await beside_the_loop(lambda: to_chat(body, Toolbox(media.ignored), media))
+    count = await count_tokens(request, body.model, chat, media)
+    return media.ignored.named_in(json_response({"input_tokens": count}))

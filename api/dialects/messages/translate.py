@@ -1,6 +1,7 @@
 """From a Messages request to a job."""
 
 from api.dialects.common.constraints import Constraint
+from api.dialects.common.media import Media
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.tools import Toolbox
@@ -21,9 +22,10 @@ async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest
     # A limit of 0 asks for the prompt to be cached, which takes the step that draws one token.
     sampling = request.sampling(request.max_tokens or 1, None)
     toolbox, constraint = Toolbox(origin.ignored), _constraint(request)
+    media = origin.media(request.model)
     job = origin.job(
         request.model,
-        await beside_the_loop(lambda: to_chat(request, toolbox)),
+        await beside_the_loop(lambda: to_chat(request, toolbox, media)),
         sampling,
         request.retention,
         given=request.model_fields_set,
@@ -32,10 +34,10 @@ async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest
         job, shows_thinking=request.thinking.display != "omitted", shows_answer=request.max_tokens != 0
     )
     params = {"grammar": constraint.param, "response_format": constraint.param}
-    return PreparedRequest(job, renderer, params=params, schemas=toolbox.schemas(constraint))
+    return PreparedRequest(job, renderer, params=params, schemas=toolbox.schemas(constraint), media=media)
 
 
-def to_chat(request: CountRequest, toolbox: Toolbox) -> Chat:
+def to_chat(request: CountRequest, toolbox: Toolbox, media: Media) -> Chat:
     """Fills the toolbox, which is empty before."""
     request.check_extras(_UNSUPPORTED)
     if request.thread:
@@ -46,7 +48,7 @@ def to_chat(request: CountRequest, toolbox: Toolbox) -> Chat:
     choice, constraint = request.tool_choice, _constraint(request)
     _declare_tools(request, toolbox)
     policy = toolbox.policy(_OPENAI_CHOICES[choice.type], name=choice.name)
-    messages = to_messages(request, toolbox)
+    messages = to_messages(request, toolbox, media)
     if not any(choice.name in message.loads_tools for message in messages):
         toolbox.show([choice.name])
     allowed = policy.allowed

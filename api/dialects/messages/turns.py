@@ -3,10 +3,10 @@
 import json
 from itertools import groupby
 
-from api.dialects.common.content import newest_user_turn, note_for, own_words, system_text
+from api.dialects.common.content import newest_user_turn, own_words, system_text
+from api.dialects.common.media import Media
 from api.dialects.common.tools import Toolbox, function_tool
 from api.dialects.messages.request import Block, ClientTool, CountRequest, Source, Turn
-from api.http.ignored import Ignored
 from shared.protocol.job import Message, ToolCall
 
 _NOT_SHOWN = ("thinking", "redacted_thinking", "tool_use", "tool_result")
@@ -34,7 +34,7 @@ def removed_tools(turns: list[Turn]) -> set[str]:
     return {name for name, change in last_change.items() if change == "tool_removal"}
 
 
-def to_messages(request: CountRequest, toolbox: Toolbox) -> list[Message]:
+def to_messages(request: CountRequest, toolbox: Toolbox, media: Media) -> list[Message]:
     system = system_text([block.text for block in request.system])
     messages = [Message(role="system", content=system)] if system else []
     newest = newest_user_turn([_role(turn) for turn in request.messages])
@@ -44,12 +44,10 @@ def to_messages(request: CountRequest, toolbox: Toolbox) -> list[Message]:
         for index, turn in numbered:
             blocks += turn.content
             if role == "assistant":
-                texts += _texts(own_words(turn.content, toolbox.ignored), toolbox.ignored, None)
+                texts += _texts(own_words(turn.content, media.ignored), media, None)
             else:
-                texts += _texts(
-                    turn.content, toolbox.ignored, f"messages[{index}]" if index == newest else None
-                )
-        results = [_result(block, toolbox) for block in blocks if block.type == "tool_result"]
+                texts += _texts(turn.content, media, f"messages[{index}]" if index == newest else None)
+        results = [_result(block, toolbox, media) for block in blocks if block.type == "tool_result"]
         said = Message(
             role=role,
             content=system_text(texts) if role == "system" else "\n".join(texts),
@@ -60,7 +58,7 @@ def to_messages(request: CountRequest, toolbox: Toolbox) -> list[Message]:
         messages += results
         if said.content or not results:
             messages.append(said)
-    return messages
+    return media.placed(messages)
 
 
 def _role(turn: Turn) -> str:
@@ -71,10 +69,10 @@ def _call(block: Block) -> ToolCall:
     return ToolCall(id=block.id, name=block.name, arguments=json.dumps(block.input, ensure_ascii=False))
 
 
-def _result(block: Block, toolbox: Toolbox) -> Message:
+def _result(block: Block, toolbox: Toolbox, media: Media) -> Message:
     # Chat templates have no flag for a tool that failed.
     lead = "Error: " if block.is_error or block.status == "failed" else ""
-    content = lead + "\n".join(_texts(block.content, toolbox.ignored, None))
+    content = lead + "\n".join(_texts(block.content, media, None))
     loaded = _loaded(block.content, toolbox)
     return Message(role="tool", content=content, call_id=block.tool_use_id, loads_tools=loaded)
 
@@ -91,29 +89,29 @@ def _named_tool(block: Block) -> str:
     return block.tool_name
 
 
-def _texts(blocks: list[Block], ignored: Ignored, refused_as: str | None) -> list[str]:
+def _texts(blocks: list[Block], media: Media, refused_as: str | None) -> list[str]:
     return [
-        _text(block, ignored, refused_as and f"{refused_as}.content[{index}]")
+        _text(block, media, refused_as and f"{refused_as}.content[{index}]")
         for index, block in enumerate(blocks)
         if block.type not in _NOT_SHOWN
     ]
 
 
-def _text(block: Block, ignored: Ignored, refused_as: str | None) -> str:
+def _text(block: Block, media: Media, refused_as: str | None) -> str:
     source = block.source
     if block.type == "text":
         return block.text
     if name := _named_tool(block):
         return f"{'Removed' if block.type == 'tool_removal' else 'Loaded'} the tool {name}."
     if block.type == "compaction":
-        return "\n".join(_texts(block.content, ignored, None))
+        return "\n".join(_texts(block.content, media, None))
     if block.type == "search_result":
         origin = source if isinstance(source, str) else ""
-        return _labelled({"Title": block.title, "Source": origin}, _texts(block.content, ignored, refused_as))
-    if block.type == "document" and isinstance(source, Source) and not source.is_foreign:
-        inner = _texts(source.content, ignored, refused_as and f"{refused_as}.source")
+        return _labelled({"Title": block.title, "Source": origin}, _texts(block.content, media, refused_as))
+    if block.type == "document" and isinstance(source, Source) and source.type in ("text", "content"):
+        inner = _texts(source.content, media, refused_as and f"{refused_as}.source")
         return _labelled({"Title": block.title, "Context": block.context}, inner or [source.data])
-    return note_for(block, ignored, refused_as)
+    return media.text_for(block.type, block.picture, refused_as)
 
 
 def _labelled(labels: dict[str, str], texts: list[str]) -> str:

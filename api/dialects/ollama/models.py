@@ -151,4 +151,5 @@ def _model_info(status: ModelStatus, card: Card | None) -> Json:
 def _capabilities(listing: Listing) -> list[str]:
     if listing.kind in ("embedding", "rerank"):
         return [listing.kind]
-    return ["completion", "tools", *(["thinking"] if listing.card and listing.card.thinks else [])]
+    thinking = ["thinking"] if listing.card and listing.card.thinks else []
+    return ["completion", "tools", *thinking, *(["vision"] if listing.sees else [])]

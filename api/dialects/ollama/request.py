@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from api.dialects.common.constraints import ANY_OBJECT
 from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, CountOrAll, Integer, ModelName
+from api.dialects.common.media import MAX_PICTURES
 from api.dialects.common.sampling import SamplingFields
 from api.dialects.common.tools import Function
 from api.dialects.embeddings.request import MAX_INPUTS
@@ -106,7 +107,7 @@ class ChatMessage(Fields):
     ]
     content: str = ""
     thinking: str = ""
-    images: list[Any] = []
+    images: list[str] = Field([], max_length=MAX_PICTURES, fail_fast=True)
     tool_calls: list[Call] = Field([], max_length=MAX_TOOLS, fail_fast=True)
     tool_name: str = ""
     tool_call_id: str = ""
@@ -128,7 +129,7 @@ class GenerateRequest(AnswerRequest):
     raw: bool = False
     template: str = ""
     context: list[Any] = []
-    images: list[Any] = []
+    images: list[str] = Field([], max_length=MAX_PICTURES, fail_fast=True)
 
 
 class EmbedRequest(RunRequest):

@@ -1,9 +1,11 @@
 """From Ollama's requests to jobs."""
 
 import json
+from dataclasses import replace
 
 from api.dialects.common.constraints import Constraint
-from api.dialects.common.content import newest_user_turn, note_for
+from api.dialects.common.content import newest_user_turn
+from api.dialects.common.media import Media, PictureSource
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.tools import Toolbox, function_tool
@@ -16,26 +18,22 @@ from api.dialects.ollama.request import (
     GenerateRequest,
     OllamaChatRequest,
 )
-from api.http.body import Tagged
 from api.http.errors import refuse
-from api.http.ignored import Ignored
 from api.http.work import beside_the_loop
 from shared.protocol.job import MODEL_SETTINGS, Chat, Complete, Embed, Message, Sampling, ToolCall, Truncation
 
-_NO_PICTURES = "pictures are not supported by this server"
-_PICTURE = Tagged.model_construct(type="image")
 # Ollama loads a model anew for these. Here they are the operator's to set.
 _LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "num_thread", "main_gpu", "use_mmap", "use_mlock")
 
 
 async def translate_chat(request: OllamaChatRequest, origin: Origin) -> PreparedRequest:
-    toolbox = Toolbox(origin.ignored)
+    toolbox, media = Toolbox(origin.ignored), origin.media(request.model)
     for index, tool in enumerate(request.tools):
         function = tool.function
         declared = function_tool(function.name, function.description, function.parameters, strict=False)
         toolbox.add(declared, f"tools[{index}].function.parameters")
     constraint = _constraint(request)
-    messages = await beside_the_loop(lambda: _messages(request.messages, origin.ignored))
+    messages = await beside_the_loop(lambda: _messages(request.messages, media))
     last = messages[-1]
     chat = _chat(request, messages, constraint).model_copy(
         update={
@@ -43,12 +41,12 @@ async def translate_chat(request: OllamaChatRequest, origin: Origin) -> Prepared
             "continue_final": last.role == "assistant" and bool(last.content) and not last.calls,
         }
     )
-    return _prepared(request, chat, origin, toolbox)
+    return replace(_prepared(request, chat, origin, toolbox), media=media)
 
 
 async def translate_generate(request: GenerateRequest, origin: Origin) -> PreparedRequest:
-    if request.images:
-        raise refuse("images", _NO_PICTURES)
+    if request.images and (request.raw or request.suffix):
+        raise refuse("images", "cannot be combined with raw or suffix")
     if request.template:
         raise refuse("template", "not supported. Send the finished prompt with raw", "unsupported_parameter")
     if request.context:
@@ -66,8 +64,10 @@ async def translate_generate(request: GenerateRequest, origin: Origin) -> Prepar
         )
         return _prepared(request, task, origin, Toolbox(origin.ignored))
     system = [Message(role="system", content=request.system)] if request.system else []
-    chat = _chat(request, [*system, Message(role="user", content=request.prompt)], constraint)
-    return _prepared(request, chat, origin, Toolbox(origin.ignored))
+    media = origin.media(request.model)
+    content = await beside_the_loop(lambda: _after_images(request.prompt, request.images, media, "images"))
+    chat = _chat(request, [*system, *media.placed([Message(role="user", content=content)])], constraint)
+    return replace(_prepared(request, chat, origin, Toolbox(origin.ignored)), media=media)
 
 
 def translate_embed(request: EmbedRequest, origin: Origin, *, is_old_route: bool) -> PreparedRequest:
@@ -125,14 +125,14 @@ def _sampling(request: AnswerRequest) -> Sampling:
     return sampling.model_copy(update={"uses_model_defaults": True, "overrides": overrides})
 
 
-def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
+def _messages(messages: list[ChatMessage], media: Media) -> list[Message]:
     """Calls need have no ids. A result then answers the first open call of its tool."""
     result: list[Message] = []
     unanswered: dict[str, str] = {}
     newest = newest_user_turn([message.role for message in messages])
     for index, message in enumerate(messages):
         calls = [_call(call, f"call_{index}_{n}") for n, call in enumerate(message.tool_calls)]
-        content, call_id = message.content, None
+        call_id = None
         if message.role == "assistant":
             unanswered = {call.id: call.name for call in calls}
         elif message.role == "tool":
@@ -140,21 +140,28 @@ def _messages(messages: list[ChatMessage], ignored: Ignored) -> list[Message]:
             is_known = message.tool_call_id in unanswered
             call_id = message.tool_call_id if is_known else next(named, next(iter(unanswered), None))
             unanswered.pop(call_id or "", None)
-        if message.images and index == newest:
-            raise refuse(f"messages[{index}].images", _NO_PICTURES)
-        if message.images:
-            content = f"{note_for(_PICTURE, ignored, None)}\n{content}"
+        refused_as = f"messages[{index}].images" if index == newest else None
         result.append(
             Message(
                 role=message.role,
-                content=content,
+                content=_after_images(message.content, message.images, media, refused_as),
                 reasoning=message.thinking,
                 calls=calls,
                 call_id=call_id,
                 name=message.tool_name or None,
             )
         )
-    return result
+    return media.placed(result)
+
+
+def _after_images(text: str, images: list[str], media: Media, refused_as: str | None) -> str:
+    if images and refused_as and not media.sees:
+        raise refuse(refused_as, "this model cannot see pictures")
+    parts = [
+        media.text_for("image", PictureSource(image), refused_as and f"{refused_as}[{index}]")
+        for index, image in enumerate(images)
+    ]
+    return "\n".join([*parts, text])
 
 
 def _call(call: Call, default_id: str) -> ToolCall:

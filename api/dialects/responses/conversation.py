@@ -4,8 +4,9 @@ from itertools import groupby
 
 from api.dialects.common.content import system_text
 from api.dialects.common.custom_tools import as_arguments
+from api.dialects.common.media import Media
 from api.dialects.common.tools import Toolbox
-from api.dialects.responses.items import CALLS, RESULTS, as_json_text, role_of
+from api.dialects.responses.items import CALLS, PICTURE, RESULTS, as_json_text, role_of
 from api.dialects.responses.tools import SEARCH
 from api.http.json import Json
 from shared.protocol.job import Message, ToolCall
@@ -14,7 +15,9 @@ from shared.protocol.job import Message, ToolCall
 _HOSTED_CALL_ID = "call_tool_search"
 
 
-def to_messages(items: list[Json], toolbox: Toolbox, loads: dict[int, list[str]]) -> list[Message]:
+def to_messages(
+    items: list[Json], toolbox: Toolbox, loads: dict[int, list[str]], media: Media
+) -> list[Message]:
     """`loads` has, by an item's index, the tools that it loads."""
     messages: list[Message] = []
     for is_turn, group in groupby(enumerate(items), key=lambda pair: _is_assistants(pair[1])):
@@ -22,11 +25,11 @@ def to_messages(items: list[Json], toolbox: Toolbox, loads: dict[int, list[str]]
             messages.append(_turn([item for _, item in group], toolbox))
         else:
             messages += [
-                _message(item, loads.get(index, []), toolbox)
+                _message(item, loads.get(index, []), toolbox, media)
                 for index, item in group
                 if item["type"] != "additional_tools" or index in loads
             ]
-    return messages
+    return media.placed(messages)
 
 
 def _is_assistants(item: Json) -> bool:
@@ -53,20 +56,27 @@ def _call(item: Json, toolbox: Toolbox) -> ToolCall:
     return ToolCall(id=item["call_id"] or _HOSTED_CALL_ID, name=name, arguments=arguments)
 
 
-def _message(item: Json, loaded: list[str], toolbox: Toolbox) -> Message:
+def _message(item: Json, loaded: list[str], toolbox: Toolbox, media: Media) -> Message:
     news = f"Loaded the tools: {', '.join(loaded)}." if loaded else "No tools were found."
     deferred = toolbox.deferred_among(loaded)
     if item["type"] in RESULTS and "name" in item:
         name = toolbox.name_of(item["name"], item.get("namespace", ""))
-        return Message(role="tool", content=item["output"], name=name)
+        return Message(role="tool", content="\n".join(_shown(item["output"], media)), name=name)
     if item["type"] in RESULTS:
         call_id = item["call_id"] or _HOSTED_CALL_ID
-        return Message(role="tool", content=item.get("output", news), call_id=call_id, loads_tools=deferred)
+        output = "\n".join(_shown(item.get("output", news), media))
+        return Message(role="tool", content=output, call_id=call_id, loads_tools=deferred)
     if item["type"] == "additional_tools":
         return Message(role="system", content=news, loads_tools=deferred)
     if item["role"] == "user":
-        return Message(role="user", content=_text(item["content"]))
-    return Message(role="system", content=system_text([part["text"] for part in item["content"]]))
+        return Message(role="user", content="\n".join(_shown(item["content"], media)))
+    return Message(role="system", content=system_text(_shown(item["content"], media)))
+
+
+def _shown(content: str | list[Json], media: Media) -> list[str]:
+    if isinstance(content, str):
+        return [content]
+    return [media.mark(part["digest"]) if part["type"] == PICTURE else part["text"] for part in content]
 
 
 def _text(parts: list[Json]) -> str:

@@ -4,6 +4,7 @@ from pydantic_core import to_json
 
 from api.dialects.common.content import newest_user_turn
 from api.dialects.common.fields import MAX_MESSAGES
+from api.dialects.common.media import Media
 from api.dialects.responses.items import listed, locate, role_of
 from api.dialects.responses.request import Item, ResponsesRequest
 from api.dialects.responses.store import ResponseStore, job_id_of
@@ -20,23 +21,23 @@ NO_COMPACTION = (
 )
 
 
-async def gather_input(request: ResponsesRequest, store: ResponseStore, ignored: Ignored) -> list[Json]:
+async def gather_input(request: ResponsesRequest, store: ResponseStore, media: Media) -> list[Json]:
     items = await _earlier_turns(request.previous_response_id, store) if request.previous_response_id else []
     found = await _look_up({item.id for item in request.input if item.type == "item_reference"}, store)
-    return await beside_the_loop(lambda: _with_own_items(request, items, found, ignored))
+    return await beside_the_loop(lambda: _with_own_items(request, items, found, media))
 
 
 def _with_own_items(
-    request: ResponsesRequest, items: list[Json], found: dict[str, Json], ignored: Ignored
+    request: ResponsesRequest, items: list[Json], found: dict[str, Json], media: Media
 ) -> list[Json]:
     newest = newest_user_turn([role_of(item.type, item.role) for item in request.input])
     for index, item in enumerate(request.input):
         place = f"input[{index}]"
         if item.is_foreign:
             is_last = index == len(request.input) - 1
-            _leave_out(item, place, ignored, is_needed=is_last and not _has_a_question(items))
+            _leave_out(item, place, media.ignored, is_needed=is_last and not _has_a_question(items))
         elif item.type != "item_reference":
-            items.append(listed(item, ignored, place if index == newest else None))
+            items.append(listed(item, media, place if index == newest else None))
         elif item.id in found:
             items.append(found[item.id])
         else:

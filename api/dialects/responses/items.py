@@ -3,11 +3,11 @@
 import json
 import re
 
-from api.dialects.common.content import note_for
+from api.dialects.common.media import Media
 from api.dialects.responses.request import Item, Part
-from api.http.ignored import Ignored
 from api.http.json import Json
 
+PICTURE = "input_image"
 CALLS = ("function_call", "custom_tool_call", "tool_search_call")
 RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
@@ -36,11 +36,11 @@ def locate(item: str) -> tuple[str, bool] | None:
     return (match["job"], match["side"] == "i") if match else None
 
 
-def listed(item: Item, ignored: Ignored, refused_as: str | None) -> Json:
+def listed(item: Item, media: Media, refused_as: str | None) -> Json:
     """In the shape of a reply's items, so that earlier output and new input can be read alike."""
 
     def parts(given: list[Part], kind: str) -> list[Json]:
-        return [{"type": kind, "text": text} for text in _texts(given, ignored, refused_as)]
+        return _parts(given, kind, media, refused_as)
 
     head = {"id": item.id, "type": item.type, "status": "completed"}
     call = {**head, "call_id": item.call_id}
@@ -55,10 +55,10 @@ def listed(item: Item, ignored: Ignored, refused_as: str | None) -> Json:
             return {**call, "execution": item.execution, "arguments": item.arguments}
         case "function_call_output" | "custom_tool_call_output":
             source = {} if item.call_id else name
-            return {**call, **source, "output": "\n".join(_texts(item.output, ignored, None))}
+            return {**call, **source, "output": _output(_parts(item.output, "input_text", media, None))}
         case "agent_message":
-            texts = [f"Message from the agent {item.author}:", *_texts(item.content, ignored, None)]
-            content = [{"type": "input_text", "text": text} for text in texts]
+            lead = {"type": "input_text", "text": f"Message from the agent {item.author}:"}
+            content = [lead, *_parts(item.content, "input_text", media, None)]
             return {**head, "type": "message", "role": "user", "content": content}
         case "tool_search_output":
             return {**call, "execution": item.execution, "tools": tools}
@@ -100,10 +100,26 @@ def as_json_text(arguments: str | Json) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
-def _texts(parts: list[Part], ignored: Ignored, refused_as: str | None) -> list[str]:
-    return [
-        note_for(part, ignored, refused_as and f"{refused_as}.content[{index}]")
-        if part.is_foreign
-        else part.text or part.refusal or part.encrypted_content
-        for index, part in enumerate(parts)
-    ]
+def _parts(parts: list[Part], kind: str, media: Media, refused_as: str | None) -> list[Json]:
+    """Texts as parts of this kind. A picture is only named, so that no turn stores it again."""
+    listed: list[Json] = []
+    for index, part in enumerate(parts):
+        place = refused_as and f"{refused_as}.content[{index}]"
+        if part.picture and kind == "input_text" and media.sees:
+            digest = media.take(part.type, part.picture, place)
+            listed.append(
+                {"type": PICTURE, "detail": "auto", "file_id": part.file_id or None, "digest": digest}
+            )
+        elif part.is_media:
+            listed.append({"type": kind, "text": media.note(part.type, place)})
+        else:
+            listed.append({"type": kind, "text": part.text or part.refusal or part.encrypted_content})
+    return listed
+
+
+def _output(parts: list[Json]) -> str | list[Json]:
+    return parts if has_picture(parts) else "\n".join(part["text"] for part in parts)
+
+
+def has_picture(content: str | list[Json]) -> bool:
+    return isinstance(content, list) and any(part["type"] == PICTURE for part in content)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from api.dialects.common.content import ContentPart, ImageUrl, url_of
 from api.dialects.common.fields import (
     MAX_MESSAGES,
     MAX_TOOLS,
@@ -14,6 +15,7 @@ from api.dialects.common.fields import (
     TokenLimit,
     ToolName,
 )
+from api.dialects.common.media import PictureSource
 from api.dialects.common.sampling import SamplingFields
 from api.http.body import Fields, Tagged, text_as_part
 from shared.protocol.job import JsonObject, ReasoningEffort
@@ -23,7 +25,7 @@ Id = Annotated[str, Field(max_length=512)]
 _CIPHERTEXT_PREFIX = "gAAAA"
 
 
-class Part(Tagged):
+class Part(ContentPart):
     NEEDS = {
         "input_text": ("text",),
         "output_text": ("text",),
@@ -32,12 +34,18 @@ class Part(Tagged):
         "summary_text": ("text",),
         "refusal": ("refusal",),
         "encrypted_content": ("encrypted_content",),
+        "input_image": (),
     }
-    IS_OPEN = True
 
     text: str = ""
     refusal: str = ""
     encrypted_content: str = ""
+    image_url: ImageUrl | str = Field("", description="A data URL.")
+    file_id: str = ""
+
+    @property
+    def picture(self) -> PictureSource | None:
+        return PictureSource(url_of(self.image_url), self.file_id) if self.type == "input_image" else None
 
     @property
     def is_foreign(self) -> bool:

@@ -8,6 +8,7 @@ from starlette.background import BackgroundTask
 
 from api.dialects.common.dialect import BatchEndpoint, Dialect
 from api.dialects.common.origin import origin_of
+from api.dialects.common.pictures import admit_pictures
 from api.dialects.common.reply import BackgroundReply
 from api.dialects.common.schemas import admit_schemas
 from api.dialects.common.tools import Toolbox
@@ -20,7 +21,6 @@ from api.dialects.tokenize import count_tokens
 from api.http.body import read_body
 from api.http.context import context_of, relay_of
 from api.http.errors import error_response, refuse
-from api.http.ignored import ignored_of
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
 from api.http.pagination import first_page
@@ -40,8 +40,9 @@ async def create_response(request: Request) -> Response:
         return DIALECT.reply(request, await translate(body, origin, store), stream=body.stream)
     draft = await draft_response(body, origin, store)
     await admit_schemas(relay, draft.job, draft.schemas)
+    job = await admit_pictures(relay, draft.job, draft.media)
     # In this order, a request that is refused pushes no older response out of the store.
-    await relay.submit_background(draft.job, body.prompt_cache_key, relay.settings.response_ttl)
+    await relay.submit_background(job, body.prompt_cache_key, relay.settings.response_ttl)
     try:
         await store.save(draft.response, draft.items)
     except Exception as error:
@@ -63,11 +64,11 @@ async def compact_response() -> Response:
 async def count_input_tokens(request: Request) -> Response:
     """How many tokens the prompt for this request has."""
     body = await read_body(request, ResponsesRequest)
-    ignored = ignored_of(request.scope)
-    items = await gather_input(body, _store(request), ignored)
-    chat = await beside_the_loop(lambda: to_chat(body, items, Toolbox(ignored)))
-    count = await count_tokens(request, body.model, chat)
-    return ignored.named_in(json_response({"object": "response.input_tokens", "input_tokens": count}))
+    media = origin_of(request).media(body.model)
+    items = await gather_input(body, _store(request), media)
+    chat = await beside_the_loop(lambda: to_chat(body, items, Toolbox(media.ignored), media))
+    count = await count_tokens(request, body.model, chat, media)
+    return media.ignored.named_in(json_response({"object": "response.input_tokens", "input_tokens": count}))
 
 
 @router.get("/{response_id}")

@@ -4,8 +4,8 @@ Each is a hash of a version, the response and its input items, both as compresse
 earlier turns, so a conversation outlives its first response. A background response is stored as it began,
 and brought up to date from its job's log.
 
-Version 2 added custom tools, namespaces and tool search. A response without them is still written as
-version 1, which older pods can read.
+Version 2 added custom tools, namespaces and tool search. Version 3 added pictures. A response is
+written in the oldest version that can hold it, so that older pods can read it.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
 
+from api.dialects.responses.items import has_picture
 from api.dialects.responses.render import CALL_FORMS, CANCELLED, ResponsesRenderer
 from api.http.json import Json
 from api.http.work import SMALL_BYTES, current_account, parsed_size
@@ -22,7 +23,7 @@ from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.redis.responses import delete_response, read_response, store_response
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _FIRST_ITEM_TYPES = ("message", "reasoning", "function_call", "function_call_output")
 _ID = re.compile(r"resp_([0-9a-f]{32})")
@@ -35,15 +36,18 @@ def job_id_of(response_id: str) -> str | None:
 
 
 def _version_of(response: Json, items: list[Json]) -> int:
+    if any(has_picture(item.get("content") or item.get("output", "")) for item in items):
+        return 3
     every = [*items, *response["output"]]
     is_newer = any(item["type"] not in _FIRST_ITEM_TYPES or "namespace" in item for item in every)
-    return FORMAT_VERSION if is_newer or CALL_FORMS in response else 1
+    return 2 if is_newer or CALL_FORMS in response else 1
 
 
 class ResponseStore:
     def __init__(self, relay: Relay, tenant: str) -> None:
         self._relay = relay
         self._tenant = tenant
+        self.ttl_s = relay.settings.response_ttl
 
     async def save(self, response: Json, items: list[Json]) -> None:
         settings = self._relay.settings
@@ -55,7 +59,7 @@ class ResponseStore:
             version=_version_of(response, items),
             response=parts[0],
             input_items=parts[1],
-            ttl_s=settings.response_ttl,
+            ttl_s=self.ttl_s,
             quota_bytes=settings.response_quota_mb * 1e6,
         )
 

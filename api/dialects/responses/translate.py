@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from api.dialects.common.constraints import ANY_OBJECT, Constraint
 from api.dialects.common.content import without_billing_line
+from api.dialects.common.media import Media
 from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.schemas import DeclaredSchema
@@ -36,6 +37,7 @@ class Draft:
     response: Json
     items: list[Json]
     schemas: list[DeclaredSchema]
+    media: Media
 
 
 async def translate(request: ResponsesRequest, origin: Origin, store: ResponseStore) -> PreparedRequest:
@@ -47,7 +49,13 @@ async def translate(request: ResponsesRequest, origin: Origin, store: ResponseSt
 
     params = PARAMS | {"grammar": _constraint(request).param}
     return PreparedRequest(
-        draft.job, renderer, request.prompt_cache_key, params, save if request.store else None, draft.schemas
+        draft.job,
+        renderer,
+        request.prompt_cache_key,
+        params,
+        save if request.store else None,
+        draft.schemas,
+        draft.media,
     )
 
 
@@ -69,22 +77,25 @@ async def translate_line(request: ResponsesRequest, origin: Origin, relay: Relay
 async def draft_response(request: ResponsesRequest, origin: Origin, store: ResponseStore) -> Draft:
     if request.background and not request.store:
         raise refuse("background", "needs store to be true")
-    gathered = await gather_input(request, store, origin.ignored)
+    media = origin.media(request.model)
+    if request.store:
+        media.keep_s += store.ttl_s
+    gathered = await gather_input(request, store, media)
     items = await beside_the_loop(lambda: with_ids(gathered, origin.job_id))
     wants_logprobs = request.top_logprobs or "message.output_text.logprobs" in request.include
     sampling = request.sampling(request.max_output_tokens, request.top_logprobs if wants_logprobs else None)
     toolbox = Toolbox(origin.ignored)
     job = origin.job(
         request.model,
-        await beside_the_loop(lambda: to_chat(request, items, toolbox)),
+        await beside_the_loop(lambda: to_chat(request, items, toolbox, media)),
         sampling,
         request.retention,
         given=request.model_fields_set,
     )
-    return Draft(job, _response(request, job, toolbox), items, toolbox.schemas(_constraint(request)))
+    return Draft(job, _response(request, job, toolbox), items, toolbox.schemas(_constraint(request)), media)
 
 
-def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox) -> Chat:
+def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox, media: Media) -> Chat:
     """Fills the toolbox, which is empty before."""
     request.check_extras(_UNSUPPORTED)
     if request.context_management:
@@ -93,7 +104,7 @@ def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox) -> C
     policy, constraint = tool_policy(request.tool_choice, toolbox), _constraint(request)
     instructions = without_billing_line(request.instructions or "")
     messages = [Message(role="system", content=instructions)] if instructions else []
-    messages += to_messages(items, toolbox, loads)
+    messages += to_messages(items, toolbox, loads, media)
     if not messages:
         raise refuse("input", "is required")
     effort = request.reasoning.effort

@@ -176,3 +176,10 @@ local function offers_of(model)
   end
   return offers
 end
+
+local function promises_sight(model)
+  for _, offer in ipairs(offers_of(model)) do
+    if offer.is_live and string.find(offer.body, '"sees":true', 1, true) then return true end
+  end
+  return false
+end

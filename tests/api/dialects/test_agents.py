@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import to_chat
 from api.dialects.common.custom_tools import InputReader
-from api.dialects.common.origin import Origin
+from api.dialects.common.media import Media
 from api.dialects.common.tools import Toolbox
 from api.dialects.messages import translate as messages
 from api.dialects.messages.request import MessagesRequest
@@ -59,12 +59,14 @@ def user(*blocks):
 
 async def translated(turns, **fields):
     request = MessagesRequest.model_validate(message(messages=turns, **fields))
-    return (await messages.translate(request, Origin("tenant", "id"))).job.chat
+    return messages.to_chat(request, Toolbox(Ignored()), Media(Ignored()))
 
 
 async def turns_of(*items):
     request = ResponsesRequest.model_validate(respond(list(items)))
-    chat = responses.to_chat(request, await gather_input(request, None, Ignored()), Toolbox(Ignored()))
+    chat = responses.to_chat(
+        request, await gather_input(request, None, Media(Ignored())), Toolbox(Ignored()), Media(Ignored())
+    )
     return [(turn.role, turn.name, turn.content) for turn in chat.messages]
 
 
@@ -340,7 +342,7 @@ async def test_an_unknown_item_is_left_out_at_the_end_too():
 def test_chat_keeps_the_text_parts_of_other_apis_and_writes_no_note_in_the_models_own_turn():
     own = [{"type": "thinking", "thinking": "Hm."}, {"type": "output_text", "text": "Yes."}]
     turns = [{"role": "assistant", "content": own}, user({"type": "input_text", "text": "Go."})]
-    chat = to_chat(ChatRequest.model_validate({"messages": turns}), Toolbox(Ignored()))
+    chat = to_chat(ChatRequest.model_validate({"messages": turns}), Toolbox(Ignored()), Media(Ignored()))
     assert [turn.content for turn in chat.messages] == ["Yes.", "Go."]
 
 

@@ -5,6 +5,7 @@ import jsonschema
 import pytest
 
 from api.dialects.common import reply
+from api.dialects.common.media import Media
 from api.dialects.common.tools import Toolbox
 from api.dialects.messages.request import CountRequest
 from api.dialects.messages.translate import to_chat
@@ -140,7 +141,7 @@ async def test_blocks_become_turns():
     ]
     system = [{"type": "text", "text": "First.", "cache_control": {"type": "ephemeral"}}]
     request = CountRequest.model_validate(message(messages=turns, system=system))
-    assert to_chat(request, Toolbox(Ignored())).messages == [
+    assert to_chat(request, Toolbox(Ignored()), Media(Ignored())).messages == [
         Message(role="system", content="First."),
         Message(role="user", content="a\nb"),
         Message(

@@ -9,6 +9,7 @@ import pytest
 
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import to_chat, to_sampling
+from api.dialects.common.media import Media
 from api.dialects.common.tools import Toolbox
 from api.http.body import validate
 from api.http.ignored import Ignored
@@ -132,7 +133,7 @@ def test_thinking_is_set_by_other_servers_names():
         ({"reasoning": {"effort": "low"}}, ("low", None)),
         ({"reasoning": {"effort": "low"}, "reasoning_effort": "high"}, ("high", None)),
     ]:
-        chat = to_chat(validate(ask(**fields), ChatRequest), Toolbox(Ignored()))
+        chat = to_chat(validate(ask(**fields), ChatRequest), Toolbox(Ignored()), Media(Ignored()))
         assert (chat.reasoning_effort, chat.reasoning_budget) == expected, fields
 
 

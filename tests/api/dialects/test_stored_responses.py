@@ -150,13 +150,13 @@ INPUT = (
 )
 
 
-@pytest.mark.parametrize("version", [1, 3])
+@pytest.mark.parametrize("version", [1, 4])
 async def test_version_1_is_read_and_a_newer_one_is_not_guessed_at(stack, client, version):
     fields = {"version": version, "response": zlib.compress(RESPONSE), "input": zlib.compress(INPUT)}
     await stack.redis.hset(f"{keys.RESPONSE}anonymous:{JOB_ID}", mapping=fields)
     body = respond("Go on.", previous_response_id=f"resp_{JOB_ID}", max_output_tokens=20)
     reply = (await client.post(RESPONSES, json=body)).json()
-    if version == 3:
+    if version == 4:
         assert reply["error"]["code"] == "unsupported_format"
         return
     call = {"role": "assistant", "tool_calls": [{"id": "k", "function": {"name": "f", "arguments": "{}"}}]}

@@ -1,5 +1,6 @@
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import to_chat, to_sampling
+from api.dialects.common.media import Media
 from api.dialects.common.tools import Toolbox
 from api.http.ignored import Ignored
 from shared.protocol.job import Message, Tool, ToolCall
@@ -7,7 +8,7 @@ from tests.support.chat import as_tool, ask
 
 
 def chat(**fields):
-    return to_chat(ChatRequest.model_validate(ask(**fields)), Toolbox(Ignored()))
+    return to_chat(ChatRequest.model_validate(ask(**fields)), Toolbox(Ignored()), Media(Ignored()))
 
 
 def test_a_history_as_clients_echo_it_loses_nothing():

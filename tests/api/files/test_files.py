@@ -92,7 +92,7 @@ async def test_the_quota_counts_all_keys_and_comes_back_on_deletion_and_expiry(s
         (part(b"purpose", b"batch") + b"--b--", FORM, 400, "file: is required"),
         (part(b"purpose", b"batch") + part(b"file", b"") + b"--b--", FORM, 400, "file: is empty"),
         (part(b"file", DATA) + b"--b--", FORM, 400, "purpose: Field required"),
-        (part(b"file", DATA) + part(b"purpose", b"vision") + b"--b--", FORM, 400, "purpose: must be batch"),
+        (part(b"file", DATA) + part(b"purpose", b"evals") + b"--b--", FORM, 400, "purpose: Input should be"),
         (part(b"file", DATA) * 2 + b"--b--", FORM, 400, "file: must be given once"),
         (part(b"data", DATA) + b"--b--", FORM, 400, "beside the part named file"),
         (part(b"file", DATA + b"x") + b"--b--", FORM, 413, "larger than"),

@@ -1,5 +1,5 @@
--- Returns {name, created, context, embeds, reranks, waiting, running, bulk waiting, bulk running, workers, loadable}
--- for each known model.
+-- Returns {name, created, context, embeds, reranks, waiting, running, bulk waiting, bulk running, workers, loadable,
+-- sees} for each known model.
 local function is_loadable(model)
   for _, offer in ipairs(offers_of(model)) do
     if offer.is_live and offer.can_load then return true end
@@ -23,7 +23,7 @@ for _, model in ipairs(redis.call('ZRANGEBYSCORE', MODELS, whole(now), '+inf')) 
     model, created or 0, math.max(tonumber(context) or 0, promised_context(model)), embeds or 0, reranks or 0,
     redis.call('ZCARD', QUEUE .. model), redis.call('ZCARD', RUNNING .. model),
     redis.call('ZCARD', QUEUE .. model .. BULK), redis.call('ZCARD', RUNNING .. model .. BULK),
-    workers, is_loadable(model) and 1 or 0,
+    workers, is_loadable(model) and 1 or 0, promises_sight(model) and 1 or 0,
   })
 end
 return models

@@ -25,15 +25,8 @@ local function ceilings_of(model, workers, own_context)
   return {model = model, promised = math.max(promised_context(model), at_hand), at_hand = at_hand}
 end
 
--- If no worker of a model says that it sees, any may take a job with pictures, and refuses it.
-local function promises_sight(model)
-  for _, offer in ipairs(offers_of(model)) do
-    if offer.is_live and string.find(offer.body, '"sees":true', 1, true) then return true end
-  end
-  return false
-end
-
 local function can_finish(worker, job, ceilings)
+  -- If no worker of a model says that it sees, any may take a job with pictures, and refuses it.
   if job.has_pictures and not worker.sees and promises_sight(ceilings.model) then return false end
   if string.find(job.declined, ' ' .. worker.id .. ' ', 1, true) then return false end
   if job.variant then return worker.variant == job.variant and worker.context >= job.needs end
