@@ -12,10 +12,11 @@ _SWAGGER_UI = Path(fastapi_offline.__file__).parent / "static"
 _ASSETS = {path.relative_to(_ROOT).as_posix(): path for path in _ROOT.rglob("*") if path.suffix in _TYPES}
 _ASSETS |= {name: _SWAGGER_UI / name for name in ("swagger-ui.css", "swagger-ui-bundle.js")}
 
-_POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+_POLICY = (
+    "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
 # Even if a model's text got past the sanitizer, it could run nothing and reach no other host.
 _PAGE_POLICY = f"{_POLICY}; require-trusted-types-for 'script'; trusted-types dompurify"
-_DOCS_POLICY = f"{_POLICY}; img-src 'self' data:"
 _HEADERS = {
     "cache-control": "no-cache",
     "x-content-type-options": "nosniff",
@@ -35,7 +36,7 @@ async def index() -> Response:
 
 @router.api_route("/docs", methods=["GET", "HEAD"])
 async def docs() -> Response:
-    return FileResponse(_ROOT / "docs.html", headers=_HEADERS | {"content-security-policy": _DOCS_POLICY})
+    return FileResponse(_ROOT / "docs.html", headers=_HEADERS | {"content-security-policy": _POLICY})
 
 
 @router.get("/static/{name:path}")

@@ -1,14 +1,18 @@
 """The live page and /docs in headless Chromium. The tests share one browser, and so one event loop."""
 
 import asyncio
+import base64
+import io
 import json
 import random
 import string
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import pytest_asyncio
+from PIL import ExifTags, Image
 from playwright.async_api import async_playwright, expect
 
 from shared.protocol.offer import Offer
@@ -19,6 +23,7 @@ from tests.support.chat import SCRIPTED, as_tool, ask, until, whole
 from tests.support.embedder import EMBEDDINGS, embed
 from tests.support.programs import program
 from tests.support.scripted import scripted_model
+from tests.support.seeing import data_url, file_of, noise, write_seeing_model
 from tests.support.stack import Stack
 from tests.support.vocabulary import CHATML
 
@@ -36,6 +41,17 @@ CALL = json.dumps({"name": "locate", "arguments": {"city": MARKUP}}, ensure_asci
 CHAT = "**/v1/chat/completions"
 FILL_STORAGE = """() => {
   for (let size = 2 ** 22; size > 100; size /= 2) try { localStorage[size] = "x".repeat(size) } catch {}
+}"""
+HAND_OVER = """(box, [kind, bytes]) => {
+  const data = new DataTransfer();
+  data.items.add(new File([new Uint8Array(bytes)], `${kind}.png`, { type: "image/png" }));
+  const options = { bubbles: true, clipboardData: data, dataTransfer: data };
+  box.dispatchEvent(kind === "paste" ? new ClipboardEvent(kind, options) : new DragEvent(kind, options));
+}"""
+COUNT_PICTURES = """async () => {
+  const result = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
+  const database = await result(indexedDB.open("llamarelay"));
+  return result(database.transaction("pictures").objectStore("pictures").count());
 }"""
 
 
@@ -377,3 +393,51 @@ async def test_a_key_serves_the_page_the_usage_a_curl_command_and_the_docs(stack
     await page.locator(".try-out__btn").click()
     await page.locator(".execute").click()
     await expect(page.locator(".live-responses-table")).to_contain_text(SCRIPTED)
+
+
+async def test_pictures_are_chosen_pasted_and_dropped_and_outlive_a_reload(stack, page, tmp_path):
+    await stack.worker()
+    await stack.worker_on(write_seeing_model(tmp_path, "llama"), name="z")
+    await visit(page, await stack.api())
+    await expect(button(page, "Add picture")).to_be_disabled()
+    await page.locator("#model").select_option("z")
+    await page.get_by_text("Settings").click()
+    await page.get_by_label("Max tokens").fill("3")
+
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    small, photo = noise(1), Image.new("RGB", (3000, 1500), "red")
+    files = {"a.png": file_of(small), "notes.png": b"text", "photo.jpg": file_of(photo, "JPEG", exif=exif)}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    async with page.expect_file_chooser() as chooser:
+        await button(page, "Add picture").click()
+    await (await chooser.value).set_files([tmp_path / name for name in files])
+    await expect(page.locator("#attached img")).to_have_count(2)
+    await expect(page.locator("#notice")).to_contain_text("notes.png is not a picture")
+    for count, kind in enumerate(("paste", "drop"), 3):
+        await page.locator("#message").evaluate(HAND_OVER, [kind, list(files["a.png"])])
+        await expect(page.locator("#attached img")).to_have_count(count)
+    await button(page, "Remove paste.png").click()
+    await button(page, "Remove drop.png").click()
+    await page.reload()
+    await expect(page.locator("#attached img")).to_have_count(2)
+
+    body, _ = await answered(page, "")
+    first, second = (each["image_url"]["url"] for each in texts(body)[0])
+    assert first == data_url(small)
+    assert Image.open(io.BytesIO(base64.b64decode(second.partition(",")[2]))).size == (1024, 2048)
+    await expect(page.locator("#attached img")).to_have_count(0)
+    await expect(page.locator("#conversations .title")).to_have_text(["a.png"])
+
+    await page.reload()
+    await expect(page.locator(".user img")).to_have_count(2)
+    await button(page, "Edit").click()
+    await page.get_by_label("Edited text").fill("Which?")
+    edited = await sent_by(page, button(page, "Save and resend").click())
+    assert texts(edited) == [[*texts(body)[0], {"type": "text", "text": "Which?"}]]
+
+    await page.clock.set_system_time(time.time() + 2 * 86_400)
+    await page.reload()
+    await expect(page.locator(".user img")).to_have_count(2)
+    assert await page.evaluate(COUNT_PICTURES) == 2  # Those that were removed have gone.

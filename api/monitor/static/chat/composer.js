@@ -4,7 +4,7 @@ import { copy } from "../common/clipboard.js";
 import { $ } from "../common/dom.js";
 import { storedKey } from "../common/key.js";
 import { continueWith, stop } from "./answer.js";
-import { openCall, withReply } from "./conversation.js";
+import { attachedTo, hasDraft, openCall, withReply } from "./conversation.js";
 import { reporting } from "./notice.js";
 import { asCurl, requestBody } from "./request.js";
 import { addView, changed, state } from "./state.js";
@@ -16,9 +16,9 @@ const HINT = isTouch ? "Ask something" : "Ask something. Shift+Enter adds a line
 
 function send() {
   const conversation = state.current;
-  if (state.runs.has(conversation.id) || !conversation.draft.trim()) return;
-  continueWith(withReply(conversation.messages, conversation.draft));
-  conversation.draft = "";
+  if (state.runs.has(conversation.id) || !hasDraft(conversation)) return;
+  continueWith(withReply(conversation.messages, conversation.draft, attachedTo(conversation)));
+  Object.assign(conversation, { draft: "", attached: [] });
   changed(conversation);
   if (!isTouch) box.focus();
 }
@@ -27,7 +27,8 @@ function send() {
 function copyAsCurl() {
   const { settings, messages, draft } = state.current;
   const asked = messages.slice(0, messages.findLastIndex(({ role }) => role !== "assistant") + 1);
-  const sent = draft.trim() || !asked.length ? withReply(messages, draft || "Hello") : asked;
+  const last = asked.length ? asked : withReply(messages, "Hello");
+  const sent = hasDraft(state.current) ? withReply(messages, draft, attachedTo(state.current)) : last;
   copy(asCurl(requestBody(settings, sent), Boolean(storedKey())), $("curl"));
 }
 

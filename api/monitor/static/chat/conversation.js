@@ -1,13 +1,14 @@
 // A conversation is plain data. The screen, the next request and the browser's storage are all made from it.
 //
-//   { version, id, updated, draft, settings, messages }
-//   { role: "user", content }
-//   { role: "tool", content, callId, name }
+//   { version, id, updated, draft, attached, settings, messages }
+//   { role: "user", content, pictures }
+//   { role: "tool", content, pictures, callId, name }
 //   { role: "assistant", content, reasoning, calls, model, isJson, workers, ending, error, usage,
 //     firstMs, totalMs }
 //
 // `workers` lists `{ id, at }`: who wrote the content from which offset on. `ending` is null until the
-// answer ends, and is then its finish reason, "stopped" or "failed".
+// answer ends, and is then its finish reason, "stopped" or "failed". `pictures`, and the draft's
+// `attached`, list `{ id, name }` and may be missing.
 
 export const VERSION = 1;
 const TITLE_CHARS = 80;
@@ -24,8 +25,10 @@ const DEFAULTS = {
   effort: "",
 };
 
+export const newId = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
+
 export function newConversation(settings = DEFAULTS) {
-  const id = crypto.getRandomValues(new Uint32Array(2)).join("-");
+  const id = newId();
   return { version: VERSION, id, updated: Date.now(), draft: "", settings: { ...settings }, messages: [] };
 }
 
@@ -42,9 +45,21 @@ export function newAnswer(model, isJson) {
   };
 }
 
-export const titleOf = ({ messages, draft }) => (messages[0]?.content ?? draft).trim().slice(0, TITLE_CHARS);
+export const attachedTo = (conversation) => conversation.attached ?? [];
 
-export const isBlank = ({ messages, draft }) => !messages.length && !draft.trim();
+export const picturesIn = (conversation) => [
+  ...conversation.messages.flatMap(({ pictures = [] }) => pictures),
+  ...attachedTo(conversation),
+];
+
+export function titleOf(conversation) {
+  const text = (conversation.messages[0]?.content ?? conversation.draft).trim();
+  return (text || (picturesIn(conversation)[0]?.name ?? "")).slice(0, TITLE_CHARS);
+}
+
+export const hasDraft = (conversation) => conversation.draft.trim() !== "" || attachedTo(conversation).length > 0;
+
+export const isBlank = (conversation) => !conversation.messages.length && !hasDraft(conversation);
 
 /** The calls of an answer that was cut short may be half written, so none of them counts. */
 export const wholeCalls = (answer) => (["tool_calls", "stop"].includes(answer.ending) ? answer.calls : []);
@@ -57,10 +72,8 @@ export function openCall(messages) {
 }
 
 /** The messages, followed by what the user has typed: the result of a call if one is open. */
-export function withReply(messages, content) {
+export function withReply(messages, content, pictures) {
   const call = openCall(messages);
-  return [
-    ...messages,
-    call ? { role: "tool", content, callId: call.id, name: call.name } : { role: "user", content },
-  ];
+  const sender = call ? { role: "tool", callId: call.id, name: call.name } : { role: "user" };
+  return [...messages, { ...sender, content, pictures }];
 }

@@ -4,6 +4,7 @@ import "./models.js";
 import "./notice.js";
 import "./settings.js";
 import "./composer.js";
+import "./attachments.js";
 import "./history.js";
 import "./transcript.js";
 import { redraw, state } from "./state.js";

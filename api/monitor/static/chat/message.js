@@ -5,6 +5,7 @@ import { facts, whole } from "../common/format.js";
 import { colourOf, workerTag } from "../common/workers.js";
 import { wholeCalls } from "./conversation.js";
 import { codeBlock, renderMarkdown } from "./markdown.js";
+import { pictureView } from "./pictures.js";
 
 const ENDINGS = {
   length: "Cut off at the token limit.",
@@ -16,11 +17,12 @@ export function messageView(message, status) {
   return message.role === "assistant" ? answerView(message, status) : inputView(message, status);
 }
 
-function inputView({ role, name, content }, { isEditing }) {
+function inputView({ role, name, content, pictures = [] }, { isEditing }) {
   const label = role === "tool" && element("div", "quiet", `Result of ${name}`);
+  const shown = pictures.length && element("div", "pictures", ...pictures.map(pictureView));
   if (!isEditing) {
     const actions = element("div", "actions", actionButton("edit", "Edit"), actionButton("copy", "Copy"));
-    return element("article", role, label, element("div", "bubble", content), actions);
+    return element("article", role, label, shown, content.trim() && element("div", "bubble", content), actions);
   }
   const field = element("textarea", { "aria-label": "Edited text", rows: 3 }, content);
   const actions = element(
@@ -29,7 +31,7 @@ function inputView({ role, name, content }, { isEditing }) {
     actionButton("cancelEdit", "Cancel"),
     actionButton("resend", "Save and resend"),
   );
-  return element("article", `${role} editing`, label, field, actions);
+  return element("article", `${role} editing`, label, shown, field, actions);
 }
 
 function answerView(answer, { isRunning, wait }) {

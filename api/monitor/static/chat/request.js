@@ -2,6 +2,7 @@
 
 import { Problem } from "../common/server.js";
 import { wholeCalls } from "./conversation.js";
+import { urlOf } from "./pictures.js";
 
 export const PATH = "v1/chat/completions";
 
@@ -39,12 +40,21 @@ export function asCurl(body, needsKey) {
 /** An answer is sent as far as it got. One that failed before its first token is no turn at all. */
 function wireMessages(message) {
   const { role, content } = message;
-  if (role === "user") return [{ role, content }];
-  if (role === "tool") return [{ role, content, tool_call_id: message.callId }];
+  if (role === "user") return [{ role, content: wireContent(message) }];
+  if (role === "tool") return [{ role, content: wireContent(message), tool_call_id: message.callId }];
   const calls = wholeCalls(message).map(({ id, ...call }) => ({ id, type: "function", function: call }));
   if (!content && !message.reasoning && !calls.length) return [];
   const reasoning = message.reasoning || undefined;
   return [{ role, content, reasoning_content: reasoning, tool_calls: calls.length ? calls : undefined }];
+}
+
+/** A picture that the browser has lost is left out, as it is on the screen. */
+function wireContent({ content, pictures = [] }) {
+  const urls = pictures.map(urlOf).filter((url) => url !== null);
+  if (urls.includes(undefined)) throw new Problem("The pictures are still being read. Try again.");
+  if (!urls.length) return content;
+  const parts = urls.map((url) => ({ type: "image_url", image_url: { url } }));
+  return content.trim() ? [...parts, { type: "text", text: content }] : parts;
 }
 
 function jsonField(name, text) {

@@ -84,7 +84,7 @@ function adopt(id, theirs) {
   } else if (theirs) {
     Object.assign(state.current, theirs);
   } else {
-    Object.assign(state.current, { messages: [], draft: "" });
+    Object.assign(state.current, { messages: [], draft: "", attached: [] });
   }
   redraw();
 }

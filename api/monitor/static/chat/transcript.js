@@ -6,6 +6,7 @@ import { continueWith, stop } from "./answer.js";
 import { messageView } from "./message.js";
 import { waitOf } from "./models.js";
 import { reporting } from "./notice.js";
+import { signatureOf } from "./pictures.js";
 import { addView, changed, redraw, state } from "./state.js";
 
 const NEAR_END_PX = 40;
@@ -23,7 +24,7 @@ function draw() {
   const sources = messages.map((message, index) => {
     const isRunning = message === run?.answer;
     const status = { isRunning, wait: isRunning && waitOf(run), isEditing: message === state.editing };
-    const source = JSON.stringify([message, status]);
+    const source = JSON.stringify([message, status, signatureOf(message.pictures)]);
     const article = log.children[index];
     if (!article) log.append(messageView(message, status));
     else if (source !== drawn.sources[index]) patchNode(article, messageView(message, status));
@@ -61,7 +62,7 @@ function edit(message) {
 
 const resend = reporting((node) => {
   const content = log.querySelector("textarea").value;
-  if (!content.trim()) return;
+  if (!content.trim() && !messageOf(node).pictures?.length) return;
   const earlier = state.current.messages.slice(0, indexOf(node));
   branch([...earlier, { ...messageOf(node), content }], "The message and what followed it were replaced.");
 });

@@ -25,6 +25,7 @@ export function modelView(model, rates) {
   const ofBatches = model.batch_running ? ` (${whole(model.batch_running)} of batches)` : "";
   const summary = facts(
     model.reranks ? "reranker" : model.embeds && "embeddings",
+    model.sees && "sees pictures",
     model.context && `context ${whole(model.context)}`,
     `${whole(runningOf(model))} running${ofBatches}`,
     `${whole(model.waiting)} waiting`,
