@@ -30,7 +30,9 @@ _MAX_NAME = 64
 
 # These are about one key, so they have no variables: the pod's own would be taken for them.
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Who or what has the key.")]
-Admin = Annotated[bool | None, typer.Option("--admin/--no-admin", help="Let it see the usage of all keys.")]
+Admin = Annotated[
+    bool | None, typer.Option("--admin/--no-admin", help="Let it see all keys' usage, and manage models.")
+]
 Models = Annotated[
     list[str] | None, typer.Option("--model", help="A model that it may use, or *. Repeatable.")
 ]

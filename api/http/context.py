@@ -59,6 +59,10 @@ def relay_of(request: Request) -> Relay:
     return relay
 
 
+def may_manage_models(request: Request) -> bool:
+    return not relay_of(request).settings.asks_for_key or context_of(request.scope).caller.is_admin
+
+
 async def visible_models(request: Request) -> list[ModelStatus]:
     """Those that the caller may use. Also brings the pod's catalog up to date."""
     relay, caller = relay_of(request), context_of(request.scope).caller

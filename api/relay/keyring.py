@@ -20,7 +20,7 @@ class Caller:
     tenant: str
     name: str | None = None
     is_admin: bool = False
-    """It sees the usage of all keys."""
+    """It sees the usage of all keys, and may pull, delete and unload models."""
     models: list[str] | None = None
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None

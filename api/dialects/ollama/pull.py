@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from api.dialects.ollama.render import error_body, line, ndjson_response
 from api.dialects.ollama.request import ModelRequest, PullRequest
 from api.http.body import read_body
-from api.http.context import context_of, relay_of
+from api.http.context import context_of, may_manage_models, relay_of
 from api.http.errors import as_relay_error, refuse
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
@@ -46,10 +46,9 @@ async def ollama_delete(request: Request) -> Response:
 
 
 def _check_right(request: Request) -> None:
-    settings = relay_of(request).settings
-    if not settings.allow_pull:
+    if not relay_of(request).settings.allow_pull:
         raise RelayError(403, "Pulling and deleting are off. Start the server with --allow-pull.")
-    if settings.asks_for_key and not context_of(request.scope).caller.is_admin:
+    if not may_manage_models(request):
         raise RelayError(403, "Pulling and deleting need a key with the admin right.")
 
 

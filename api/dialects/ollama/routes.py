@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -19,11 +20,13 @@ from api.dialects.ollama.request import (
 )
 from api.dialects.ollama.translate import translate_chat, translate_embed, translate_generate
 from api.http.body import read_body
-from api.http.context import relay_of, visible_models
+from api.http.context import may_manage_models, relay_of, visible_models
 from api.http.errors import ErrorShape
+from api.http.ignored import ignored_of
 from api.http.json import json_response
 from api.http.openapi import json_body
 from api.relay.errors import unknown_model
+from shared.errors import RelayError
 from shared.protocol.job import Sampling, Tokenize
 from shared.redis.catalog import keep_alive
 
@@ -52,9 +55,7 @@ async def ollama_chat(request: Request) -> Response:
     """Answer a conversation, as lines of JSON unless `stream` is false. With no messages, load the model."""
     body = await read_body(request, OllamaChatRequest)
     if not body.messages:
-        return json_response(
-            AnswerRenderer(body.model, is_chat=True).without_answer(await _load(request, body))
-        )
+        return await _load(request, body, AnswerRenderer(body.model, is_chat=True).without_answer)
     return _reply(request, body, await translate_chat(body, origin_of(request)), stream=body.stream)
 
 
@@ -63,9 +64,7 @@ async def ollama_generate(request: Request) -> Response:
     """Answer a prompt, as lines of JSON unless `stream` is false. With no prompt, load the model."""
     body = await read_body(request, GenerateRequest)
     if not (body.prompt or body.suffix or body.images):
-        return json_response(
-            AnswerRenderer(body.model, is_chat=False).without_answer(await _load(request, body))
-        )
+        return await _load(request, body, AnswerRenderer(body.model, is_chat=False).without_answer)
     return _reply(request, body, await translate_generate(body, origin_of(request)), stream=body.stream)
 
 
@@ -74,8 +73,7 @@ async def ollama_embed(request: Request) -> Response:
     """One unit vector for each input."""
     body = await read_body(request, EmbedRequest)
     if not body.input:
-        await _load(request, body)
-        return json_response({"model": body.model, "embeddings": []})
+        return await _load(request, body, lambda _: {"model": body.model, "embeddings": []})
     return _reply(request, body, translate_embed(body, origin_of(request), is_old_route=False), stream=False)
 
 
@@ -84,28 +82,38 @@ async def ollama_embeddings(request: Request) -> Response:
     """The older form of /api/embed, for one text."""
     body = await read_body(request, OldEmbedRequest)
     if not body.prompt:
-        await _load(request, body)
-        return json_response({"embedding": []})
+        return await _load(request, body, lambda _: {"embedding": []})
     newer = EmbedRequest(model=body.model, input=[body.prompt])
     return _reply(request, body, translate_embed(newer, origin_of(request), is_old_route=True), stream=False)
 
 
 def _reply(request: Request, body: RunRequest, prepared: PreparedRequest, *, stream: bool) -> Response:
-    if body.keep_alive is not None:
+    if (seconds := _keep_alive_of(request, body)) is not None:
         # Noted after the answer, or a keep_alive of 0 would unload the model just before its job.
-        note = partial(keep_alive, relay_of(request).scripts, prepared.job.model, body.keep_alive)
+        note = partial(keep_alive, relay_of(request).scripts, prepared.job.model, seconds)
         prepared = replace(prepared, save=note)
     return DIALECT.reply(request, prepared, stream=stream)
 
 
-async def _load(request: Request, body: RunRequest) -> str:
+async def _load(request: Request, body: RunRequest, render: Callable[[str], object]) -> Response:
     """Serve a request with no input. Any job loads its model, so this sends the cheapest one."""
     known = [model.name for model in await visible_models(request)]
     job = origin_of(request).job(body.model, Tokenize(kind="tokenize", source=""), Sampling(seed=0))
     if job.model not in known:
         raise unknown_model(body.model, known)
-    if body.keep_alive != 0:
+    seconds, unloads = _keep_alive_of(request, body), body.keep_alive == 0
+    if unloads and seconds is None:
+        raise RelayError(403, "Unloading a model needs a key with the admin right.", param="keep_alive")
+    if not unloads:
         await run_to_end(request, job)
-    if body.keep_alive is not None:
-        await keep_alive(relay_of(request).scripts, job.model, body.keep_alive)
-    return "unload" if body.keep_alive == 0 else "load"
+    if seconds is not None:
+        await keep_alive(relay_of(request).scripts, job.model, seconds)
+    return ignored_of(request.scope).named_in(json_response(render("unload" if unloads else "load")))
+
+
+def _keep_alive_of(request: Request, body: RunRequest) -> float | None:
+    """It holds for all keys, so only an admin's counts. Clients send it on each turn, so none is refused."""
+    if body.keep_alive is not None and not may_manage_models(request):
+        ignored_of(request.scope).add("keep_alive")
+        return None
+    return body.keep_alive

@@ -81,6 +81,23 @@ async def test_only_admins_see_the_usage_of_others(stack):
     assert await requests_seen(await stack.api(), {}) == {}
 
 
+async def test_only_admins_say_how_long_a_model_stays_loaded(stack):
+    await stack.worker()
+    client = await stack.api(require_key=True)
+    ann, boss = await add(stack, "ann"), await add(stack, "boss", admin=True)
+
+    async def generate(key, **fields):
+        reply = await client.post("/api/generate", json={"model": SCRIPTED, **fields}, headers=key)
+        noted = await stack.redis.hget(keys.MODEL + SCRIPTED, "keep_alive")
+        return reply.status_code, reply.headers.get("x-llamarelay-ignored"), noted and float(noted)
+
+    assert await generate(boss, keep_alive=60) == (200, None, 60)
+    assert await generate(ann, keep_alive=0) == (403, None, 60)
+    assert await generate(ann, keep_alive=1) == (200, "keep_alive", 60)
+    assert await generate(ann, keep_alive=0, prompt="say x") == (200, "keep_alive", 60)
+    assert await generate(boss, keep_alive=0) == (200, None, 0)
+
+
 async def test_revoking_a_key_stops_its_batch(stack):
     stack.timers = Timers(watchdog_s=0.05)
     client = await stack.api(require_key=True, declare_model=[SCRIPTED])
