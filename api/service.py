@@ -16,7 +16,7 @@ from api.http.deadlines import deadline_protocol
 from api.relay.client import Relay
 from shared.errors import RelayError, StartupError
 from shared.process.shutdown import Shutdown, running
-from shared.process.tuning import return_large_blocks, share_the_gil
+from shared.process.tuning import return_free_pages, return_large_blocks, share_the_gil
 from shared.protocol.timers import TIMERS, Timers
 from shared.settings import ApiSettings
 
@@ -65,7 +65,10 @@ async def run_api(
         timeout_keep_alive=_IDLE_CONNECTION_S,
     )
     server = _Server(config)
-    async with relay.running(), running(_stop(server, relay, shutdown), poll_batches(relay)):
+    async with (
+        relay.running(),
+        running(_stop(server, relay, shutdown), poll_batches(relay), return_free_pages()),
+    ):
         await server.serve([listener])
 
 

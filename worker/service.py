@@ -11,7 +11,7 @@ from arq.connections import ArqRedis
 
 from shared.process.lanes import Lanes
 from shared.process.shutdown import Shutdown, running
-from shared.process.tuning import share_the_gil
+from shared.process.tuning import return_free_pages, share_the_gil
 from shared.protocol.job import Priority
 from shared.protocol.timers import TIMERS, Timers
 from shared.redis.scripts import Scripts
@@ -45,7 +45,9 @@ async def run_worker(
     await heartbeat.beat()
     thread = engine.start(on_crash=_crash)
     try:
-        async with running(publisher.run(), heartbeat.run(), consumer.main(), _watch(engine)):
+        async with running(
+            publisher.run(), heartbeat.run(), consumer.main(), _watch(engine), return_free_pages()
+        ):
             logger.info("taking jobs", extra={"fields": {"worker": heartbeat.worker_id, "model": model.name}})
             await shutdown.asked.wait()
             await _drain(heartbeat, consumer, engine, shutdown)
