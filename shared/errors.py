@@ -25,6 +25,18 @@ class StartupError(Exception):
     """Stops a command. The operator reads it as one line, with no traceback."""
 
 
+def drop_frames(error: BaseException | None) -> None:
+    """For an error that has been dealt with.
+
+    Its frames hold the whole request, and often a task that holds the error. Python frees such a cycle only
+    after some count of new objects, however large it is.
+    """
+    while error:
+        earlier = error.__cause__ or error.__context__
+        error.__traceback__ = error.__cause__ = error.__context__ = None
+        error = earlier
+
+
 def context_exceeded(context: int, excess: str, param: str) -> RelayError:
     """Agents look for OpenAI's words and code, and then compact their history."""
     message = f"This model's maximum context length is {context} tokens, but {excess}."

@@ -14,7 +14,7 @@ from starlette.types import Scope
 
 from api.http.context import context_of
 from api.relay.errors import redis_unavailable
-from shared.errors import RelayError
+from shared.errors import RelayError, drop_frames
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +61,13 @@ def error_response(scope: Scope, cause: Exception) -> JSONResponse:
 
 
 def as_relay_error(cause: Exception) -> RelayError:
+    """For whoever handles the cause in the end, as it loses its traceback."""
+    error = _translated(cause)
+    drop_frames(cause)
+    return error
+
+
+def _translated(cause: Exception) -> RelayError:
     match cause:
         case RelayError():
             return cause

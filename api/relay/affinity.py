@@ -17,6 +17,8 @@ def affinity_of(job: Job, cache_key: str | None) -> Affinity:
     for message in job.task.messages:
         if message.role == "assistant":
             previous = digest.hexdigest()  # The messages before an answer were the previous request.
-        digest.update(f"{message.role}\0{message.content}\0".encode())
+        for text in (message.role, message.content):  # Not joined, as a message can take 60 MB.
+            digest.update(text.encode())
+            digest.update(b"\0")
         digest.update("".join(picture.digest for picture in message.pictures).encode())
     return Affinity(previous, digest.hexdigest())

@@ -36,6 +36,9 @@ class Embedding:
     def usage(self) -> Usage:
         return Usage(prompt_tokens=sum(map(len, self.inputs)), completion_tokens=0)
 
+    def close(self) -> None:
+        pass
+
     def accept(self, first: int, rows: Pooled) -> list[Event]:
         """Returns what can be said now. Rows whose batch has overtaken an earlier one are held back."""
         self._early[first] = rows

@@ -30,6 +30,9 @@ class Work(Protocol):
 
     def usage(self) -> Usage: ...
 
+    def close(self) -> None:
+        """End its reference cycles, so that its memory is freed at once. It cannot be used after this."""
+
 
 W = TypeVar("W", bound=Work)
 
@@ -75,7 +78,9 @@ class Loop(ABC, Generic[W]):
         self._commands.put(partial(self._add, work))
 
     def abort(self, work: W) -> None:
+        """Also closes the work."""
         self._commands.put(partial(self._remove, work))
+        self._commands.put(work.close)
 
     def stop(self) -> None:
         self._commands.put(None)
@@ -93,6 +98,7 @@ class Loop(ABC, Generic[W]):
                 if (command := self._commands.get()) is None:
                     return
                 command()
+                del command  # Or an idle engine would keep its last job.
             else:
                 self._step_began = time.monotonic()
                 self._step()

@@ -64,6 +64,9 @@ class Generation:
             reasoning_tokens=sum(sequence.reader.reasoning_tokens for sequence in self.sequences),
         )
 
+    def close(self) -> None:
+        self.sequences = []
+
 
 class Sequence:
     def __init__(

@@ -8,6 +8,7 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from shared.budget import WORKER_CPU_S, Budget
+from shared.errors import drop_frames
 from shared.process.lanes import Lanes, while_wanted
 from shared.protocol.envelope import RawJob
 from shared.protocol.events import Failure, Started, decode_events
@@ -50,9 +51,12 @@ class Runner:
                 lease.ended.set()
                 return
             except Exception as error:
-                await self._refuse(lease, failure_of(error), report)
+                failure = failure_of(error)
+                drop_frames(error)
+                await self._refuse(lease, failure, report)
                 return
             if self._is_too_small(lease, prepared.room):
+                prepared.work.close()
                 await self._pass_on(lease, prepared.room)
                 return
             lease.binding = Binding(self.model.variant, min(prepared.room.prefers, self.model.context))
@@ -112,9 +116,10 @@ class Runner:
         try:
             await lease.ended.wait()
         finally:
+            report.usage, report.finished = work.usage(), work.finished
+            lease.work = None  # It holds the lease in turn.
             if job.slots:
                 self.engine.abort(work)
-            report.usage, report.finished = work.usage(), work.finished
-            if lease.complete and not work.finished:
+            if lease.complete and not report.finished:
                 last = decode_events(lease.entries[-1].events)[-1]
                 report.failure = last if isinstance(last, Failure) else None

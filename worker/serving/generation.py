@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+from shared.budget import checkpoint
 from shared.errors import context_exceeded
 from shared.protocol.events import Delta, Event, Scores, Tokens
 from shared.protocol.job import Chat, Complete, Job, Sampling, Tokenize
@@ -116,12 +117,15 @@ class GenerationModel:
         generation.prediction = inputs.prediction
         listed = {event.prompt for event in history if isinstance(event, Tokens)}
         generation.opening += [listing for listing in inputs.listings if listing.prompt not in listed]
+        sequences = []
         for choice, progress in enumerate(written):
             scored = progress.scores if inputs.scores_prompts else None
             sequence = Sequence(generation, choice, inputs.readers[choice], progress.deltas, scored)
             if sequence.replayed_to_end != any(delta.finish for delta in progress.deltas):
                 raise cannot_resume("context limit")
-            generation.sequences.append(sequence)
+            sequences.append(sequence)
+        checkpoint()  # From here on the generation must be closed, which nobody would do for a cancelled job.
+        generation.sequences = sequences
         return Prepared(generation, fingerprint, _room(generation))
 
     def _chat(self, job: Job, task: Chat) -> _Inputs:

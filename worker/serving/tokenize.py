@@ -27,6 +27,9 @@ class Tokenization:
     def usage(self) -> Usage:
         return Usage(prompt_tokens=self.count, completion_tokens=0)
 
+    def close(self) -> None:
+        pass
+
 
 def prepare_tokens(
     model: ServedModel, task: Tokenize | Detokenize, created: int, history: list[Event]

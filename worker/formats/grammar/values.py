@@ -6,7 +6,6 @@ schema, such as a string with a pattern, is written as JSON, so that nothing goe
 
 import json
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 from shared.protocol.job import JsonObject
@@ -133,13 +132,7 @@ def with_definitions(schema: JsonObject, definitions: JsonObject) -> JsonObject:
 
 def is_impossible(schema: JsonObject) -> bool:
     """Whether the schema allows no value. An optional property with such a schema is left out."""
-    text = json.dumps(schema)
-    return '"$ref"' not in text and _fails_to_compile(text)
-
-
-@lru_cache(maxsize=4096)
-def _fails_to_compile(text: str) -> bool:
-    return bool(compile_error(json.loads(text)))
+    return '"$ref"' not in json.dumps(schema) and bool(compile_error(schema))
 
 
 def is_plain_string(branch: JsonObject) -> bool:

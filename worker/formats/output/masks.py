@@ -1,7 +1,8 @@
 """Which tokens may come next. llguidance masks constrained output, and free text has cached masks."""
 
+import weakref
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from llguidance import LLMatcher
 
@@ -40,7 +41,8 @@ class CompiledGrammar:
         self.has_unique_items = any(
             map(has_unique_items, [reply_format.answer or {}, *reply_format.tools.values()])
         )
-        self.free_mask = lru_cache(maxsize=64)(self._free_mask)
+        # By a weak reference, or a grammar that has left its cache would live on in a cycle.
+        self.free_mask = lru_cache(maxsize=64)(partial(CompiledGrammar._free_mask, weakref.proxy(self)))
 
     def _compile_custom(self, source: str, param: str) -> LLMatcher:
         # With forcing, a mask holds only the usual tokens of fixed text, which a JSON string may not allow.

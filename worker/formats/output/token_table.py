@@ -17,6 +17,8 @@ from worker.formats.vocabulary import ESCAPE, Vocabulary
 
 Mask = NDArray[np.bool_]
 
+_MAX_CACHED_BYTES = 256
+
 
 @dataclass
 class _TokenizerAdapter:
@@ -65,10 +67,12 @@ class TokenTable:
         """The tokens that contain a whole delimiter."""
         self.blank_tokens = [token for token, piece in enumerate(pieces) if piece.isspace()]
         tokens = [piece or b"<unused>" for piece in pieces]
-        wrapped = _TokenizerAdapter(
-            tokens, sorted(foreign), self.end_token, lru_cache(maxsize=4096)(self._encode)
-        )
+        self._encode_short = lru_cache(maxsize=4096)(self._encode)
+        wrapped = _TokenizerAdapter(tokens, sorted(foreign), self.end_token, self._encode_forced)
         self.tokenizer = LLTokenizer(TokenizerWrapper(wrapped), eos_token=sorted(self.end_tokens))
+
+    def _encode_forced(self, data: bytes) -> list[int]:
+        return self._encode_short(data) if len(data) <= _MAX_CACHED_BYTES else self._encode(data)
 
     def _encode(self, data: bytes) -> list[int]:
         """Tokenize forced bytes. The family's delimiters become special tokens, and no other text does."""
