@@ -7,12 +7,11 @@ import hashlib
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shared.protocol.events import Logprob
 from shared.protocol.job import Sampling
 from worker.engine.backend import Logits
-from worker.engine.sampling.candidates import allowed_best, best
+from worker.engine.sampling.candidates import Allowed, allowed_best, best
 from worker.engine.sampling.filters import FILTERS, GREEDY_BELOW
 from worker.engine.sampling.penalties import penalties_of
 
@@ -34,7 +33,7 @@ class Sampler:
         for penalty in self._penalties:
             penalty.accept(token)
 
-    def sample(self, logits: Logits, allowed: NDArray[np.bool_] | None) -> int:
+    def sample(self, logits: Logits, allowed: Allowed | None) -> int:
         scores = logits.copy() if self._penalties else logits
         for penalty in self._penalties:
             penalty.apply(scores)

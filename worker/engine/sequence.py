@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
 
-import numpy as np
-from numpy.typing import NDArray
-
 from shared.protocol.events import Delta, Event, Logprob, Scores, Usage
 from shared.protocol.job import Priority, Retention, Sampling
 from worker.engine.backend import Logits
 from worker.engine.kv.marks import Boundaries
 from worker.engine.reader import Reader
 from worker.engine.sampler import Sampler, describe_token
+from worker.engine.sampling.candidates import Allowed
 from worker.engine.tiles import Tiles, without_tiles
 
 
@@ -94,7 +92,7 @@ class Sequence:
         self._sampler = Sampler(sampling, choice, text)
         self.forced_at: set[int] = set()
         """The positions of the tokens that the model had no say in."""
-        self._mask: NDArray[np.bool_] | None = None
+        self._allowed: Allowed | None = None
         self._masked_at = -1
         self._delta = Delta(choice)
         for delta in replay:
@@ -138,11 +136,12 @@ class Sequence:
         self._cut_if_no_room()
         return Scores(self._delta.choice, logprobs)
 
-    def next_mask(self) -> NDArray[np.bool_] | None:
+    def next_mask(self) -> Allowed | None:
         """Which tokens may come next. It needs no logits, so it can be made while they are computed."""
         if self._masked_at != len(self.tokens):
-            self._mask, self._masked_at = self.reader.allowed(), len(self.tokens)
-        return self._mask
+            mask, self._masked_at = self.reader.allowed(), len(self.tokens)
+            self._allowed = None if mask is None else Allowed.of(mask)
+        return self._allowed
 
     def advance(self, logits: Logits) -> None:
         """Sample one token, and add those that the grammar then forces."""

@@ -7,7 +7,7 @@ import pytest
 from shared.errors import RelayError
 from shared.protocol.job import Dry, Sampling
 from worker.engine.sampler import Sampler, describe_token
-from worker.engine.sampling.candidates import Candidates
+from worker.engine.sampling.candidates import Allowed, Candidates, allowed_best
 from worker.engine.sampling.filters import FILTERS
 from worker.engine.sampling.penalties import penalties_of
 
@@ -67,7 +67,7 @@ def test_draws_follow_the_asked_distribution(sampling, weights):
 
 @pytest.mark.parametrize("sampling", [{}, {"top_k": 50}, {"top_p": 0.99}])
 def test_only_allowed_tokens_are_drawn(sampling):
-    allowed = np.isin(np.arange(1000), [256, 999])
+    allowed = Allowed.of(np.isin(np.arange(1000), [256, 999]))
     assert frequencies(allowed, **sampling) == scaled({256: 0.15, 999: 0.1})
 
 
@@ -129,7 +129,9 @@ def test_top_p_keeps_what_a_full_sort_keeps(spread, top_p):
     assert len(set(kept) ^ set(expected)) <= len(expected) // 10_000  # float32 rounds the total.
 
 
-@pytest.mark.parametrize(("logits", "allowed"), [([np.nan, 1], None), ([1, 2], np.array([False, False]))])
+@pytest.mark.parametrize(
+    ("logits", "allowed"), [([np.nan, 1], None), ([1, 2], Allowed.of(np.array([False, False])))]
+)
 def test_no_token_is_made_up(logits, allowed):
     with pytest.raises(RelayError):
         Sampler(Sampling(seed=0), 0, []).sample(np.array(logits, np.float32), allowed)
@@ -143,3 +145,17 @@ def test_logprobs_are_the_models_own():
         (b"3", pytest.approx(0.5)),
         (b"700", pytest.approx(0.25)),
     ]
+
+
+@pytest.mark.parametrize("size", [100, 5003, 151_936])
+@pytest.mark.parametrize("allowed_share", [None, 0.01, 0.3, 0.98])
+@pytest.mark.parametrize("top_k", [1, 2, 40, 2000])
+def test_top_k_is_what_a_full_sort_gives(size, allowed_share, top_k):
+    rng = np.random.default_rng(size)
+    scores = rng.permutation(size).astype(np.float32)
+    scores[-1] = size  # The last few tokens lie outside the blocks that the search goes by.
+    allowed = None if allowed_share is None else rng.random(size) < allowed_share
+    expected = [t for t in np.argsort(-scores).tolist() if allowed is None or allowed[t]][:top_k]
+    found = allowed_best(scores, None if allowed is None else Allowed.of(allowed), top_k)
+    tokens = np.arange(size) if found.tokens is None else found.tokens
+    assert sorted(tokens[np.isfinite(found.scores)].tolist()) == sorted(expected)

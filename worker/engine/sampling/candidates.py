@@ -8,6 +8,7 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from worker.engine.backend import Logits
 Indexes = NDArray[np.intp]
 
 _BLOCK = 256
+_LEAST_WIDTH = 64
 
 
 @dataclass(slots=True)
@@ -64,25 +66,32 @@ class Candidates:
         return index if self.tokens is None else int(self.tokens[index])
 
 
-def allowed_best(scores: Logits, allowed: NDArray[np.bool_] | None, top_k: int) -> Candidates:
+class Allowed(NamedTuple):
+    """A grammar's mask, and what can be worked out from it before the logits are there."""
+
+    mask: NDArray[np.bool_]
+    few: Indexes | None
+    """The allowed tokens, if they are few."""
+
+    @classmethod
+    def of(cls, mask: NDArray[np.bool_]) -> "Allowed":
+        return cls(mask, mask.nonzero()[0] if np.count_nonzero(mask) < len(mask) // 8 else None)
+
+
+def allowed_best(scores: Logits, allowed: Allowed | None, top_k: int) -> Candidates:
     """The best `top_k` allowed tokens, or with 0 all of them."""
-    if top_k:
-        tokens = _contenders(scores, top_k)
-        if allowed is not None:
-            tokens = tokens[allowed[tokens]]
-        if len(tokens) >= top_k:  # The mask has spared enough of the best, as it does in free text.
-            tokens = _ranked(tokens, scores, top_k)
-            return Candidates(scores[tokens], tokens)
     if allowed is None:
-        return Candidates(scores)
-    if top_k or np.count_nonzero(allowed) < len(allowed) // 8:
-        tokens = allowed.nonzero()[0]
-        if 0 < top_k < len(tokens):
-            tokens = _ranked(tokens[_contenders(scores[tokens], top_k)], scores, top_k)
-        return Candidates(scores[tokens], tokens)
-    scores = scores.copy()
-    scores[(~allowed).nonzero()] = -np.inf
-    return Candidates(scores)
+        candidates = Candidates(scores)
+    elif allowed.few is not None:
+        candidates = Candidates(scores[allowed.few], allowed.few)
+    else:
+        if top_k:  # In free text, the mask spares most of the best.
+            tokens = _contenders(scores, 2 * top_k - 1)
+            if len(tokens := tokens[allowed.mask[tokens]]) >= top_k:
+                return Candidates(scores).only(_ranked(tokens, scores, top_k))
+        candidates = Candidates(scores.copy())
+        candidates.scores[(~allowed.mask).nonzero()] = -np.inf
+    return candidates.only(best(candidates.scores, top_k)) if top_k and len(candidates.scores) else candidates
 
 
 def best(scores: Logits, count: int) -> Indexes:
@@ -94,9 +103,17 @@ def _contenders(scores: Logits, count: int) -> Indexes:
     """The indexes of the `count` highest scores and of few others, found without sorting them all."""
     if count == 1:
         return np.array([scores.argmax()])
-    peaks = np.maximum.reduceat(scores, np.arange(0, len(scores), _BLOCK))
-    peaks.sort()
-    return (scores >= (peaks[-count] if count <= len(peaks) else -np.inf)).nonzero()[0]
+    blocks = 2 * count
+    if (width := len(scores) // blocks) < _LEAST_WIDTH:
+        return (scores >= _nth_highest(scores, count)).nonzero()[0]
+    # At least `count` scores reach the `count`th highest peak. numpy's argmax is thrice as fast as its max.
+    starts = np.arange(0, blocks * width, width)
+    peaks = scores[starts + scores[: blocks * width].reshape(blocks, width).argmax(axis=1)]
+    return (scores >= _nth_highest(peaks, count)).nonzero()[0]
+
+
+def _nth_highest(scores: Logits, count: int) -> float:
+    return float(np.partition(scores, -count)[-count]) if count <= len(scores) else -math.inf
 
 
 def _ranked(indexes: Indexes, scores: Logits, count: int) -> Indexes:
