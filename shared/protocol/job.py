@@ -256,6 +256,11 @@ class Job(Stored):
         return 0 if isinstance(self.task, Tokenize | Detokenize) else max(self.choices, 1)
 
     @property
+    def kept_for(self) -> str | None:
+        """The tenant for whom a worker may cache what it makes of the prompt, if any."""
+        return None if self.retention == "none" else self.tenant
+
+    @property
     def chat_with_pictures(self) -> Chat | None:
         """The chat that it answers or counts, if that has any pictures."""
         chat = self.task.source if isinstance(self.task, Tokenize) else self.task

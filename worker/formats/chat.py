@@ -49,14 +49,15 @@ class _Style:
         self._token_table = TokenTable(vocabulary, self.choice.family)
         self._grammars: SizedCache[CompiledGrammar] = SizedCache(_CACHE_BYTES)
 
-    def prompt(self, chat: Chat, created: int, pictures: Pictures) -> Prompt:
+    def prompt(self, chat: Chat, created: int, pictures: Pictures, kept_for: str | None) -> Prompt:
         if self._template is None:
             message = (
                 "This model has no chat template, so it serves only /v1/completions. "
                 "To chat with it, start its worker with --chat-template FILE."
             )
             raise RelayError(400, message, param="model", code="model_not_supported")
-        return build_prompt(chat, created, self.choice.family, self._template, self._vocabulary, pictures)
+        vocabulary = self._vocabulary if kept_for is None else self._vocabulary.for_tenant(kept_for)
+        return build_prompt(chat, created, self.choice.family, self._template, vocabulary, pictures)
 
     def compiled(self, fields: str, any_order: frozenset[str], start: Phase) -> CompiledGrammar:
         """`fields` are the ReplyFormat's others, as JSON so that they can key the cache."""
@@ -107,7 +108,7 @@ class ChatFormat:
         _refuse_conflicts(job, calls=bool(tools), constrained=required or bool(answer))
         inputs = {tool.name: to_lark(tool.input_grammar, "tools") for tool in tools if tool.input_grammar}
         style = self._style(chat)
-        prompt = style.prompt(chat, job.created, pictures)
+        prompt = style.prompt(chat, job.created, pictures, job.kept_for)
         fields = answer | {
             "tools": {tool.name: arguments_schema(tool) for tool in tools},
             "input_grammars": inputs,
@@ -128,9 +129,11 @@ class ChatFormat:
         grammar = self._plain.compiled(json.dumps(answer | {"tools": {}}), frozenset(), Phase.ANSWER)
         return [ChatReader(grammar, job, choice) for choice in range(job.choices)]
 
-    def prompt(self, chat: Chat, created: int, pictures: Pictures = NO_PICTURES) -> list[int]:
+    def prompt(
+        self, chat: Chat, created: int, pictures: Pictures = NO_PICTURES, kept_for: str | None = None
+    ) -> list[int]:
         """Only the prompt's tokens: no length limit applies, and no grammar is compiled."""
-        return self._style(chat).prompt(chat, created, pictures).tokens
+        return self._style(chat).prompt(chat, created, pictures, kept_for).tokens
 
     def _style(self, chat: Chat) -> _Style:
         return self._with_tools if chat.tools and chat.tool_choice != "none" else self._plain

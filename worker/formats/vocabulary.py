@@ -4,13 +4,18 @@ Untrusted text is *escaped*: it gets an ESCAPE wherever a special token could fo
 join it with trusted text in any way. `encode` takes the escapes out again.
 """
 
+import copy
 import re
+import sys
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, chain, groupby, pairwise
 
 from shared.errors import RelayError
 from shared.protocol.job import MAX_LISTED_TOKENS
+from shared.schemas.cache import SizedCache
 
 ESCAPE = "\udfff"
 """A lone surrogate, which valid text cannot hold."""
@@ -22,6 +27,8 @@ _CHUNK = 8192
 _LONGEST_SPECIAL = 256
 _AFTER_WORD = re.compile(r'(?<=[^\W_])[ \n,"。，]')
 _MOST_CHARS_PER_TOKEN = 8
+_KNOWN_BYTES = 64 * 2**20
+_SHORTEST_KNOWN = 256
 
 
 class Vocabulary:
@@ -53,6 +60,7 @@ class Vocabulary:
         self.suppressed = frozenset(suppressed)
         """The tokens that the model's file says it must never write."""
         self._encode = encode
+        self._known: SizedCache[Sequence[int]] = SizedCache(_KNOWN_BYTES)
         self._most_tokens = max(context, MAX_LISTED_TOKENS) + _CHUNK
         self._special = re.compile(f"(?=({_any_of(self.special_tokens)}))")
         unusual = [text for text in self.special_tokens if text[0] not in "<["]
@@ -60,6 +68,15 @@ class Vocabulary:
         anchor = encode(_ANCHOR)
         adds_space = b"".join(pieces[token] for token in anchor).startswith(b" ")
         self._anchor_length = len(anchor) if adds_space else 0
+
+    def for_tenant(self, tenant: str) -> "Vocabulary":
+        """A copy that tokenizes a conversation's earlier turns only once.
+
+        Tenants share nothing, as the time saved would tell what others have sent.
+        """
+        own = copy.copy(self)
+        own._encode = partial(self._encode_known, tenant)
+        return own
 
     def spell(self, token: int | None) -> str:
         return "" if token is None else self.pieces[token].decode(errors="replace")
@@ -93,6 +110,21 @@ class Vocabulary:
                 tokens += self._encode(chunk)
             continues = True
         return tokens
+
+    def _encode_known(self, tenant: str, text: str) -> list[int]:
+        """The text is cut before special tokens, where llama.cpp's tokenizer starts anew anyway."""
+
+        def encode(part: str) -> tuple[Sequence[int], int]:
+            tokens = array("i", self._encode(part))
+            return tokens, sys.getsizeof(part) + sys.getsizeof(tokens)
+
+        cuts, last_end = [0], 0
+        for found in self._special.finditer(text):
+            if found.start() >= max(cuts[-1] + _SHORTEST_KNOWN, last_end):
+                cuts.append(found.start())
+            last_end = max(last_end, found.end(1))
+        parts = (text[start:end] for start, end in pairwise([*cuts, len(text)]))
+        return list(chain(*(self._known.get((tenant, part), partial(encode, part)) for part in parts)))
 
     def _far_too_long(self, param: str) -> RelayError:
         message = f"The prompt is far too long: no more than {self._most_tokens} tokens are read."

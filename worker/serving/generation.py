@@ -129,14 +129,14 @@ class GenerationModel:
         return Prepared(generation, fingerprint, _room(generation))
 
     def _chat(self, job: Job, task: Chat) -> _Inputs:
-        seen = self._see(task, kept_for=None if job.retention == "none" else job.tenant)
+        seen = self._see(task, job.kept_for)
         prepared = self.chat.prepare(job, self.context, seen.tokens)
         self._check_length(prepared.prompt, self.context - 1, "messages")
         readers: list[Reader] = [prepared.reader(choice) for choice in range(job.choices)]
         if task.tools or task.answer_schema is not None or task.answer_grammar:
             readers = metered(readers)
         prediction = self.vocabulary.tokenize(task.prediction[: self.context * 8]) if task.prediction else []
-        render = partial(self.chat.prompt, created=job.created, pictures=seen.tokens)
+        render = partial(self.chat.prompt, created=job.created, pictures=seen.tokens, kept_for=job.kept_for)
         boundaries = find_boundaries(task, prepared.prompt, render, self.vocabulary)
         tiles = Tiles(prepared.prompt, seen.tiles)
         return _Inputs([prepared.prompt], readers, boundaries=boundaries, prediction=prediction, tiles=tiles)

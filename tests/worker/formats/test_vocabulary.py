@@ -66,3 +66,21 @@ def test_a_prompt_has_the_templates_special_tokens_only_and_is_otherwise_tokeniz
     ]
     if not any(special_token in text for special_token in SPECIAL_TOKENS):
         assert tokens == vocabulary.encode(f"<s>[INST]{text}<|start|>")
+
+
+@given(turns=st.lists(st.tuples(TEXTS, st.sampled_from([1, 40])), min_size=1, max_size=6))
+def test_remembered_turns_are_tokenized_as_in_one_call(vocabulary, turns):
+    prompt = ""
+    for text, times in turns:
+        prompt += f"<|start|>{vocabulary.escape(text * times)}</s> "
+        assert vocabulary.for_tenant("a").encode(prompt) == vocabulary.encode(prompt)
+
+
+def test_a_follow_up_tokenizes_only_its_new_turn_and_only_for_the_same_tenant(vocabulary, monkeypatch):
+    seen, encode = [], vocabulary._encode
+    monkeypatch.setattr(vocabulary, "_encode", lambda text: seen.append(text) or encode(text))
+    first, second = ("<|start|>" + word * 300 for word in ("a a", "a|"))
+    vocabulary.for_tenant("ann").encode(first)
+    vocabulary.for_tenant("ann").encode(first + second)
+    vocabulary.for_tenant("bob").encode(first)
+    assert seen == [first, second, first]
