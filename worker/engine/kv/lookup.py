@@ -64,12 +64,20 @@ class Lookup:
         longest, usable = self._in_pool(sequence, in_pool)
         # After one failed restore a sequence does without the disk, and after two without RAM as well.
         may_restore = generation.retention != "none" and sequence.failed_restores < 2
-        if not may_restore or usable.length == limit or not self._backend.capacity.can_fork:
+        is_retry = usable.length == limit and self._rewinds_a_window(sequence, usable)
+        if (
+            not may_restore
+            or (usable.length == limit and not is_retry)
+            or not self._backend.capacity.can_fork
+        ):
             return usable
         keys = self._store.keys(generation.namespace, sequence.tokens[:limit])
         needs_checkpoint = self._backend.capacity.has_local_state
-        query = Query(keys, limit, longest.common, usable.length, needs_checkpoint, generation.tiles.floor)
+        to_beat = 0 if is_retry else usable.length
+        query = Query(keys, limit, longest.common, to_beat, needs_checkpoint, generation.tiles.floor)
         found = self._store.search_ram(query)
+        if is_retry and found.length >= sequence.boundaries.turn_end:
+            usable = Match()
         missing = limit - max(found.length, usable.length)
         if limit >= MIN_SAVED_TOKENS and missing >= MIN_GAP and not sequence.failed_restores:
             on_disk = self._on_disk(sequence, query)
@@ -83,6 +91,15 @@ class Lookup:
     def forget(self, sequence: Sequence) -> None:
         if search := self._searches.pop(sequence, None):
             search.result.cancel()
+
+    def _rewinds_a_window(self, sequence: Sequence, match: Match) -> bool:
+        """Whether a window still reaches back over an answer to the same prompt is a matter of luck.
+
+        A request that is to repeat exactly must start from the same place each time: from its checkpoint.
+        """
+        kv = match.source
+        has_answered = kv is not None and len(kv.tokens) > kv.prompt_length == len(sequence.tokens)
+        return has_answered and self._backend.capacity.window > 0
 
     def _in_pool(self, sequence: Sequence, candidates: Iterable[KvSequence]) -> tuple[Match, Match]:
         """The source with the most cells in common, and the best one that needs no checkpoint."""
