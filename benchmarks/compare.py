@@ -7,6 +7,7 @@
 
 A command is started afresh for each measurement, so only the measured server runs, and its memory is read.
 It gets an empty XDG_CACHE_HOME, so that no round is warmed by an earlier one's prompt cache on disk.
+For a model that is slow to load, --keep-running starts and warms each command once, and it keeps its caches.
 A URL is used as it is, with BENCHMARK_API_KEY if that is set; it keeps its cache, so change --seed between
 runs. The exit status is 1 if any reply was invalid.
 """
@@ -18,6 +19,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -27,7 +29,7 @@ import aiohttp
 
 from benchmarks import chart, client, embeddings, rerank, results, tables
 from benchmarks.results import Run
-from benchmarks.servers import BenchmarkError, Server, running
+from benchmarks.servers import BenchmarkError, Running, Server, running
 from benchmarks.workloads import SAMPLING, WORKLOADS, Workload
 
 _FORMAT = 1  # Of the JSON file.
@@ -40,12 +42,16 @@ def main(argv: list[str] | None = None) -> int:
     known: dict[str, Any] = {}  # What earlier replies said, by request, for later ones to agree with.
     try:
         options.out.parent.mkdir(parents=True, exist_ok=True)
-        for number, workload, server in _schedule(options):
-            runs.append(run := asyncio.run(_measure(server, workload, number, options, known)))
-            rate = run.figures["requests_per_s"]
-            print(f"round {number}  {workload.name:8}{rate:7.2f} requests/s  {server.name}", file=sys.stderr)
-            for error in dict.fromkeys(run.errors):
-                print(f"  invalid: {error}", file=sys.stderr)
+        with ExitStack() as stack:
+            started: dict[Server, Running] = {}
+            for number, workload, server in _schedule(options):
+                if server not in started:
+                    started[server] = stack.enter_context(running(server))
+                runs.append(asyncio.run(_measure(server, started[server], workload, number, options, known)))
+                _show_progress(runs[-1])
+                if not options.keep_running:
+                    stack.close()
+                    started.clear()
     except (BenchmarkError, OSError) as error:
         print(error, file=sys.stderr)
         return 2
@@ -76,6 +82,7 @@ def _options(argv: list[str] | None) -> argparse.Namespace:
     )
     add("--rounds", type=int, default=5, help="default: 5")
     add("--size", type=float, default=1, help="scales request counts and lengths; 0.25 suits a slow model")
+    add("--keep-running", action="store_true", help="start each command once, not for each measurement")
     add("--seed", type=int, default=0, help="picks the prompts")
     add("--model", help="default: the first that each server lists")
     add("--out", type=Path, default=Path("dist/benchmark"), help="writes OUT.md, OUT.json and OUT.svg")
@@ -112,7 +119,12 @@ def _schedule(options: argparse.Namespace) -> Iterator[tuple[int, Workload, Serv
 
 
 async def _measure(
-    server: Server, workload: Workload, number: int, options: argparse.Namespace, known: dict[str, Any]
+    server: Server,
+    live: Running,
+    workload: Workload,
+    number: int,
+    options: argparse.Namespace,
+    known: dict[str, Any],
 ) -> Run:
     drive = partial(client.drive, converses=workload.converses)
     if workload.embeds:
@@ -123,22 +135,29 @@ async def _measure(
         timeout=aiohttp.ClientTimeout(total=900),
     )
     async with session:
-        with running(server) as live:
-            listed = await live.model(session)
-            model = options.model or listed
+        listed = await live.model(session)
+        model = options.model or listed
+        if number == 1 or not options.keep_running:
             _, replies = await drive(session, live.url, model, workload.warm_up(), clients=1)
             if all(reply.error for reply in replies):
                 raise BenchmarkError(f"{server.name} failed its warm-up: {replies[0].error}{live.tail()}")
-            bodies = workload.bodies(f"{options.seed} {number}", options.size)
-            await drive(session, live.url, model, bodies[: workload.unmeasured], workload.clients)
-            bodies = bodies[workload.unmeasured :]
-            watcher = asyncio.create_task(live.watch_memory())
-            seconds, replies = await drive(session, live.url, model, bodies, workload.clients)
-            watcher.cancel()
-            await asyncio.wait([watcher])
+        bodies = workload.bodies(f"{options.seed} {number}", options.size)
+        await drive(session, live.url, model, bodies[: workload.unmeasured], workload.clients)
+        bodies = bodies[workload.unmeasured :]
+        watcher = asyncio.create_task(live.watch_memory())
+        seconds, replies = await drive(session, live.url, model, bodies, workload.clients)
+        watcher.cancel()
+        await asyncio.wait([watcher])
     figures = results.figures(seconds, replies, live.peak_bytes, embeds=workload.embeds)
     errors = [reply.error for reply in replies if reply.error]
     return Run(workload.name, server.name, number, figures, sum(reply.short for reply in replies), errors)
+
+
+def _show_progress(run: Run) -> None:
+    rate = run.figures["requests_per_s"]
+    print(f"round {run.round}  {run.workload:8}{rate:7.2f} requests/s  {run.server}", file=sys.stderr)
+    for error in dict.fromkeys(run.errors):
+        print(f"  invalid: {error}", file=sys.stderr)
 
 
 def _report(runs: list[Run], options: argparse.Namespace) -> None:
@@ -147,7 +166,12 @@ def _report(runs: list[Run], options: argparse.Namespace) -> None:
     record = {
         "format": _FORMAT,
         "machine": {"system": platform.platform(), "cpus": os.cpu_count()},
-        "settings": {"seed": options.seed, "size": options.size, "sampling": SAMPLING},
+        "settings": {
+            "seed": options.seed,
+            "size": options.size,
+            "keep_running": options.keep_running,
+            "sampling": SAMPLING,
+        },
         "servers": [asdict(server) for server in options.servers],
         "best_peers": {row.workload: row.server for row in results.best_peers(rows)},
         "rows": [asdict(row) for row in rows],

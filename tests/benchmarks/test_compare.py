@@ -97,6 +97,16 @@ def test_a_command_is_started_measured_and_stopped(compare):
     assert psutil.Process().children() == before
 
 
+@pytest.mark.parametrize(("options", "starts"), [((), 2), (("--keep-running",), 1)])
+def test_a_command_starts_for_each_round_unless_it_is_kept(compare, tmp_path, options, starts):
+    before, log = psutil.Process().children(), tmp_path / "starts"
+    server = shlex.join([sys.executable, scripted_server.__file__])
+    command = shlex.join(["sh", "-c", f"echo >> {shlex.quote(str(log))}; exec {server} {{port}}"])
+    status, record = compare({"ours": command}, "--workloads", "editing", "--rounds", "2", *options)
+    assert (status, len(record["runs"]), len(log.read_text())) == (0, 2, starts)
+    assert psutil.Process().children() == before
+
+
 def test_a_command_that_fails_shows_its_output(tmp_path, capsys):
     assert main(["--server", "x", "sh -c 'echo no model' {port}", "--out", str(tmp_path / "out")]) == 2
     assert "output:\nno model" in capsys.readouterr().err
