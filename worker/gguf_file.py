@@ -79,6 +79,20 @@ def contents(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
     return values, [tensor for header in headers for _, tensor in header.tensors]
 
 
+def tokens(path: Path) -> list[bytes]:
+    """The vocabulary, as the file spells it, of a model that `digest` has already checked."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        cursor = _Cursor(data)
+        _, value_count = cursor.number("Q"), cursor.number("Q")
+        for _ in range(value_count):
+            key, kind, start = cursor.string(), cursor.number("I"), cursor.at
+            if key == b"tokenizer.ggml.tokens" and kind == _ARRAY and cursor.number("I") == _STRING:
+                return [cursor.string() for _ in range(cursor.number("Q"))]
+            cursor.at = start
+            cursor.value(kind)
+    return []
+
+
 def tables(path: Path, names: set[str]) -> dict[str, Table]:
     """Those of these tensors that the model has, mapped into memory and still quantized."""
     found = {}

@@ -15,7 +15,7 @@ from worker.models.projector import facts_with_projector, naming_projector, proj
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, plan_memory
 from worker.plan.header import read_facts
-from worker.serving.draft_model import set_draft_aside, why_unsuited
+from worker.serving.draft_model import set_draft_aside, why_unlike, why_unsuited
 from worker.serving.load import check_kind
 from worker.serving.prompt_cache import default_ram_bytes, with_disk_tier
 
@@ -48,7 +48,7 @@ def size_up(file: ModelFile, model: ModelConfig, machine: Machine) -> Sized:
     """`machine` is as it was with no model loaded."""
     facts = facts_with_projector(file, model.settings)
     check_kind(facts, model.name)
-    settings = naming_projector(file, _suited(model, facts))
+    settings = naming_projector(file, _suited(model, file, facts))
     card = read_card(file, projector_of(file, settings))
     if settings.rpc:  # Only the model's own process may ask the lent devices what they hold.
         return Sized(file, card, settings, settings.context or 0, Memory(_PROCESS_BYTES, 0))
@@ -65,16 +65,11 @@ def size_up(file: ModelFile, model: ModelConfig, machine: Machine) -> Sized:
         if settings.cache_ram_mb is None:
             cache_mb = default_ram_bytes(plan.spare_host_bytes) // _CACHES // _MB
             settings = settings.model_copy(update={"cache_ram_mb": cache_mb})
-    return Sized(
-        file,
-        card,
-        settings,
-        plan.capacity.context,
-        _memory([plan, draft.plan] if draft else [plan], settings),
-    )
+    memory = _memory([plan, draft.plan] if draft else [plan], settings)
+    return Sized(file, card, settings, plan.capacity.context, memory)
 
 
-def _suited(model: ModelConfig, facts: Facts) -> WorkerSettings:
+def _suited(model: ModelConfig, file: ModelFile, facts: Facts) -> WorkerSettings:
     """An option for all models gives way where it does not suit this one."""
     left_out = _ONLY_FOR_CHAT - model.own_options if facts.pooling else set()
     changes: dict[str, Any] = {"name": model.name, **dict.fromkeys(left_out)}
@@ -82,8 +77,13 @@ def _suited(model: ModelConfig, facts: Facts) -> WorkerSettings:
     if settings.context and "context" not in model.own_options:
         changes["context"] = min(settings.context, facts.trained_context)
     if settings.draft_model and "draft_model" not in model.own_options:
-        draft = read_facts(fetch(settings.draft_model).path)
-        if why_unsuited(draft, facts) or draft.weight_bytes >= facts.weight_bytes:
+        draft_file = fetch(settings.draft_model)
+        draft = read_facts(draft_file.path)
+        if (
+            draft.weight_bytes >= facts.weight_bytes
+            or why_unsuited(draft, facts)
+            or why_unlike(draft_file, file)
+        ):
             changes["draft_model"] = None
     if facts.pooling:
         changes["cache_ram_mb"] = 0

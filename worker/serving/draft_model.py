@@ -1,17 +1,17 @@
 """From --draft-model to a model that guesses for the one that is served."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
+from worker import gguf_file
 from worker.engine.backend import Capacity
 from worker.engine.drafting.model import DraftModel
 from worker.llama.context import Context
 from worker.llama.model import Model
-from worker.llama.vocabulary import load_vocabulary
 from worker.models import ModelFile, fetch
 from worker.plan.capacity import with_window
 from worker.plan.draft import left_by, plan_draft
@@ -45,7 +45,7 @@ def set_draft_aside(
 
 
 def why_unsuited(draft: Facts, target: Facts) -> str | None:
-    """As far as their headers tell."""
+    """As far as their kinds and sizes tell."""
     if target.pooling:
         return "the model that is served generates no text"
     if draft.pooling or not draft.is_causal:
@@ -57,12 +57,18 @@ def why_unsuited(draft: Facts, target: Facts) -> str | None:
     return None
 
 
-def check_vocabulary(draft: ModelFile, target: ModelFile) -> None:
-    """It loads no weights, so a mistake is told at once."""
-    mine, theirs = _pieces(draft), _pieces(target)
+def why_unlike(draft: ModelFile, target: ModelFile) -> str | None:
+    """Vocabularies of one size can still spell other tokens."""
+    mine, theirs = gguf_file.tokens(draft.path), gguf_file.tokens(target.path)
     unlike = sum(one != other for one, other in zip_longest(mine, theirs))
     if unlike > _MOST_UNLIKE * len(theirs):
-        raise _refusal(draft, f"its vocabulary differs from the model's in {unlike} of {len(theirs)} tokens")
+        return f"its vocabulary differs from the model's in {unlike} of {len(theirs)} tokens"
+    return None
+
+
+def check_vocabulary(draft: ModelFile, target: ModelFile) -> None:
+    if reason := why_unlike(draft, target):
+        raise _refusal(draft, reason)
 
 
 @contextmanager
@@ -77,11 +83,6 @@ def load_draft(draft: PlannedDraft, target: Facts, settings: WorkerSettings) -> 
         context.warm_up()
         costs = step_costs(context, draft.file.digest, model.facts, placement)
         yield DraftModel(context, costs, min(model.facts.vocabulary_size, target.vocabulary_size))
-
-
-def _pieces(file: ModelFile) -> Sequence[bytes]:
-    with closing(Model(file.path, vocab_only=True)) as model:
-        return load_vocabulary(model.pointer).pieces
 
 
 def _refusal(draft: ModelFile, reason: str) -> StartupError:

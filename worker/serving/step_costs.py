@@ -21,7 +21,7 @@ from worker.serving.starts import state_folder
 
 _FOLDER = "step-costs-v1"
 _TABLE = TypeAdapter(dict[PositiveInt, PositiveFloat])
-_SAMPLE_SIZES = (1, 1, 4)
+_SAMPLE_SIZES = (1, 1, 4, 8)
 # A step that is now this much faster than its kept figure shows that the machine was busy then.
 _STALE = 1.3
 

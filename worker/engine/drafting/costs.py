@@ -2,15 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
 from worker.engine.backend import Backend, Chunk
 
-# Kernels work in tiles, so a size can cost more than the next one up. Small sizes need a figure each.
-_NEEDED_SIZES = (1, 2, 3, 4, 8, 16)
-_FURTHER_SIZES = (5, 6, 7, 12, 32, 64)
+# CPU kernels work on four tokens at a time, and read the weights again for those that are left over. So a
+# step of five tokens can cost more than one of eight.
+_TILE = 4
+_SIZES = (2, 3, 4, 5, 6, 7, 8, 16)
+_LARGE_SIZES = (32, 64)
 _ROUNDS = 3
 _PATIENCE_S = 4.0
 _TABLE_SIZE = 512
@@ -23,14 +25,18 @@ class StepCosts:
 
         At `doubling_depth` tokens into a sequence, attention costs a token as much as the weights do.
         """
-        sizes = sorted(measured)
-        # Noise can make a larger step look cheaper than a step of one token, and a wild guess look free.
-        seconds = [max(measured[size], measured[1] * (1 + (size - 1) / 200)) for size in sizes]
-        self._token_s = (seconds[-1] - seconds[0]) / (sizes[-1] - 1)
+        known = _plausible(measured)
+        sizes = [size for size in known if size < _TILE or size % _TILE == 0]
+        last = sizes[-1]
+        self._token_s = max((known[last] - known[size]) / (last - size) for size in (1, sizes[-2]))
         self._cell_s = self._token_s / doubling_depth
-        beyond = seconds[-1] + self._token_s * _TABLE_SIZE
-        table = np.interp(range(_TABLE_SIZE), [*sizes, sizes[-1] + _TABLE_SIZE], [*seconds, beyond])
-        self._table: list[float] = table.tolist()
+        seconds = [*(known[size] for size in sizes), known[last] + self._token_s * _TABLE_SIZE]
+        self._table: list[float] = np.interp(
+            range(_TABLE_SIZE), [*sizes, last + _TABLE_SIZE], seconds
+        ).tolist()
+        for size in known.keys() & range(_TILE + 1, 2 * _TILE):
+            leftover_s = max(known[size] - self._table[size], 0)
+            self._table[size::_TILE] = [each + leftover_s for each in self._table[size::_TILE]]
         self._cheapest: dict[int, float] = {}
 
     @property
@@ -55,6 +61,16 @@ class StepCosts:
         return self._cheapest[size]
 
 
+def _plausible(measured: dict[int, float]) -> dict[int, float]:
+    """Sorted, and without the worst of the noise: no token is free, and no step dearer than its tiles."""
+    known: dict[int, float] = {}
+    for size, seconds in sorted(measured.items()):
+        parts = [part for part in known if part % _TILE == 0 and size - part in known]
+        in_two = [known[part] + known[size - part] for part in parts]
+        known[size] = max(min([seconds, *in_two]), measured[1] * (1 + (size - 1) / 200))
+    return known
+
+
 TYPICAL_COSTS = StepCosts({1: 0.1, 4: 0.25, 16: 0.6})
 """For a model that has not been measured: those of a slow CPU, on which only good guesses pay."""
 
@@ -70,22 +86,24 @@ def time_step(backend: Backend, size: int, vocabulary_size: int) -> float:
 
 
 def measure_steps(step: Callable[[int], float], largest: int) -> dict[int, float]:
-    """The best of a few rounds for each size. A slow model gets fewer rounds and sizes."""
+    """The best of a few rounds for each size. A slow model gets fewer rounds."""
     best: dict[int, float] = {}
     spent_s = 0.0
 
-    def run(sizes: Iterable[int]) -> None:
+    def run(*sizes: int) -> None:
         nonlocal spent_s
         for size in sizes:
-            if size <= largest and (spent_s < _PATIENCE_S or (size in _NEEDED_SIZES and size not in best)):
+            if size <= largest:
                 seconds = step(size)
                 best[size] = min(seconds, best.get(size, seconds))
                 spent_s += seconds
 
-    # Plain steps follow each other and reuse one graph, while a draft changes the shape. So 1 comes twice.
+    # Too high a figure for one token would make every guess look cheap, so that size is timed most. It comes
+    # twice in a row, since plain steps reuse one graph, while a draft changes the shape.
     for _ in range(_ROUNDS):
-        run((1, *_NEEDED_SIZES))
-    if spent_s < _PATIENCE_S / 4:
-        for _ in range(_ROUNDS):
-            run(_FURTHER_SIZES)
+        run(1, 1, *_SIZES[:4], 1, *_SIZES[4:], 1)
+        if best.get(_SIZES[-1], math.inf) < 3 * best[1]:  # A GPU, which the larger sizes have yet to fill.
+            run(*_LARGE_SIZES)
+        if spent_s > _PATIENCE_S:
+            break
     return best

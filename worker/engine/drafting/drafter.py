@@ -13,7 +13,7 @@ from worker.engine.drafting.policy import Step
 from worker.engine.kv.lookup import common_prefix
 from worker.engine.sequence import Sequence
 
-_LONGEST_DRAFT = 31
+_LONGEST_DRAFT = 47
 _LOOKUPS: tuple[Source, ...] = ("prediction", "prompt", "answer", "history")
 
 

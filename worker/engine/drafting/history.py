@@ -2,12 +2,11 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from worker.engine.drafting.lookup import GAP, as_text
 from worker.engine.sequence import Sequence
 
-# A count of answers, and not of tokens, so that a repeated request never pushes out another's answer.
 _ANSWERS = 24
 _ANSWER_TOKENS = 1024
 _KEYS = 256
@@ -16,24 +15,35 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
+class _Entry(NamedTuple):
+    answer: str
+    earlier: list[str]
+    """The answers that there were when its prompt first came."""
+
+
 class History:
     def __init__(self) -> None:
-        self._answers: OrderedDict[Hashable, OrderedDict[int, str]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, OrderedDict[int, _Entry]] = OrderedDict()
         """For each owner, by a hash of the prompt. Both have the oldest first."""
 
     def add(self, sequence: Sequence) -> None:
         if sequence.generation.retention == "none":
             return
         owner = _owner(sequence)
-        answers = self._answers.get(owner, OrderedDict())
-        answer = sequence.tokens[sequence.prompt_length :][-_ANSWER_TOKENS:]
-        _put_last(answers, _prompt_hash(sequence), as_text(answer), _ANSWERS)
-        _put_last(self._answers, owner, answers, _KEYS)
+        entries = self._entries.get(owner, OrderedDict())
+        answer = as_text(sequence.tokens[sequence.prompt_length :][-_ANSWER_TOKENS:])
+        _put_last(entries, _prompt_hash(sequence), _Entry(answer, self._earlier(sequence)), _ANSWERS)
+        _put_last(self._entries, owner, entries, _KEYS)
 
     def text_for(self, sequence: Sequence) -> str:
-        """Without the answer to its own prompt, which would give each run of a request other drafts."""
-        own, answers = _prompt_hash(sequence), self._answers.get(_owner(sequence), OrderedDict())
-        return GAP.join(answer for prompt, answer in answers.items() if prompt != own)
+        return GAP.join(self._earlier(sequence))
+
+    def _earlier(self, sequence: Sequence) -> list[str]:
+        """A prompt that comes again gets the same ones, or each run of it would have other drafts."""
+        entries = self._entries.get(_owner(sequence), OrderedDict())
+        if own := entries.get(_prompt_hash(sequence)):
+            return own.earlier
+        return [entry.answer for entry in entries.values()]
 
 
 def _owner(sequence: Sequence) -> Hashable:

@@ -13,13 +13,15 @@ GAP = chr(sys.maxunicode)
 """Parts two texts, and stands for an id that is no token. It lies outside every vocabulary."""
 
 _SHORTEST_MATCH, _LONGEST_MATCH = 2, 32
-# How often the next token is right after 0, 1, 2 to 3, 4 to 7, 8 to 15, and more tokens have matched.
-_PRIORS = (0.2, 0.25, 0.3, 0.55, 0.8, 0.93)
-_PREDICTION_PRIORS = (0.4, 0.6, 0.8, 0.9, 0.93, 0.96)  # A prediction is there to be copied.
+# How often the next token is right after 0, 1, 2 to 3, 4 to 7, 8 to 15, 16 to 31 and more tokens matched.
+_PRIORS = (0.2, 0.25, 0.35, 0.65, 0.88, 0.96, 0.98)
+_PREDICTION_PRIORS = (0.4, 0.6, 0.8, 0.9, 0.93, 0.96, 0.98)  # A prediction is there to be copied.
 # After an edit, a copy is likely to go on within so many tokens of where it broke off.
 _EDIT_TOKENS = 16
 _COPY_EVIDENCE = 8
 _RESUMED_EVIDENCE = 4
+# An answer that matches from its very first token is likely to be a copy. But many answers begin alike.
+_OPENING_EVIDENCE = 4
 
 
 def as_text(tokens: list[int]) -> str:
@@ -67,7 +69,7 @@ class Lookup:
         if self._position is not None:
             return
         position, length = self._longest_match(answer)
-        bonus = 0
+        bonus = _OPENING_EVIDENCE if length == len(answer) and self.source != "history" else 0
         if self._resumes_for > 0:
             end = min(self._broke_at + _EDIT_TOKENS, len(self.text) - 1)
             if near := self.text.find(answer[-1], self._broke_at, end) + 1:

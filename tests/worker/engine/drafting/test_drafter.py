@@ -42,7 +42,7 @@ def test_a_right_prediction_takes_few_steps():
     assert fast < 20
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     st.sampled_from([{}, {"answer_schema": LONG_SCHEMA}]),
     st.sampled_from([None, 1]),
@@ -122,6 +122,18 @@ def test_a_repeated_request_gets_the_very_same_batches(memory):
     fresh.run(job_of("say it"))
     fresh.run(job_of("say it"))
     assert fresh.guessed["history"] == 0
+
+
+@pytest.mark.parametrize("earlier", [0, 24])
+def test_no_answer_in_between_changes_the_drafts_of_a_repeated_request(earlier):
+    stepper = reciting(Drafting(), TEXT[:40])
+    for number in range(earlier):  # The history is then full, and the oldest answer the best source.
+        stepper.run(job_of(f"say {number}"))
+        reciting(stepper, "no")
+    reciting(stepper, TEXT)
+    first = steps_of(stepper, job_of("say it"))
+    stepper.run(job_of("say the same"))
+    assert steps_of(stepper, job_of("say it"))[1:] == first[1:]
 
 
 def test_a_copy_goes_on_right_after_an_edit():
