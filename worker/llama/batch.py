@@ -16,7 +16,7 @@ class Batch:
         arrays: list[Any] = [(kind * size)() for kind in (int32, int32, int32, ctypes.c_int8)]
         self._tokens, self._positions, self._seq_ids, self._outputs = arrays
         id_pointers = [ctypes.cast(ctypes.byref(self._seq_ids, 4 * index), int32s) for index in range(size)]
-        self.struct = llama_cpp.llama_batch(
+        self.struct: Any = llama_cpp.llama_batch(
             token=self._tokens,
             pos=self._positions,
             n_seq_id=(int32 * size)(*[1] * size),
