@@ -1,5 +1,6 @@
 """From a Redis URL to a client."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -9,7 +10,9 @@ from arq.connections import ArqRedis
 from redis.asyncio import ConnectionPool, Sentinel
 from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.sentinel import SentinelConnectionPool
+from redis.connection import HiredisRespSerializer
 from redis.exceptions import ConnectionError, RedisError
+from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from shared.errors import StartupError
 from shared.redis.requirements import unmet_at_start
@@ -33,6 +36,26 @@ class _OnUvloop(AbstractConnection):
             raise ConnectionError("Connection closed by server.") from error
 
 
+class _Lean(AbstractConnection):
+    """redis-py's asyncio client packs a command in Python, and starts a task to time its write."""
+
+    def pack_command(self, *args: Any) -> list[bytes]:
+        packed: list[bytes] = HiredisRespSerializer().pack(*args)
+        return packed
+
+    async def send_packed_command(
+        self, command: bytes | str | Iterable[bytes], check_health: bool = True
+    ) -> None:
+        timeout_s, self.socket_timeout = self.socket_timeout, None
+        try:
+            async with asyncio.timeout(timeout_s):
+                await super().send_packed_command(command, check_health)
+        except TimeoutError:
+            raise RedisTimeoutError("Timeout writing to socket") from None
+        finally:
+            self.socket_timeout = timeout_s
+
+
 @asynccontextmanager
 async def connected(url: str | None) -> AsyncIterator[ArqRedis]:
     """Yields a client whose server has all that is needed. No error repeats the URL, or its password."""
@@ -40,7 +63,7 @@ async def connected(url: str | None) -> AsyncIterator[ArqRedis]:
         raise StartupError("--redis-url (or LLAMARELAY_REDIS_URL) is required")
     try:
         pool = _sentinel_pool(url) if "+sentinel://" in url else ConnectionPool(**_options(url))
-        pool.connection_class = type("Connection", (_OnUvloop, pool.connection_class), {})
+        pool.connection_class = type("Connection", (_OnUvloop, _Lean, pool.connection_class), {})
         pool.make_connection()
     except (ValueError, TypeError, RedisError):
         raise StartupError(

@@ -53,8 +53,10 @@ class Subscriber:
         return confirmed
 
     def unsubscribe(self, channel: str) -> None:
+        """Nobody waits for this, so it travels with the next command, which is a ping at the latest."""
         del self._subscriptions[channel]
-        self._send("UNSUBSCRIBE", channel)
+        if self._connected:
+            self._commands.append(("UNSUBSCRIBE", channel))
 
     async def run(self) -> None:
         while True:

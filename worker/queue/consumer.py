@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_TRIES = 3
 _SECOND_LOOK_S = 0.005
+_IDLE_LOOK_S = 0.01
 
 _GAVE_UP = Failure(
     500,
@@ -58,6 +59,7 @@ class Consumer(Worker):
         self._runner = runner
         self._timers = runner.scripts.timers
         self._doorbell = asyncio.Event()
+        self._idle_look: asyncio.TimerHandle | None = None
         self._claiming = asyncio.Lock()
         self._current: dict[str, Lease] = {}
 
@@ -88,6 +90,8 @@ class Consumer(Worker):
 
     async def _poll_iteration(self) -> None:
         self._doorbell.clear()
+        if self._idle_look:
+            self._idle_look.cancel()
         passed_over = await self.claim()
         # The timeout covers a doorbell message that pub/sub has lost.
         with contextlib.suppress(TimeoutError):
@@ -116,7 +120,17 @@ class Consumer(Worker):
             if self.tasks[lease.job_id] is asyncio.current_task():
                 del self.tasks[lease.job_id]
                 self._current.pop(lease.job_id, None)
+            self._look_after(lease)
+
+    def _look_after(self, ended: Lease) -> None:
+        """A claim fills the slots that a job has left, and tells the fleet that they are free.
+
+        If the worker had room all along, no job waits for them. The claim would only take CPU from the reply.
+        """
+        if self.tasks or ended.claim.slots >= self._runner.model.slots:
             self._doorbell.set()
+        else:
+            self._idle_look = asyncio.get_running_loop().call_later(_IDLE_LOOK_S, self._doorbell.set)
 
     def _has_company(self, lease: Lease) -> bool:
         """Whether a quarantined job must still wait. It holds up no job of a more urgent priority."""

@@ -1,0 +1,49 @@
+"""The parts of redis-py's connection that are replaced, on a real Redis."""
+
+import asyncio
+import signal
+
+import pytest
+from redis.exceptions import TimeoutError as RedisTimeoutError
+
+from shared.process.shutdown import running
+from shared.redis.connection import connected
+from shared.redis.pubsub import Subscriber
+from shared.redis.scripts import Scripts
+from tests.support.chat import until
+
+
+async def test_arguments_arrive_as_redis_py_would_send_them(cluster):
+    values = ["猫\x00\r\n", b"\xff\x00", "", 2**40, -0.1, memoryview(b"ab"), b"x" * 100_000]
+    async with connected(cluster.redis().url) as redis:
+        await redis.rpush("list", *values)
+        sent = [bytes(redis.get_encoder().encode(value)) for value in values]
+        assert await redis.lrange("list", 0, -1) == sent
+
+
+async def test_a_write_that_redis_does_not_take_times_out(cluster):
+    server = cluster.redis()
+    async with connected(f"{server.url}?socket_timeout=0.5") as redis:
+        server.signal(signal.SIGSTOP)
+        with pytest.raises(RedisTimeoutError, match="writing"):
+            await redis.set("large", bytes(32 * 2**20))
+        with pytest.raises(RedisTimeoutError, match="reading"):
+            await redis.ping()
+        server.signal(signal.SIGCONT)
+        assert await redis.echo("mine") == b"mine"
+
+
+async def test_a_channel_is_left_with_the_next_command_or_ping(cluster):
+    async with connected(cluster.redis().url) as redis:
+        subscriber = Subscriber(Scripts(redis, cluster.timers))
+
+        async def has_none():
+            return not await redis.pubsub_channels()
+
+        async with running(subscriber.run()), asyncio.timeout(30):
+            assert await subscriber.subscribe("a", print)
+            subscriber.unsubscribe("a")
+            assert await subscriber.subscribe("b", print)
+            assert await redis.pubsub_channels() == [b"b"]
+            subscriber.unsubscribe("b")
+            await until(has_none)
