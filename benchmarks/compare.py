@@ -18,6 +18,7 @@ import json
 import os
 import platform
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -32,7 +33,7 @@ from benchmarks.results import Run
 from benchmarks.servers import BenchmarkError, Running, Server, running
 from benchmarks.workloads import SAMPLING, WORKLOADS, Workload
 
-_FORMAT = 1  # Of the JSON file.
+_FORMAT = 2  # Of the JSON file.
 _DEFAULT = "solo,crowd,agents,extract"
 
 
@@ -83,6 +84,13 @@ def _options(argv: list[str] | None) -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="default: 5")
     add("--size", type=float, default=1, help="scales request counts and lengths; 0.25 suits a slow model")
     add("--keep-running", action="store_true", help="start each command once, not for each measurement")
+    add(
+        "--warm-up",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="of requests before each measurement, for a virtual machine that is slow after a rest",
+    )
     add("--seed", type=int, default=0, help="picks the prompts")
     add("--model", help="default: the first that each server lists")
     add("--out", type=Path, default=Path("dist/benchmark"), help="writes OUT.md, OUT.json and OUT.svg")
@@ -141,14 +149,14 @@ async def _measure(
             _, replies = await drive(session, live.url, model, workload.warm_up(), clients=1)
             if all(reply.error for reply in replies):
                 raise BenchmarkError(f"{server.name} failed its warm-up: {replies[0].error}{live.tail()}")
+        deadline = time.monotonic() + options.warm_up
+        while time.monotonic() < deadline:
+            await drive(session, live.url, model, workload.warm_up()[:1], clients=1)
         bodies = workload.bodies(f"{options.seed} {number}", options.size)
         await drive(session, live.url, model, bodies[: workload.unmeasured], workload.clients)
         bodies = bodies[workload.unmeasured :]
-        watcher = asyncio.create_task(live.watch_memory())
         seconds, replies = await drive(session, live.url, model, bodies, workload.clients)
-        watcher.cancel()
-        await asyncio.wait([watcher])
-    figures = results.figures(seconds, replies, live.peak_bytes, embeds=workload.embeds)
+    figures = results.figures(seconds, replies, live.memory_bytes(), embeds=workload.embeds)
     errors = [reply.error for reply in replies if reply.error]
     return Run(workload.name, server.name, number, figures, sum(reply.short for reply in replies), errors)
 
@@ -169,6 +177,7 @@ def _report(runs: list[Run], options: argparse.Namespace) -> None:
         "settings": {
             "seed": options.seed,
             "size": options.size,
+            "warm_up_s": options.warm_up,
             "keep_running": options.keep_running,
             "sampling": SAMPLING,
         },

@@ -45,7 +45,7 @@ class Row:
     subject_first_token_delay_ms: Spread | None
 
 
-def figures(seconds: float, replies: list[Reply], peak_bytes: int, *, embeds: bool) -> dict[str, float]:
+def figures(seconds: float, replies: list[Reply], memory_bytes: int, *, embeds: bool) -> dict[str, float]:
     valid = [reply for reply in replies if not reply.error]
     tokens = sum(reply.prompt_tokens if embeds else reply.tokens for reply in valid)
     found = {"requests_per_s": len(valid) / seconds, "tokens_per_s": tokens / seconds}
@@ -66,8 +66,8 @@ def figures(seconds: float, replies: list[Reply], peak_bytes: int, *, embeds: bo
             "computed_tokens": sum(r.prompt_tokens - r.cached_tokens for r in valid),
             "reply_tokens": mean(r.tokens for r in valid),
         }
-    if peak_bytes:
-        found["peak_memory_mb"] = peak_bytes / 1e6
+    if memory_bytes:
+        found["memory_mb"] = memory_bytes / 1e6
     return found
 
 

@@ -1,4 +1,4 @@
-"""Start a server for one measurement, watch its memory, and leave nothing of it running."""
+"""Start a server for one measurement, read its memory, and leave nothing of it running."""
 
 import asyncio
 import os
@@ -39,7 +39,6 @@ class Running:
     url: str
     process: psutil.Popen | None = None
     log: IO[bytes] | None = None
-    peak_bytes: int = 0
 
     async def model(self, session: aiohttp.ClientSession) -> str:
         """Wait until the server lists a model, and give the first."""
@@ -64,24 +63,15 @@ class Running:
             return [self.process, *self.process.children(recursive=True)] if self.process else []
         return []
 
-    async def watch_memory(self) -> None:
-        """Sample until cancelled. Seldom, because a sample walks the server's page tables."""
-        processes = self.tree()
-        try:
-            while True:
-                await asyncio.sleep(1)
-                self._sample(processes)
-        finally:
-            self._sample(self.tree())
-
-    def _sample(self, processes: list[psutil.Process]) -> None:
+    def memory_bytes(self) -> int:
+        """Not to be read during a measurement: it walks the server's page tables, which stalls it."""
         total = 0
-        for process in processes:
+        for process in self.tree():
             with suppress(psutil.Error):
                 memory = process.memory_full_info()
                 # PSS counts a mapping that processes share, such as the model, once. Only Linux has it.
                 total += getattr(memory, "pss", memory.rss)
-        self.peak_bytes = max(self.peak_bytes, total)
+        return total
 
 
 @contextmanager

@@ -11,7 +11,7 @@ _COLUMNS = {
     "longest_pause_ms": ("Longest pause, ms", ".0f"),
     "reply_ms": ("Reply, ms", ".1f"),
     "computed_tokens": ("Prompt tokens computed", ".0f"),
-    "peak_memory_mb": ("Peak memory, MB", ".0f"),
+    "memory_mb": ("Memory, MB", ".0f"),
 }
 
 

@@ -93,7 +93,7 @@ def test_a_command_is_started_measured_and_stopped(compare):
     command = shlex.join([sys.executable, scripted_server.__file__, "{port}"])
     status, record = compare({"ours": command}, "--workloads", "solo")
     assert status == 0
-    assert record["runs"][0]["figures"]["peak_memory_mb"] > 1
+    assert record["runs"][0]["figures"]["memory_mb"] > 1
     assert psutil.Process().children() == before
 
 
