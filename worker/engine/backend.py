@@ -76,6 +76,9 @@ class Backend(Protocol):
         once the work is handed to the device, so that on a GPU it costs no time.
         """
 
+    def rest(self) -> None:
+        """Leave the cores to the thread that encodes a picture, until the next `decode`."""
+
     def settle_draft(self, chunk: Chunk, length: int) -> int:
         """Must follow for each chunk with guesses. Drops what lies past `length`, and returns the new length.
 

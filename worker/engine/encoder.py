@@ -23,17 +23,17 @@ class Encoder:
         self._began = 0.0
 
     @property
-    def _is_busy(self) -> bool:
+    def is_busy(self) -> bool:
         return self._current is not None and not self._current.done()
 
     def advance(self, sequences: list[Sequence]) -> list[tuple[Sequence, BaseException]]:
         """Begin the next tile of one of these sequences. Returns those whose tile cannot be encoded."""
-        if self._is_busy and time.monotonic() - self._began > _STUCK_S:
+        if self.is_busy and time.monotonic() - self._began > _STUCK_S:
             raise TimeoutError(f"encoding one tile has lasted {_STUCK_S} s")  # Only a new process mends that.
         wanted = {(each, placed): None for each, kv in self._running.items() if (placed := tile_at(kv))}
         self._wanted = {key: self._wanted.get(key) for key in self._wanted | wanted if key in wanted}
         waiting = [key for key, future in self._wanted.items() if future is None and key[0] in sequences]
-        if waiting and not self._is_busy:
+        if waiting and not self.is_busy:
             sequence, placed = min(waiting, key=lambda key: key[0].generation.priority)
             self._wanted[sequence, placed] = self._current = _begin(placed.tile)
             self._began = time.monotonic()
@@ -50,12 +50,10 @@ class Encoder:
                 return sequence, _chunk(self._running[sequence], placed, future.result(), size)
         return None
 
-    def wait(self, timeout_s: float | None = _PATIENCE_S) -> bool:
-        """Returns whether a tile was being encoded. Polling would take time from the threads that do it."""
-        if self._current is None or self._current.done():
-            return False
-        wait([self._current], timeout_s)
-        return True
+    def wait(self, timeout_s: float | None = _PATIENCE_S) -> None:
+        """For the tile that is being encoded. Polling would take time from the threads that do it."""
+        if self._current:
+            wait([self._current], timeout_s)
 
 
 def tile_at(kv: KvSequence) -> Placed | None:

@@ -100,7 +100,10 @@ class Engine(Loop[Generation]):
             self._remove(generation)
         batch = scheduler.pick()
         if not batch:
-            if not scheduler.encoder.wait():
+            if scheduler.encoder.is_busy:
+                self._backend.rest()
+                scheduler.encoder.wait()
+            else:
                 time.sleep(_DISK_POLL_S)
             return
         failed: set[Generation] = set()

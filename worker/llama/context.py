@@ -17,6 +17,7 @@ from worker.llama.memory import Memory
 from worker.llama.model import Model, OutOfMemory, failure
 from worker.llama.picture_batch import decode_picture
 from worker.llama.resources import usable_cores, usable_memory
+from worker.llama.spinning import dismiss_team
 from worker.plan.capacity import generation_sizes
 from worker.plan.facts import Machine
 from worker.plan.fit import plan_memory
@@ -94,6 +95,9 @@ class Context(Memory):
             meanwhile()
         llama_cpp.llama_synchronize(self._pointer)  # A GPU is still at work, and the engine times this call.
         return [self._logits(index) for index in outputs]
+
+    def rest(self) -> None:
+        dismiss_team()
 
     def _logits(self, index: int) -> Logits:
         row = llama_cpp.llama_get_logits_ith(self._pointer, index)

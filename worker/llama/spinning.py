@@ -25,6 +25,7 @@ _INTERVAL_S = 0.2
 # In cores. One busy process beside us keeps about 0.9 waiting, whether our threads spin or sleep.
 _CONTENDED = 0.4
 _HOLD_S = 1.0
+_PAUSE_SOFT = 1
 
 Times = dict[str, tuple[int, int]]
 """For each thread, the nanoseconds that it has run, and that it has waited for a core."""
@@ -44,6 +45,12 @@ def adaptive_spinning(threads: int) -> Iterator[None]:
     finally:
         stop.set()
         watcher.join()
+
+
+def dismiss_team() -> None:
+    """Ends this thread's OpenMP threads until it computes again, so that those of another may spin."""
+    if hasattr(libggml, "omp_pause_resource_all"):
+        libggml.omp_pause_resource_all(_PAUSE_SOFT)
 
 
 def waiting_cores(before: Times, after: Times, threads: int, elapsed_s: float) -> float:

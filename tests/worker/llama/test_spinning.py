@@ -1,4 +1,5 @@
 import asyncio
+import ctypes
 
 import pytest
 
@@ -6,6 +7,13 @@ from tests.support.chat import until
 from worker.llama import spinning
 
 SECOND = 10**9
+needs_openmp = pytest.mark.skipif(
+    not hasattr(spinning.libggml, "GOMP_parallel"), reason="llama.cpp has no OpenMP here"
+)
+
+
+def threads():
+    return {path.name for path in spinning._TASKS.iterdir()}
 
 
 def test_only_the_waits_of_the_busiest_threads_count():
@@ -14,11 +22,8 @@ def test_only_the_waits_of_the_busiest_threads_count():
     assert spinning.waiting_cores(before, after, threads=2, elapsed_s=2) == 0.25
 
 
-@pytest.mark.skipif(not hasattr(spinning.libggml, "GOMP_parallel"), reason="llama.cpp has no OpenMP here")
+@needs_openmp
 async def test_an_idle_team_outnumbers_the_cpus_only_while_threads_wait_for_cores(monkeypatch):
-    def threads():
-        return {path.name for path in spinning._TASKS.iterdir()}
-
     waiting = [0.0]
     for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
         monkeypatch.delenv(name, raising=False)
@@ -34,3 +39,14 @@ async def test_an_idle_team_outnumbers_the_cpus_only_while_threads_wait_for_core
         await until(lambda: len(threads() - usual) > spinning.libggml.omp_get_num_procs())
         waiting[0] = 0.1
         await until(lambda: threads() <= usual)
+
+
+@needs_openmp
+async def test_a_dismissed_team_ends():
+    spinning.dismiss_team()
+    usual, nothing = threads(), ctypes.cast(spinning.libggml.omp_get_thread_num, ctypes.c_void_p)
+    spinning.libggml.GOMP_parallel(nothing, None, 3, 0)
+    team = threads() - usual
+    spinning.dismiss_team()
+    assert len(team) == 2
+    await until(lambda: not team & threads())
