@@ -29,11 +29,14 @@ _TURNS = {
 
 def check(data: bytes) -> PictureFile | str:
     """The file as it is to be kept, or else what is wrong with it."""
+    fault = "is cut short or damaged"
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             is_jpeg, pixels = isinstance(image, JpegImagePlugin.JpegImageFile), image.width * image.height
             if pixels > (limit := MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS):
                 return f"has {image.width} x {image.height} pixels, and the limit is {limit:,}"
+            if pixels > MAX_PIXELS and image.info.get("progressive"):  # libjpeg's errors do not tell which.
+                fault = "is damaged, or too large for a progressive JPEG"
             upright = _upright_rgb(image)
     except UnidentifiedImageError:
         return "is not a PNG, JPEG, WebP or GIF file"
@@ -42,7 +45,7 @@ def check(data: bytes) -> PictureFile | str:
     except MemoryError:
         raise
     except Exception:  # Each of Pillow's decoders has errors of its own.
-        return "is cut short or damaged"
+        return fault
     if pixels > KEPT_PIXELS or len(data) > _MAX_KEPT_BYTES:
         data = _as_file(upright, is_lossy=is_jpeg)
     return PictureFile(data, *upright.size)

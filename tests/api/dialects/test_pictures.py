@@ -152,7 +152,7 @@ async def test_a_useless_picture_is_a_400_when_it_is_new_and_a_note_later(stack,
         (by_url("data:image/png;base64,é"), "invalid_image", "not valid base64"),
         (by_url(""), "invalid_image", "missing or empty"),
         (part(file_of(A)[:999]), "invalid_image", "cut short"),
-        (part(heavy), "invalid_image", ""),
+        (part(heavy), "invalid_image", "too large for a progressive JPEG"),
         ({"type": "file", "file": {"file_id": "file-none"}}, "invalid_image", "not among this key's files"),
     ]:
         body = chat(QUESTION, content)
