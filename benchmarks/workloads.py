@@ -1,9 +1,13 @@
 """The workloads. A seed fixes every request, so that all servers get the same ones."""
 
+import base64
+import io
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
 
 Body = dict[str, Any]
 
@@ -217,6 +221,19 @@ def _candidates(rng: random.Random, count: int, size: float) -> list[Body]:
     return [{"query": _complaint(rng), "documents": documents()} for _ in range(count)]
 
 
+def _signs(rng: random.Random, count: int, size: float) -> list[Body]:
+    """Each is a JPEG with another number, so no server can have it cached."""
+    bodies = []
+    for number in _distinct(count, lambda: str(rng.randrange(10**5))):
+        image, file = Image.new("RGB", (1024, 768), "white"), io.BytesIO()
+        ImageDraw.Draw(image).text((512, 384), number, "black", ImageFont.load_default(256), anchor="mm")
+        image.save(file, "JPEG")
+        url = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+        parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Read this."}]
+        bodies.append({"messages": [{"role": "user", "content": parts}], **_exactly(4, 1)})
+    return bodies
+
+
 def _embed(texts: list[str]) -> Body:
     return {"input": texts, "encoding_format": "base64"}  # As the official SDKs ask.
 
@@ -280,5 +297,6 @@ WORKLOADS = {
         Workload("search", clients=16, requests=400, make=_queries, embeds=True),
         Workload("ingest", clients=2, requests=4, make=_passages, embeds=True),
         Workload("rerank", clients=1, requests=2, make=_candidates, embeds=True, reranks=True),
+        Workload("picture", clients=1, requests=2, make=_signs),
     )
 }
