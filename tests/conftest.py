@@ -8,7 +8,7 @@ from huggingface_hub import constants as hub
 from hypothesis import is_hypothesis_test, settings
 
 from shared.errors import StartupError
-from tests.support.needs import EMBEDDING_MODEL, MODEL, REACH_THE_HUB, RERANK_MODEL, missing
+from tests.support.needs import EMBEDDING_MODEL, MODEL, REACH_THE_HUB, RERANK_MODEL, SEEING_MODEL, missing
 from tests.support.processes import Cluster, QuickCluster
 from tests.support.stack import Stack
 
@@ -79,6 +79,11 @@ def embedding_model_path():
 @pytest.fixture(scope="session")
 def rerank_model_path():
     return _fetch(RERANK_MODEL)
+
+
+@pytest.fixture(scope="session")
+def seeing_model_path():
+    return _fetch(SEEING_MODEL)
 
 
 def _fetch(model):

@@ -8,6 +8,7 @@ import pytest
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RERANK_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
+SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 REMEDY = ". To run it, "
 INSTALL_TOOLS = "run scripts/install-test-tools (Debian and Ubuntu), or put these programs on the PATH"

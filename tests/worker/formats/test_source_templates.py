@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from shared.protocol.job import Grammar, Message, ToolCall
+from shared.protocol.job import Grammar, Message, Picture, ToolCall
 from tests.worker.formats.driving import Barred, Run, make_job, tool
 from tests.worker.formats.test_reference import HISTORIES, TOOLS
 from worker.formats.prompt.instructions import write_calls
@@ -97,3 +97,18 @@ def test_no_history_loses_anything(own_syntax):
             prompt = prompt_of(chat_format, messages, tools=TOOLS)
             lost += [(name, title, word) for word in wanted if word not in prompt]
     assert lost == []
+
+
+def test_pictures_pass_through_each_template_in_their_order(source_formats):
+    def showing(role, digest, **fields):
+        return Message(role=role, content="ab", pictures=[Picture(at=1, digest=digest)], **fields)
+
+    call = ToolCall(id="call_0", name="get_weather", arguments=json.dumps(PARIS))
+    messages = [showing("user", "x"), Message(role="assistant", calls=[call])]
+    messages += [showing("tool", "y", call_id="call_0"), showing("user", "x")]
+    chat = make_job(messages, tools=[WEATHER]).chat
+    for name, chat_format in source_formats.items():
+        tokens = chat_format.prompt(chat, 0, {"x": [-1], "y": [-2]})
+        places = [index for index, token in enumerate(tokens) if token < 0]
+        assert [tokens[index] for index in places] == [-1, -2, -1], name
+        assert {chat_format.vocabulary.pieces[tokens[index - 1]][-1:] for index in places} == {b"a"}, name
