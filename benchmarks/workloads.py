@@ -178,14 +178,19 @@ def _extract(rng: random.Random, count: int, size: float) -> list[Body]:
 
 
 def _edits(rng: random.Random, count: int, size: float) -> list[Body]:
-    """A file comes back with a name changed throughout. The limit is a little short of its end."""
+    """A file comes back with a variable renamed in one function. The limit is a little short of its end."""
     bodies = []
     for _ in range(count):
-        (old, new), place = rng.sample(_THINGS, 2), rng.choice(_PLACES)
         functions = rng.sample(_FUNCTIONS, min(max(1, round(4 * size)), len(_FUNCTIONS)))
-        file = "\n\n".join(each.format(thing=old, place=place, n=rng.randint(2, 99)) for each in functions)
-        ask = f"Rename the variable {old} to {new}. Reply with the whole file only.\n\n```python\n{file}```"
-        bodies.append({"messages": [_user(ask)], **_GREEDY, **_exactly(len(file) // 4, 1)})
+        new, *things = rng.sample(_THINGS, 1 + len(functions))
+        file = "\n\n".join(
+            function.format(thing=thing, place=rng.choice(_PLACES), n=rng.randint(2, 99))
+            for function, thing in zip(functions, things, strict=True)
+        )
+        old = rng.choice(things)
+        ask = f"Rewrite this file with every `{old}` replaced by `{new}`. Reply with the whole file only."
+        message = _user(f"```python\n{file}```\n\n{ask}")  # A small model overlooks an order above the file.
+        bodies.append({"messages": [message], **_GREEDY, **_exactly(len(file) // 4, 1)})
     return bodies
 
 

@@ -141,3 +141,8 @@ def test_the_disk_tier_is_a_default_that_any_option_and_any_trouble_overrides(tm
 
     monkeypatch.setattr(shutil, "disk_usage", refuse)
     assert cache_plan.describe_disk_tier(with_disk_tier(ServeSettings())) is None
+
+
+def test_a_draft_model_is_for_one_chat_model(plan):
+    with pytest.raises(StartupError, match="--draft-model is for one chat model, and there are 2"):
+        plan(["chat", "other"], draft_model="org/small")
