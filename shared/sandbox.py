@@ -28,7 +28,6 @@ T = TypeVar("T")
 
 MAX_WALL_S = 120.0
 """For a child that is stopped or starved, and so never uses up its CPU time."""
-_MAX_IDLE_MB = 64
 _MAX_IDLE_CHILDREN = 2
 _POLL_S = 0.02
 # Work that passes no checkpoint is killed this long after its budget has run out.
@@ -52,13 +51,16 @@ class Cap(NamedTuple):
 
     memory_mb: int
     subject: str
+    idle_mb: int = 64
+    """A child that is larger after its work is not kept."""
 
 
-SCHEMAS = Cap(128, "a schema or a grammar")
+SCHEMAS = Cap(128, "a schema or a grammar", idle_mb=48)
 
 
 class _Child:
     def __init__(self, cap: Cap) -> None:
+        self._cap = cap
         self.pipe, theirs = Pipe()
         with theirs:
             program = f"from {__name__} import serve; serve({theirs.fileno()}, {cap.memory_mb})"
@@ -93,7 +95,7 @@ class _Child:
     def is_bloated(self) -> bool:
         """Python and Rust keep much of the memory that they have once needed."""
         try:
-            return bool(psutil.Process(self.process.pid).memory_info().rss > _MAX_IDLE_MB * 2**20)
+            return bool(psutil.Process(self.process.pid).memory_info().rss > self._cap.idle_mb * 2**20)
         except psutil.Error:
             return True
 
