@@ -5,7 +5,7 @@
     python -m benchmarks.chaos --model MODEL --requests 60 --clients 6
 
 A scripted answer must equal that of an undisturbed run, to the byte. The exit status is 1 if any reply was
-empty, cut off, invalid, wrong, hung or `cannot_resume`, or if no fault explains a pause of over 5 s.
+empty, cut off, invalid, wrong, hung or `cannot_resume`, or if faults leave over 5 s of a pause unexplained.
 """
 
 import argparse
@@ -53,6 +53,9 @@ class Fault:
     began: float
     repaired: float
 
+    def seconds_in(self, pause: Silence) -> float:
+        return min(self.repaired, pause.ended) - max(self.began, pause.began)
+
 
 @dataclass
 class Tally:
@@ -63,15 +66,13 @@ class Tally:
     """The last figures of every worker that has lived."""
 
     def long_pauses(self) -> dict[str, list[float]]:
-        """Their lengths, by the faults that were under way during them."""
+        """Their lengths, by the faults under way during them. A fault explains only its own time."""
         causes = defaultdict(list)
         for pause in (silence for silence in self.silences if silence.seconds > LONG_PAUSE_S):
-            names = [
-                fault.name
-                for fault in self.faults
-                if fault.began < pause.ended and pause.began < fault.repaired
-            ]
-            causes[", then ".join(names) or NO_FAULT].append(pause.seconds)
+            faults = [fault for fault in self.faults if fault.seconds_in(pause) > 0]
+            rest_s = pause.seconds - sum(fault.seconds_in(pause) for fault in faults)
+            names = ", then ".join(fault.name for fault in faults)
+            causes[names if rest_s <= LONG_PAUSE_S else NO_FAULT].append(pause.seconds)
         return causes
 
 
@@ -166,7 +167,9 @@ class Chaos:
                 return
             (fault,), began = rng.choices(list(faults), list(faults.values())), time.monotonic()
             await asyncio.to_thread(self.inflict, fault, rng)
-            self.tally.faults.append(Fault(fault, began, time.monotonic()))
+            # After an outage nobody could renew a lease, so for a while no worker takes a job over.
+            after_s = TIMERS.distrust_s if fault == "restart redis" else 0
+            self.tally.faults.append(Fault(fault, began, time.monotonic() + after_s))
 
     async def note_stats(self, session) -> None:
         async with session.get(self.pods[0].url + "/status", headers={"x-api-key": KEYS[0]}) as response:
