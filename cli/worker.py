@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from arq.connections import ArqRedis
@@ -25,7 +23,6 @@ from worker.models.card import read_card
 from worker.models.projector import projector_of
 from worker.service import run_worker
 from worker.serving.load import load
-from worker.serving.model import ServedModel
 
 _HEALTH_S = 2
 
@@ -47,18 +44,9 @@ async def work(
         stack.callback(note_use, file.path)
         async with running(_offer(Scripts(redis, timers), offer)):
             async with running(_declare(Scripts(redis, timers), name)):
-                served = await _in_a_thread_that_ends(lambda: stack.enter_context(load(file, settings)))
+                served = await asyncio.to_thread(stack.enter_context, load(file, settings))
             async with running(show_health(settings.health_file)):
                 await run_worker(redis, served, shutdown, timers)
-
-
-async def _in_a_thread_that_ends(loading: Callable[[], ServedModel]) -> ServedModel:
-    """The warm-up's OpenMP threads live as long as its thread, and beside them the engine's do not spin."""
-    executor = ThreadPoolExecutor(1, "load")
-    try:
-        return await asyncio.wrap_future(executor.submit(loading))
-    finally:
-        executor.shutdown(wait=False)
 
 
 async def show_health(path: Path | None) -> None:

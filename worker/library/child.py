@@ -24,7 +24,6 @@ from shared.protocol.timers import JOB_TIMEOUT_S, Timers
 from shared.redis.connection import connected
 from shared.settings import ENV_PREFIX, WorkerSettings
 from worker.library.sizing import Sized
-from worker.llama.spinning import dismiss_team
 from worker.models import ModelFile
 from worker.service import run_worker
 from worker.serving.load import load
@@ -105,7 +104,6 @@ async def _work(assignment: _Assignment, settings: WorkerSettings) -> None:
     file = ModelFile(assignment.path, settings.name or "", assignment.digest)
     async with connected(settings.redis_url) as redis:
         with load(file, settings) as served:
-            dismiss_team()  # That of the warm-up, beside which the engine's would not spin.
             await run_worker(redis, served, shutdown, assignment.timers, assignment.worker_id)
 
 

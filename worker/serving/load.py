@@ -13,6 +13,7 @@ from worker.llama.devices import survey
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
 from worker.llama.reranker import check_classifier, load_pair_format
+from worker.llama.spinning import dismiss_team
 from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.models import ModelFile
 from worker.models.projector import facts_with_projector
@@ -39,6 +40,13 @@ _UNSERVED = {
 
 @contextmanager
 def load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
+    with _load(file, settings) as served:
+        dismiss_team()  # Beside the warm-up's threads, the engine's would sleep at every barrier.
+        yield served
+
+
+@contextmanager
+def _load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
     name, facts = settings.name or file.name, facts_with_projector(file, settings)
     check_kind(facts, name)
     template = _own_template(settings)

@@ -3,8 +3,12 @@ import ctypes
 
 import pytest
 
+from shared.settings import WorkerSettings
 from tests.support.chat import until
+from tests.support.seeing import write_seeing_model
 from worker.llama import spinning
+from worker.models import fetch
+from worker.serving.load import load
 
 SECOND = 10**9
 needs_openmp = pytest.mark.skipif(
@@ -50,3 +54,12 @@ async def test_a_dismissed_team_ends():
     spinning.dismiss_team()
     assert len(team) == 2
     await until(lambda: not team & threads())
+
+
+@needs_openmp
+async def test_loading_a_model_leaves_no_team_behind(tmp_path):
+    file = fetch(str(write_seeing_model(tmp_path, "llama")))
+    spinning.dismiss_team()
+    usual = threads()
+    with load(file, WorkerSettings(threads=3, slots=1, cache_disk_mb=0, gpu_layers=0, mmproj="none")):
+        await until(lambda: len(threads() - usual) <= 1)  # The one that watches for waits.
