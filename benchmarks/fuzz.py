@@ -110,6 +110,8 @@ async def fuzz(cluster: Cluster, seconds: float, seed: int, clients: int) -> Fin
             task.cancel()
         await asyncio.wait(tasks)
     findings.faults += [f"the {name} died: {p.log[-500:]}" for name, p in processes.items() if not p.alive]
+    pod.kill()  # The socket of a cancelled upload stays open until its peer has read the rest, or is gone.
+    await asyncio.sleep(0.1)
     if findings.peak_mb["pod"] > MAX_POD_MB:
         findings.faults.append(f"the pod took {findings.peak_mb['pod']} MB")
     return findings
