@@ -9,7 +9,7 @@ from typing import Any
 
 from arq.connections import ArqRedis
 
-from shared.process.lanes import Lanes
+from shared.limits.fair_threads import FairThreadPool
 from shared.process.shutdown import Shutdown, running
 from shared.process.tuning import return_free_pages, share_the_gil
 from shared.protocol.job import Priority
@@ -37,8 +37,8 @@ async def run_worker(
     publisher = Publisher(scripts)
     heartbeat = Heartbeat(scripts, model, engine, worker_id)
     preparers = {
-        Priority.INTERACTIVE: Lanes("prepare", total=8, each=2),
-        Priority.BATCH: Lanes("prepare", total=2, each=1),
+        Priority.INTERACTIVE: FairThreadPool("prepare", total=8, each=2),
+        Priority.BATCH: FairThreadPool("prepare", total=2, each=1),
     }
     runner = Runner(heartbeat.worker_id, model, engine, scripts, publisher, preparers)
     consumer = Consumer(redis, heartbeat, runner)
@@ -54,8 +54,8 @@ async def run_worker(
     finally:
         engine.stop()
         # Not awaited, as no cancellation may let the model be freed while a thread is using it.
-        for lanes in preparers.values():
-            lanes.close()
+        for threads in preparers.values():
+            threads.close()
         thread.join()
         engine.close()
     logger.info("stopped", extra={"fields": {"worker": heartbeat.worker_id}})

@@ -16,8 +16,8 @@ from api.http.body import Fields, in_thread_if_large, load_json, validate
 from api.http.errors import refuse
 from api.http.work import current_account
 from api.relay.client import Relay
-from shared.budget import Budget
 from shared.errors import RelayError
+from shared.limits.budget import Budget
 from shared.protocol.job import JsonObject
 
 

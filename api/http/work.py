@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from starlette.types import Receive
 
-from shared.budget import Budget
 from shared.errors import RelayError
-from shared.process.lanes import Lanes, while_wanted
-from shared.process.shares import Shares
+from shared.limits.budget import Budget
+from shared.limits.fair_semaphore import FairSemaphore
+from shared.limits.fair_threads import FairThreadPool, while_wanted
 
 T = TypeVar("T")
 
@@ -19,19 +19,19 @@ SMALL_BYTES = 64 * 1024
 """Up to this, a request waits for no memory and is parsed on the event loop."""
 MAX_WAIT_S = 30.0
 MAX_WAITERS = 128
-_LANES = 4
+_THREADS = 4
 
 
 class Resources:
     """One pod's. A key gets at most half of the memory, and one thread of each kind."""
 
     def __init__(self, memory_mb: float) -> None:
-        self.arriving = Shares(int(memory_mb * 0.6e6), int(memory_mb * 0.3e6))
+        self.arriving = FairSemaphore(int(memory_mb * 0.6e6), int(memory_mb * 0.3e6))
         """For the bytes of bodies that are not yet parsed."""
-        self.parsed = Shares(int(memory_mb * 1e6), int(memory_mb * 0.5e6))
-        self.parsers = Lanes("parse", _LANES, 1)
-        self.checkers = Lanes("schemas", _LANES, 1)
-        self.decoders = Lanes("pictures", 2, 1)
+        self.parsed = FairSemaphore(int(memory_mb * 1e6), int(memory_mb * 0.5e6))
+        self.parsers = FairThreadPool("parse", _THREADS, 1)
+        self.checkers = FairThreadPool("schemas", _THREADS, 1)
+        self.decoders = FairThreadPool("pictures", 2, 1)
 
 
 class Account:
@@ -56,7 +56,7 @@ class Account:
             for memory in self._held:
                 self.release(memory)
 
-    async def reserve(self, memory: Shares, size: int) -> None:
+    async def reserve(self, memory: FairSemaphore, size: int) -> None:
         """Waits for room. A request that is larger than a key's share takes all of that."""
         size = min(size, memory.each - self._held[memory])
         try:
@@ -69,7 +69,7 @@ class Account:
             raise RelayError(429, message, code="rate_limit_exceeded") from None
         self._held[memory] += size
 
-    def release(self, memory: Shares) -> None:
+    def release(self, memory: FairSemaphore) -> None:
         if size := self._held[memory]:
             self._held[memory] = 0
             memory.give_back(self.tenant, size)
@@ -78,8 +78,8 @@ class Account:
         """Cancels the work if the client leaves. The body must have been read."""
         return await (while_wanted(work, until=_disconnect(self._receive)) if self._receive else work)
 
-    async def run(self, lanes: Lanes, work: Callable[[], T]) -> T:
-        return await self.while_wanted(lanes.run(self.tenant, self.budget, work))
+    async def run(self, threads: FairThreadPool, work: Callable[[], T]) -> T:
+        return await self.while_wanted(threads.run(self.tenant, self.budget, work))
 
     async def parse(self, work: Callable[[], T]) -> T:
         self.is_large = True

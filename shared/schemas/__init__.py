@@ -4,10 +4,10 @@ import json
 from hashlib import sha256
 from typing import Any
 
-from shared import sandbox
-from shared.budget import OverBudget, budgeted, charge
 from shared.errors import RelayError
-from shared.schemas.cache import SizedCache
+from shared.limits import sandbox
+from shared.limits.budget import OverBudget, budgeted, charge
+from shared.limits.sized_cache import SizedCache
 from shared.schemas.compiler import grammar_error
 from shared.schemas.keywords import JsonObject
 from shared.schemas.rewrite import Rewritten, rewrite

@@ -5,7 +5,7 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas.node import ALL_TYPES, Conjunction, Node, Scalar, conjunction
 
 Bound = tuple[float, int]

@@ -8,8 +8,8 @@ from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
-from shared.budget import checkpoint
-from shared.schemas.cache import SizedCache
+from shared.limits.budget import checkpoint
+from shared.limits.sized_cache import SizedCache
 from shared.schemas.keywords import JsonObject
 
 LARGEST_EXACT = 2**53 - 1

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas.branch import ARRAY, OBJECT, STRING, Branch
 from shared.schemas.compiler import Unenforceable
 from shared.schemas.keywords import DEPENDENCIES, JsonObject

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas.branch import Branch
 from shared.schemas.compiler import Unenforceable
 from shared.schemas.expansion import Expander

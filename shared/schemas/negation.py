@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas.branch import ARRAY, NUMBERS, OBJECT, STRING, Branch
 from shared.schemas.keywords import DEPENDENCIES
 from shared.schemas.node import ALL_TYPES, Node, Outline, member_outline, outline_of

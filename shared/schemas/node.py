@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas.keywords import TYPES, type_of
 from shared.schemas.patterns.matching import matches
 

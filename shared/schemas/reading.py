@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas import formats
 from shared.schemas.compiler import LARGEST_EXACT, Unenforceable, is_written_exactly
 from shared.schemas.keywords import (

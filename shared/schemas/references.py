@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 
 Found = tuple[Any, str]
 """A subschema, and its path from the root."""

@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import ceil, floor, inf
 from typing import Any
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas import formats
 from shared.schemas.branch import NUMBERS, Bound, Branch
 from shared.schemas.compiler import allows_nothing, strings_within

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import Any
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas.branch import Branch
 from shared.schemas.compiler import LONG_KEYWORD, OWN_KEYWORD, Unenforceable
 from shared.schemas.expansion import Expander

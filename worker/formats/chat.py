@@ -5,9 +5,9 @@ import logging
 from dataclasses import dataclass
 
 from shared.errors import RelayError, StartupError, context_exceeded
+from shared.limits.sized_cache import SizedCache
 from shared.protocol.job import Chat, Complete, Job, JsonObject
 from shared.schemas import enforceable
-from shared.schemas.cache import SizedCache
 from worker.formats.detect.choose import choose_family, with_our_prompt
 from worker.formats.detect.known import named_family
 from worker.formats.grammar.custom import to_lark

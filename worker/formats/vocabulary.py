@@ -14,8 +14,8 @@ from functools import partial
 from itertools import accumulate, chain, groupby, pairwise
 
 from shared.errors import RelayError
+from shared.limits.sized_cache import SizedCache
 from shared.protocol.job import MAX_LISTED_TOKENS
-from shared.schemas.cache import SizedCache
 
 ESCAPE = "\udfff"
 """A lone surrogate, which valid text cannot hold."""

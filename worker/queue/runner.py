@@ -7,9 +7,9 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
-from shared.budget import WORKER_CPU_S, Budget
 from shared.errors import drop_frames
-from shared.process.lanes import Lanes, while_wanted
+from shared.limits.budget import WORKER_CPU_S, Budget
+from shared.limits.fair_threads import FairThreadPool, while_wanted
 from shared.protocol.envelope import RawJob
 from shared.protocol.events import Failure, Started, decode_events
 from shared.protocol.job import Job, Priority
@@ -33,7 +33,7 @@ class Runner:
     engine: Loop[Any]
     scripts: Scripts
     publisher: Publisher
-    preparers: dict[Priority, Lanes]
+    preparers: dict[Priority, FairThreadPool]
     """Threads, so that a huge prompt or a hard schema holds up no stream and no more urgent job."""
 
     async def load_log(self, lease: Lease) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from shared.budget import checkpoint
 from shared.errors import context_exceeded
+from shared.limits.budget import checkpoint
 from shared.protocol.events import Delta, Event, Scores, Tokens
 from shared.protocol.job import Chat, Complete, Job, Sampling, Tokenize
 from shared.redis.leases import Room

@@ -6,8 +6,8 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shared.budget import Budget, OverBudget, checkpoint
 from shared.errors import RelayError
+from shared.limits.budget import Budget, OverBudget, checkpoint
 from shared.protocol.events import Delta, Logprob
 from worker.engine.reader import Lookahead, Reader
 

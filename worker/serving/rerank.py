@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shared.budget import checkpoint
 from shared.errors import RelayError, context_exceeded
+from shared.limits.budget import checkpoint
 from shared.protocol.events import Event
 from shared.protocol.job import Job, Rerank, Tokenize, Truncation
 from worker.embedding.outputs import relevance

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from shared.errors import StartupError
+from shared.limits.sized_cache import SizedCache
 from shared.pictures import KEPT_PIXELS, PictureFile
 from shared.pictures.decode import rgb_pixels, scaled
-from shared.schemas.cache import SizedCache
 from shared.settings import WorkerSettings
 from worker import gguf_file
 from worker.engine.tiles import Embedding, Tile

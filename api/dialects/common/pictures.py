@@ -10,9 +10,9 @@ from api.files.store import ItemStore
 from api.http.errors import refuse
 from api.http.work import current_account
 from api.relay.client import Relay
-from shared import sandbox
-from shared.budget import OverBudget, charge
 from shared.errors import RelayError
+from shared.limits import sandbox
+from shared.limits.budget import OverBudget, charge
 from shared.pictures import MAX_FILE_BYTES, PictureFile
 from shared.pictures.decode import check
 from shared.protocol.job import Job

@@ -20,8 +20,8 @@ from api.http.ignored import ignored_of
 from api.http.json import json_response
 from api.relay.client import Relay
 from api.relay.event_stream import EventStream
-from shared.budget import client_left
 from shared.errors import RelayError
+from shared.limits.budget import client_left
 from shared.protocol.events import Event
 from shared.protocol.job import Job
 

@@ -10,8 +10,8 @@ from redis.exceptions import RedisError
 
 from api.http.work import current_account
 from api.relay.client import Relay
-from shared.budget import POD_CPU_S_PER_SCHEMA
 from shared.errors import RelayError
+from shared.limits.budget import POD_CPU_S_PER_SCHEMA
 from shared.protocol.job import Job, JsonObject
 from shared.schemas import check_schema
 

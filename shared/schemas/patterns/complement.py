@@ -10,7 +10,7 @@ from itertools import groupby
 
 import regex
 
-from shared.budget import checkpoint
+from shared.limits.budget import checkpoint
 from shared.schemas.patterns.matching import check_pattern, matches_as
 from shared.schemas.patterns.syntax import (
     ANY_CHARACTER,

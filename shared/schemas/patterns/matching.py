@@ -2,8 +2,8 @@
 
 import regex
 
-from shared.budget import checkpoint, remaining_s
-from shared.schemas.cache import SizedCache
+from shared.limits.budget import checkpoint, remaining_s
+from shared.limits.sized_cache import SizedCache
 from shared.schemas.compiler import compile_error
 from shared.schemas.patterns.syntax import (
     Group,

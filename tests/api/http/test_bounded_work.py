@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from shared.budget import Budget, checkpoint
 from shared.errors import RelayError
+from shared.limits.budget import Budget, checkpoint
 from shared.schemas import check_schema
 from tests.support.batches import line, run_batch
 from tests.support.chat import PATH, SCRIPTED, as_format, as_tool, ask, until, whole

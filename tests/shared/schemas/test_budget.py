@@ -7,9 +7,9 @@ import weakref
 import pytest
 import regex
 
-from shared import sandbox
-from shared.budget import Budget, OverBudget
 from shared.errors import RelayError
+from shared.limits import sandbox
+from shared.limits.budget import Budget, OverBudget
 from shared.schemas import check_schema
 from shared.schemas.patterns.matching import _compile, matches
 

@@ -3,8 +3,8 @@
 import pytest
 from llguidance import LLParserLimits
 
-from shared.budget import Budget, OverBudget
 from shared.errors import RelayError
+from shared.limits.budget import Budget, OverBudget
 from shared.protocol.job import Grammar
 from tests.worker.formats.driving import Run, make_job, own_format, tool
 

@@ -6,8 +6,8 @@ import re
 from llguidance import gbnf_to_lark as gbnf
 from llguidance import regex_to_lark
 
-from shared.budget import checkpoint
 from shared.errors import RelayError
+from shared.limits.budget import checkpoint
 from shared.protocol.job import Grammar
 
 MAX_GRAMMAR_CHARS = 256 * 1024

@@ -10,8 +10,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from shared.budget import checkpoint
 from shared.errors import RelayError
+from shared.limits.budget import checkpoint
 from shared.protocol.job import JsonObject
 from shared.schemas.compiler import OWN_KEYWORD
 from shared.schemas.patterns.matching import may_match

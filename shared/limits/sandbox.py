@@ -21,8 +21,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import psutil
 
-from shared.budget import Budget, OverBudget, budgeted, charge, checkpoint, remaining_s
 from shared.errors import RelayError
+from shared.limits.budget import Budget, OverBudget, budgeted, charge, checkpoint, remaining_s
 
 T = TypeVar("T")
 

@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from shared.budget import Budget, checkpoint, client_left
-from shared.process.shares import Shares
+from shared.limits.budget import Budget, checkpoint, client_left
+from shared.limits.fair_semaphore import FairSemaphore
 
 T = TypeVar("T")
 
 
-class Lanes:
+class FairThreadPool:
     def __init__(self, name: str, total: int, each: int) -> None:
-        self._turns = Shares(total, each)
+        self._turns = FairSemaphore(total, each)
         self._threads = ThreadPoolExecutor(total, thread_name_prefix=name)
 
     async def run(self, tenant: str, budget: Budget, work: Callable[[], T]) -> T:

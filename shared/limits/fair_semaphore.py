@@ -15,7 +15,7 @@ class _Waiter:
     admitted: asyncio.Future[None] = field(compare=False)
 
 
-class Shares:
+class FairSemaphore:
     """A semaphore with a limit for each tenant. Tenants that wait are served in turns."""
 
     def __init__(self, total: int, each: int) -> None:

@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from shared.budget import Budget, OverBudget, checkpoint
-from shared.process.lanes import Lanes
-from shared.process.shares import Shares
+from shared.limits.budget import Budget, OverBudget, checkpoint
+from shared.limits.fair_semaphore import FairSemaphore
+from shared.limits.fair_threads import FairThreadPool
 
 
 def spin(started=None):
@@ -16,19 +16,19 @@ def spin(started=None):
 
 
 async def test_a_key_with_a_long_backlog_neither_fills_the_threads_nor_goes_first():
-    lanes, gate, order = Lanes("test", total=2, each=1), threading.Event(), []
+    lanes, gate, order = FairThreadPool("test", total=2, each=1), threading.Event(), []
     backlog = [asyncio.create_task(lanes.run("a", Budget(), gate.wait)) for _ in range(20)]
     assert await lanes.run("b", Budget(), lambda: "served") == "served"
     gate.set()
     await asyncio.gather(*backlog)
 
-    lanes = Lanes("test", total=1, each=1)
+    lanes = FairThreadPool("test", total=1, each=1)
     await asyncio.gather(*(lanes.run(key, Budget(), lambda key=key: order.append(key)) for key in "aaaabc"))
     assert "".join(order) == "aabcaa"
 
 
 async def test_work_stops_at_its_budget_or_when_nobody_waits_for_it():
-    lanes, started = Lanes("test", total=1, each=1), threading.Event()
+    lanes, started = FairThreadPool("test", total=1, each=1), threading.Event()
     with pytest.raises(OverBudget):
         await lanes.run("a", Budget(0.01), spin)
     endless = asyncio.create_task(lanes.run("a", Budget(3600), lambda: spin(started)))
@@ -38,7 +38,7 @@ async def test_work_stops_at_its_budget_or_when_nobody_waits_for_it():
 
 
 async def test_a_waiter_that_is_cancelled_as_it_is_admitted_leaks_nothing():
-    shares = Shares(total=10, each=10)
+    shares = FairSemaphore(total=10, each=10)
     await shares.take("a", 10, rank=0)
     early, late = (asyncio.create_task(shares.take("a", 10, rank=0)) for _ in range(2))
     await asyncio.sleep(0)
