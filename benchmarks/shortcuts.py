@@ -12,7 +12,7 @@ import random
 import time
 from unittest import mock
 
-from api.dialects.common.fold import fold
+from api.dialects.common.render.fold import fold
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of
 from worker.engine.drafting.drafter import Drafter

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from api.batches.jsonl import Line, Splitter
 from api.batches.record import Endpoint
-from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.request.origin import Origin
 from api.dialects.registry import BATCH_ENDPOINTS
 from api.files.store import ItemStore
 from api.http.body import Fields, in_thread_if_large, load_json, validate

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, field_validator
 
 from api.batches.record import Batch, Endpoint, batch_of, render_batch
-from api.dialects.common.fields import Integer
+from api.dialects.common.request.fields import Integer
 from api.files.quota import FileQuota
 from api.files.record import file_not_found, lifetime_s, read_file
 from api.files.store import FORMAT_VERSION, ItemStore, new_id, store_of

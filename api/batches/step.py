@@ -14,11 +14,11 @@ from api.batches.lines import RequestLine, parse_line, read_lines, translate_lin
 from api.batches.record import Ending, problem_of
 from api.batches.results import Result, request_id
 from api.batches.transaction import Transaction
-from api.dialects.common.fold import usage_of
-from api.dialects.common.origin import Origin
-from api.dialects.common.pictures import keep_pictures
+from api.dialects.common.admission.pictures import keep_pictures
+from api.dialects.common.admission.schemas import check_schemas
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.schemas import check_schemas
+from api.dialects.common.render.fold import usage_of
+from api.dialects.common.request.origin import Origin
 from api.files.quota import FileQuota
 from api.http.errors import as_relay_error
 from api.relay.client import Relay

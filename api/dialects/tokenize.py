@@ -10,13 +10,13 @@ from pydantic import Field
 
 from api.dialects.chat.request import ChatMessage, ChatRequest, ChatTool
 from api.dialects.chat.translate import to_chat
-from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, ModelName, TokenId
-from api.dialects.common.fold import usage_of
-from api.dialects.common.media import Media
-from api.dialects.common.openai_json import spelled
-from api.dialects.common.origin import origin_of
+from api.dialects.common.render.fold import usage_of
+from api.dialects.common.render.openai_json import spelled
 from api.dialects.common.reply import run_to_end
-from api.dialects.common.tools import Toolbox
+from api.dialects.common.request.fields import MAX_MESSAGES, MAX_TOOLS, ModelName, TokenId
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.origin import origin_of
+from api.dialects.common.request.tools import Toolbox
 from api.http.body import Fields, body_chunks, read_body
 from api.http.context import relay_of, visible_models
 from api.http.errors import refuse

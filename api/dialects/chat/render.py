@@ -1,10 +1,10 @@
 """From a job's events to Chat Completions chunks, or from their fold to one completion."""
 
-from api.dialects.common.custom_tools import InputReader
-from api.dialects.common.fold import Choice, fold
-from api.dialects.common.frames import DONE, data_frame
-from api.dialects.common.openai_json import completion_usage, listed_logprobs
-from api.dialects.common.timings import TimedRenderer
+from api.dialects.common.render.fold import Choice, fold
+from api.dialects.common.render.frames import DONE, data_frame
+from api.dialects.common.render.openai_json import completion_usage, listed_logprobs
+from api.dialects.common.render.timings import TimedRenderer
+from api.dialects.common.request.custom_tools import InputReader
 from api.http.errors import error_body
 from api.http.json import Json
 from shared.errors import RelayError

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
 
-from api.dialects.common.content import ContentPart, ImageUrl, url_of
-from api.dialects.common.custom_tools import InputGrammar
-from api.dialects.common.fields import (
+from api.dialects.common.request.content import ContentPart, ImageUrl, url_of
+from api.dialects.common.request.custom_tools import InputGrammar
+from api.dialects.common.request.fields import (
     MAX_MESSAGES,
     MAX_TOOLS,
     Integer,
@@ -16,9 +16,9 @@ from api.dialects.common.fields import (
     TokenLimit,
     ToolName,
 )
-from api.dialects.common.media import PictureSource
-from api.dialects.common.sampling import SamplingFields
-from api.dialects.common.tools import Function
+from api.dialects.common.request.media import PictureSource
+from api.dialects.common.request.sampling import SamplingFields
+from api.dialects.common.request.tools import Function
 from api.http.body import Fields, Tagged
 from shared.protocol.job import JsonObject, ReasoningEffort
 

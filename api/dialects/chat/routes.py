@@ -3,7 +3,7 @@ from fastapi import APIRouter, Request, Response
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import translate
 from api.dialects.common.dialect import BatchEndpoint, Dialect
-from api.dialects.common.origin import origin_of
+from api.dialects.common.request.origin import origin_of
 from api.http.body import read_body
 from api.http.openapi import json_body
 

@@ -12,14 +12,14 @@ from api.dialects.chat.request import (
     ResponseFormat,
     ToolChoice,
 )
-from api.dialects.common.constraints import ANY_OBJECT, Constraint
-from api.dialects.common.content import newest_user_turn, own_words, system_text
-from api.dialects.common.custom_tools import as_arguments, custom_tool
-from api.dialects.common.media import Media
-from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.tools import Function, Toolbox, ToolPolicy, described, function_tool
-from api.dialects.common.unsupported import UNSUPPORTED
+from api.dialects.common.request.constraints import ANY_OBJECT, Constraint
+from api.dialects.common.request.content import newest_user_turn, own_words, system_text
+from api.dialects.common.request.custom_tools import as_arguments, custom_tool
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.origin import Origin
+from api.dialects.common.request.tools import Function, Toolbox, ToolPolicy, described, function_tool
+from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.http.errors import refuse
 from api.http.work import beside_the_loop
 from shared.protocol.job import Chat, Message, ReasoningEffort, Sampling, Tool, ToolCall

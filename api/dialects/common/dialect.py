@@ -6,10 +6,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from api.dialects.common.frames import sse_response
-from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.render.frames import sse_response
 from api.dialects.common.reply import Framing, Reply
+from api.dialects.common.request.origin import Origin
 from api.http.body import Fields
 from api.http.context import relay_of
 from api.http.errors import ErrorShape

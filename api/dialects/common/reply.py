@@ -9,11 +9,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from api.dialects.common.media import Media
-from api.dialects.common.pictures import admit_pictures
+from api.dialects.common.admission.pictures import admit_pictures
+from api.dialects.common.admission.schemas import admit_schemas
 from api.dialects.common.prepared import PreparedRequest, StreamRenderer, with_own_param
-from api.dialects.common.schemas import admit_schemas
-from api.dialects.common.timings import TimedRenderer
+from api.dialects.common.render.timings import TimedRenderer
+from api.dialects.common.request.media import Media
 from api.http.context import RequestContext, context_of, relay_of
 from api.http.errors import as_relay_error
 from api.http.ignored import ignored_of

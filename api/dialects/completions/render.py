@@ -4,10 +4,10 @@ import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from api.dialects.common.fold import usage_of
-from api.dialects.common.frames import DONE, data_frame
-from api.dialects.common.openai_json import completion_usage, spelled
-from api.dialects.common.timings import TimedRenderer
+from api.dialects.common.render.fold import usage_of
+from api.dialects.common.render.frames import DONE, data_frame
+from api.dialects.common.render.openai_json import completion_usage, spelled
+from api.dialects.common.render.timings import TimedRenderer
 from api.http.errors import error_body
 from api.http.json import Json
 from shared.errors import RelayError

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PlainValidator
 
 from api.dialects.chat.request import ResponseFormat, StreamOptions
-from api.dialects.common.fields import CountOrAll, Integer, ModelName, TokenCount
-from api.dialects.common.sampling import SamplingFields
+from api.dialects.common.request.fields import CountOrAll, Integer, ModelName, TokenCount
+from api.dialects.common.request.sampling import SamplingFields
 from shared.protocol.job import JsonObject
 
 

@@ -1,11 +1,11 @@
 """From a Completions request to a job."""
 
 from api.dialects.chat.translate import format_constraint
-from api.dialects.common.fields import MAX_CHOICES
-from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.tools import Toolbox
-from api.dialects.common.unsupported import UNSUPPORTED
+from api.dialects.common.request.fields import MAX_CHOICES
+from api.dialects.common.request.origin import Origin
+from api.dialects.common.request.tools import Toolbox
+from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.dialects.completions.render import CompletionsRenderer
 from api.dialects.completions.request import CompletionRequest
 from api.http.errors import refuse

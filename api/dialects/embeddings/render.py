@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic_core import to_json
 
-from api.dialects.common.fold import usage_of
+from api.dialects.common.render.fold import usage_of
 from api.http.json import Json
 from shared.protocol.events import Event, Vectors
 

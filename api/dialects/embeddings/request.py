@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, ConfigDict, Field, PlainValidator
 
-from api.dialects.common.fields import Integer, ModelName, TokenLimit
-from api.dialects.common.unsupported import OpenFields
+from api.dialects.common.request.fields import Integer, ModelName, TokenLimit
+from api.dialects.common.request.unsupported import OpenFields
 from shared.protocol.job import JsonObject, Truncation
 
 MAX_INPUTS = 2048

@@ -1,7 +1,7 @@
 from fastapi import APIRouter, Request, Response
 
 from api.dialects.common.dialect import BatchEndpoint, Dialect
-from api.dialects.common.origin import origin_of
+from api.dialects.common.request.origin import origin_of
 from api.dialects.embeddings.request import EmbeddingRequest
 from api.dialects.embeddings.translate import translate
 from api.http.body import read_body

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.unsupported import ADAPTERS
+from api.dialects.common.request.origin import Origin
+from api.dialects.common.request.unsupported import ADAPTERS
 from api.dialects.embeddings.render import EmbeddingsRenderer
 from api.dialects.embeddings.request import EmbeddingRequest
 from api.http.errors import refuse

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from pydantic_core import from_json
 
-from api.dialects.common.blocks import Block, BlockChange, Blocks
-from api.dialects.common.frames import named_frame
+from api.dialects.common.render.blocks import Block, BlockChange, Blocks
+from api.dialects.common.render.frames import named_frame
 from api.dialects.messages.errors import anthropic_error_body
 from api.http.json import Json
 from shared.errors import RelayError

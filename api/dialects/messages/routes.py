@@ -1,8 +1,8 @@
 from fastapi import APIRouter, Request, Response
 
 from api.dialects.common.dialect import Dialect
-from api.dialects.common.origin import origin_of
-from api.dialects.common.tools import Toolbox
+from api.dialects.common.request.origin import origin_of
+from api.dialects.common.request.tools import Toolbox
 from api.dialects.messages.errors import ANTHROPIC_ERRORS
 from api.dialects.messages.request import CountRequest, MessagesRequest
 from api.dialects.messages.translate import to_chat, translate

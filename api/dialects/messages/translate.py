@@ -1,11 +1,11 @@
 """From a Messages request to a job."""
 
-from api.dialects.common.constraints import Constraint
-from api.dialects.common.media import Media
-from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.tools import Toolbox
-from api.dialects.common.unsupported import UNSUPPORTED
+from api.dialects.common.request.constraints import Constraint
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.origin import Origin
+from api.dialects.common.request.tools import Toolbox
+from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.dialects.messages.render import MessagesRenderer
 from api.dialects.messages.request import CountRequest, MessagesRequest
 from api.dialects.messages.turns import declare, declare_added_tools, removed_tools, to_messages

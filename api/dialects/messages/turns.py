@@ -3,9 +3,9 @@
 import json
 from itertools import groupby
 
-from api.dialects.common.content import newest_user_turn, own_words, system_text
-from api.dialects.common.media import Media
-from api.dialects.common.tools import Toolbox, function_tool
+from api.dialects.common.request.content import newest_user_turn, own_words, system_text
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.tools import Toolbox, function_tool
 from api.dialects.messages.request import Block, ClientTool, CountRequest, Source, Turn
 from shared.protocol.job import Message, ToolCall
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from pydantic_core import to_json
 from starlette.responses import Response, StreamingResponse
 
-from api.dialects.common.fold import Call, fold, usage_of
-from api.dialects.common.timings import TimedRenderer
+from api.dialects.common.render.fold import Call, fold, usage_of
+from api.dialects.common.render.timings import TimedRenderer
 from api.dialects.embeddings.render import floats_of, vectors_in
 from api.http.json import Json
 from shared.errors import RelayError

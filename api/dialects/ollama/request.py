@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from api.dialects.common.constraints import ANY_OBJECT
-from api.dialects.common.fields import MAX_MESSAGES, MAX_TOOLS, CountOrAll, Integer, ModelName
-from api.dialects.common.media import MAX_PICTURES
-from api.dialects.common.sampling import SamplingFields
-from api.dialects.common.tools import Function
+from api.dialects.common.request.constraints import ANY_OBJECT
+from api.dialects.common.request.fields import MAX_MESSAGES, MAX_TOOLS, CountOrAll, Integer, ModelName
+from api.dialects.common.request.media import MAX_PICTURES
+from api.dialects.common.request.sampling import SamplingFields
+from api.dialects.common.request.tools import Function
 from api.dialects.embeddings.request import MAX_INPUTS
 from api.http.body import Fields
 from shared.protocol.job import JsonObject

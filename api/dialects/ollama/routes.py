@@ -6,9 +6,9 @@ from fastapi import APIRouter, Request, Response
 from starlette.types import Scope
 
 from api.dialects.common.dialect import Dialect
-from api.dialects.common.origin import origin_of
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.reply import run_to_end
+from api.dialects.common.request.origin import origin_of
 from api.dialects.ollama import models, pull
 from api.dialects.ollama.render import AnswerRenderer, error_body, ndjson_response
 from api.dialects.ollama.request import (

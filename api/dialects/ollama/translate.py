@@ -3,12 +3,12 @@
 import json
 from dataclasses import replace
 
-from api.dialects.common.constraints import Constraint
-from api.dialects.common.content import newest_user_turn
-from api.dialects.common.media import Media, PictureSource
-from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.tools import Toolbox, function_tool
+from api.dialects.common.request.constraints import Constraint
+from api.dialects.common.request.content import newest_user_turn
+from api.dialects.common.request.media import Media, PictureSource
+from api.dialects.common.request.origin import Origin
+from api.dialects.common.request.tools import Toolbox, function_tool
 from api.dialects.ollama.render import AnswerRenderer, EmbedRenderer
 from api.dialects.ollama.request import (
     AnswerRequest,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from api.dialects.common.fold import usage_of
+from api.dialects.common.render.fold import usage_of
 from api.http.json import Json
 from shared.protocol.events import Event, Relevance
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, ConfigDict, Field
 
-from api.dialects.common.fields import Integer, ModelName
+from api.dialects.common.request.fields import Integer, ModelName
 from api.dialects.embeddings.request import MAX_INPUTS, TruncationFields
 from shared.protocol.job import JsonObject
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from api.dialects.common.origin import Origin
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.unsupported import ADAPTERS
+from api.dialects.common.request.origin import Origin
+from api.dialects.common.request.unsupported import ADAPTERS
 from api.dialects.rerank.render import RerankRenderer
 from api.dialects.rerank.request import RerankRequest
 from api.http.errors import refuse

@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
-from api.dialects.common.content import system_text
-from api.dialects.common.custom_tools import as_arguments
-from api.dialects.common.media import Media
-from api.dialects.common.tools import Toolbox
+from api.dialects.common.request.content import system_text
+from api.dialects.common.request.custom_tools import as_arguments
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.tools import Toolbox
 from api.dialects.responses.items import CALLS, PICTURE, RESULTS, as_json_text, role_of
 from api.dialects.responses.tools import SEARCH
 from api.http.json import Json

@@ -2,9 +2,9 @@
 
 from pydantic_core import to_json
 
-from api.dialects.common.content import newest_user_turn
-from api.dialects.common.fields import MAX_MESSAGES
-from api.dialects.common.media import Media
+from api.dialects.common.request.content import newest_user_turn
+from api.dialects.common.request.fields import MAX_MESSAGES
+from api.dialects.common.request.media import Media
 from api.dialects.responses.items import listed, locate, role_of
 from api.dialects.responses.request import Item, ResponsesRequest
 from api.dialects.responses.store import ResponseStore, job_id_of

@@ -3,7 +3,7 @@
 import json
 import re
 
-from api.dialects.common.media import Media
+from api.dialects.common.request.media import Media
 from api.dialects.responses.request import Item, Part
 from api.http.json import Json
 

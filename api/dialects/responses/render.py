@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
-from api.dialects.common.blocks import Block, BlockChange, Blocks
-from api.dialects.common.frames import named_frame
-from api.dialects.common.openai_json import listed_logprobs
-from api.dialects.common.tools import CallForm
+from api.dialects.common.render.blocks import Block, BlockChange, Blocks
+from api.dialects.common.render.frames import named_frame
+from api.dialects.common.render.openai_json import listed_logprobs
+from api.dialects.common.request.tools import CallForm
 from api.dialects.responses.items import item_id
 from api.http.errors import error_body
 from api.http.json import Json

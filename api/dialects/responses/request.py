@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from api.dialects.common.content import ContentPart, ImageUrl, url_of
-from api.dialects.common.fields import (
+from api.dialects.common.request.content import ContentPart, ImageUrl, url_of
+from api.dialects.common.request.fields import (
     MAX_MESSAGES,
     MAX_TOOLS,
     GrammarText,
@@ -15,8 +15,8 @@ from api.dialects.common.fields import (
     TokenLimit,
     ToolName,
 )
-from api.dialects.common.media import PictureSource
-from api.dialects.common.sampling import SamplingFields
+from api.dialects.common.request.media import PictureSource
+from api.dialects.common.request.sampling import SamplingFields
 from api.http.body import Fields, Tagged, text_as_part
 from shared.protocol.job import JsonObject, ReasoningEffort
 

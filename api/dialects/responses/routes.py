@@ -6,12 +6,12 @@ from fastapi import APIRouter, Query, Request, Response
 from redis.exceptions import RedisError
 from starlette.background import BackgroundTask
 
+from api.dialects.common.admission.pictures import admit_pictures
+from api.dialects.common.admission.schemas import admit_schemas
 from api.dialects.common.dialect import BatchEndpoint, Dialect
-from api.dialects.common.origin import origin_of
-from api.dialects.common.pictures import admit_pictures
 from api.dialects.common.reply import BackgroundReply
-from api.dialects.common.schemas import admit_schemas
-from api.dialects.common.tools import Toolbox
+from api.dialects.common.request.origin import origin_of
+from api.dialects.common.request.tools import Toolbox
 from api.dialects.responses.history import NO_COMPACTION, WHY_MISSING, gather_input
 from api.dialects.responses.render import ResponsesRenderer
 from api.dialects.responses.request import ResponsesRequest

@@ -1,7 +1,7 @@
 """The tools of a Responses request: those in `tools`, and those that items bring."""
 
-from api.dialects.common.custom_tools import InputGrammar, custom_tool
-from api.dialects.common.tools import CallKind, Toolbox, ToolPolicy, function_tool
+from api.dialects.common.request.custom_tools import InputGrammar, custom_tool
+from api.dialects.common.request.tools import CallKind, Toolbox, ToolPolicy, function_tool
 from api.dialects.responses.request import NamedTool, ResponsesRequest, ResponsesTool, ToolChoice
 from api.http.json import Json
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from api.dialects.common.constraints import ANY_OBJECT, Constraint
-from api.dialects.common.content import without_billing_line
-from api.dialects.common.media import Media
-from api.dialects.common.origin import Origin
+from api.dialects.common.admission.schemas import DeclaredSchema
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.schemas import DeclaredSchema
-from api.dialects.common.tools import CallForm, Toolbox, described
-from api.dialects.common.unsupported import UNSUPPORTED
+from api.dialects.common.request.constraints import ANY_OBJECT, Constraint
+from api.dialects.common.request.content import without_billing_line
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.origin import Origin
+from api.dialects.common.request.tools import CallForm, Toolbox, described
+from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.dialects.responses.conversation import to_messages
 from api.dialects.responses.history import NO_COMPACTION, gather_input
 from api.dialects.responses.items import with_ids

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import to_chat
-from api.dialects.common.custom_tools import InputReader
-from api.dialects.common.media import Media
-from api.dialects.common.tools import Toolbox
+from api.dialects.common.request.custom_tools import InputReader
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.tools import Toolbox
 from api.dialects.messages import translate as messages
 from api.dialects.messages.request import MessagesRequest
 from api.dialects.responses import translate as responses

@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from api.dialects.common.origin import Origin
+from api.dialects.common.request.origin import Origin
 from api.dialects.embeddings.render import EmbeddingsRenderer
 from api.dialects.embeddings.request import EmbeddingRequest
 from api.dialects.embeddings.translate import translate

@@ -5,8 +5,8 @@ import jsonschema
 import pytest
 
 from api.dialects.common import reply
-from api.dialects.common.media import Media
-from api.dialects.common.tools import Toolbox
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.tools import Toolbox
 from api.dialects.messages.request import CountRequest
 from api.dialects.messages.translate import to_chat
 from api.http.ignored import Ignored

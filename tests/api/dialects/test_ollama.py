@@ -6,7 +6,7 @@ import numpy as np
 import ollama
 import pytest
 
-from api.dialects.common.origin import Origin
+from api.dialects.common.request.origin import Origin
 from api.dialects.ollama.render import AnswerRenderer
 from api.dialects.ollama.request import OllamaChatRequest, RunRequest
 from api.dialects.ollama.translate import translate_chat

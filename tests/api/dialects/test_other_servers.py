@@ -9,8 +9,8 @@ import pytest
 
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import to_chat, to_sampling
-from api.dialects.common.media import Media
-from api.dialects.common.tools import Toolbox
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.tools import Toolbox
 from api.http.body import validate
 from api.http.ignored import Ignored
 from shared.errors import RelayError

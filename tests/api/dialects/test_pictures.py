@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 from PIL import Image
 
-from api.dialects.common.media import UNREADABLE
+from api.dialects.common.request.media import UNREADABLE
 from shared.redis import keys
 from tests.support.batches import line, ok, run_batch, send_file
 from tests.support.batches import text_of as text_of_result

@@ -10,7 +10,7 @@ from starlette.responses import StreamingResponse
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import translate
 from api.dialects.common.dialect import Dialect
-from api.dialects.common.origin import origin_of
+from api.dialects.common.request.origin import origin_of
 from api.dialects.registry import DIALECTS
 from api.http.body import read_body
 from api.http.errors import ErrorShape

@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 
-from api.dialects.common.origin import Origin
+from api.dialects.common.request.origin import Origin
 from api.dialects.responses.request import ResponsesRequest
 from api.dialects.responses.translate import translate
 from shared.protocol.job import Message, ToolCall

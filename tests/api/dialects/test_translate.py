@@ -1,7 +1,7 @@
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import to_chat, to_sampling
-from api.dialects.common.media import Media
-from api.dialects.common.tools import Toolbox
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.tools import Toolbox
 from api.http.ignored import Ignored
 from shared.protocol.job import Message, Tool, ToolCall
 from tests.support.chat import as_tool, ask

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from api.dialects.chat.request import ChatRequest
-from api.dialects.common.unsupported import UNSUPPORTED
+from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.http.body import MAX_BODY_BYTES
 from tests.support.chat import PATH, as_format, as_tool, ask, whole
 

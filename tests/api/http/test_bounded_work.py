@@ -39,7 +39,7 @@ class Checks:
 @pytest.fixture
 def checks(monkeypatch):
     checks = Checks()
-    monkeypatch.setattr("api.dialects.common.schemas.check_schema", checks)
+    monkeypatch.setattr("api.dialects.common.admission.schemas.check_schema", checks)
     return checks
 
 

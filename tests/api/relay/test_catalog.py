@@ -4,7 +4,7 @@ import pytest
 
 from api.dialects.chat.request import ChatRequest
 from api.dialects.chat.translate import translate
-from api.dialects.common.origin import Origin
+from api.dialects.common.request.origin import Origin
 from api.relay.catalog import Catalog
 from tests.support.chat import PATH, SCRIPTED, ask, until
 from tests.support.dialects import MESSAGES

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from api.dialects.common.fold import fold
+from api.dialects.common.render.fold import fold
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Started
 from shared.protocol.job import Tool

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from api.dialects.common.fold import fold
+from api.dialects.common.render.fold import fold
 from shared.protocol.job import Priority
 from tests.support.chat import LONG_SCHEMA
 from tests.support.conversations import text

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from starlette.requests import Request
 
-from api.dialects.common.fields import MAX_TOOLS
-from api.dialects.common.media import Media
-from api.dialects.common.presets import preset_sampling, preset_task
+from api.dialects.common.request.fields import MAX_TOOLS
+from api.dialects.common.request.media import Media
+from api.dialects.common.request.presets import preset_sampling, preset_task
 from api.http.context import context_of, relay_of
 from api.http.errors import refuse
 from api.http.ignored import Ignored, ignored_of

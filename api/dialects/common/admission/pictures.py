@@ -3,8 +3,8 @@
 import base64
 import binascii
 
-from api.dialects.common.media import UNREADABLE, Media, PictureSource, base64_of
-from api.dialects.common.schemas import admitted
+from api.dialects.common.admission.schemas import admitted
+from api.dialects.common.request.media import UNREADABLE, Media, PictureSource, base64_of
 from api.files.record import read_file
 from api.files.store import ItemStore
 from api.http.errors import refuse

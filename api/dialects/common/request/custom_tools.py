@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic_core import from_json
 
-from api.dialects.common.fields import GrammarText
+from api.dialects.common.request.fields import GrammarText
 from api.http.body import Fields, without_lone_surrogates
 from shared.protocol.job import Grammar, JsonObject, Tool
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from api.dialects.common.constraints import Constraint
-from api.dialects.common.fields import MAX_TOOLS, ToolName
-from api.dialects.common.schemas import DeclaredSchema
+from api.dialects.common.admission.schemas import DeclaredSchema
+from api.dialects.common.request.constraints import Constraint
+from api.dialects.common.request.fields import MAX_TOOLS, ToolName
 from api.http.body import Fields
 from api.http.errors import refuse
 from api.http.ignored import Ignored, plain_name

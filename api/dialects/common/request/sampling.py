@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 from pydantic_core import from_json
 
-from api.dialects.common.constraints import ConstraintFields
-from api.dialects.common.fields import MAX_CHOICES, CountOrAll, Integer, Stops, TokenCount
+from api.dialects.common.request.constraints import ConstraintFields
+from api.dialects.common.request.fields import MAX_CHOICES, CountOrAll, Integer, Stops, TokenCount
 from api.http.errors import refuse
 from shared.protocol.job import MODEL_SETTINGS, Dry, Retention, Sampling
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from api.dialects.common.media import PictureSource
+from api.dialects.common.request.media import PictureSource
 from api.http.body import Fields, Tagged
 from api.http.ignored import Ignored
 

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from api.dialects.common.custom_tools import InputReader
+from api.dialects.common.request.custom_tools import InputReader
 from shared.protocol.events import CallDelta, Delta, Logprob
 
 Kind = Literal["reasoning", "text", "call"]

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from api.dialects.common.fields import MAX_GRAMMAR_LENGTH, GrammarText
-from api.dialects.common.unsupported import OpenFields
+from api.dialects.common.request.fields import MAX_GRAMMAR_LENGTH, GrammarText
+from api.dialects.common.request.unsupported import OpenFields
 from api.http.body import load_json
 from api.http.errors import refuse
 from shared.errors import RelayError

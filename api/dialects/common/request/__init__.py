@@ -1,0 +1,1 @@
+"""Reading a request: the fields that dialects share, and their translation into a job."""
