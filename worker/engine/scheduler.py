@@ -8,8 +8,8 @@ from worker.engine.admission import Admission
 from worker.engine.backend import Backend, Chunk
 from worker.engine.drafting.drafter import Drafter
 from worker.engine.drafting.policy import Step
-from worker.engine.encoder import Encoder, tile_at
 from worker.engine.kv.manager import KvManager
+from worker.engine.pictures.encoder import Encoder, tile_at
 from worker.engine.sequence import Generation, Sequence
 
 # A longer backlog is a prompt to be cut into chunks. A shorter one, such as forced tokens, is fed whole.

@@ -11,10 +11,10 @@ from shared.protocol.events import Delta, Event, Logprob, Scores, Usage
 from shared.protocol.job import Priority, Retention, Sampling
 from worker.engine.backend import Logits
 from worker.engine.kv.marks import Boundaries
+from worker.engine.pictures.tiles import Tiles, without_tiles
 from worker.engine.reader import Reader
-from worker.engine.sampler import Sampler, describe_token
 from worker.engine.sampling.candidates import Allowed
-from worker.engine.tiles import Tiles, without_tiles
+from worker.engine.sampling.sampler import Sampler, describe_token
 
 
 @dataclass(eq=False)

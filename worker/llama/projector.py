@@ -10,7 +10,7 @@ import numpy as np
 from llama_cpp import mtmd_cpp as mtmd
 
 from shared.errors import StartupError
-from worker.engine.tiles import Embedding
+from worker.engine.pictures.tiles import Embedding
 from worker.llama import log
 from worker.llama.devices import pointer_of
 from worker.llama.model import Model, failure

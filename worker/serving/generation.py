@@ -15,9 +15,9 @@ from worker.engine.drafting.drafter import Drafter
 from worker.engine.drafting.model import DraftModel
 from worker.engine.engine import Engine
 from worker.engine.kv.marks import Boundaries
+from worker.engine.pictures.tiles import Tiles
 from worker.engine.reader import Reader
 from worker.engine.sequence import Generation, Sequence
-from worker.engine.tiles import Tiles
 from worker.formats.chat import ChatFormat
 from worker.formats.raw import RawReader, check_tokens, raw_prompt
 from worker.formats.vocabulary import Vocabulary

@@ -15,7 +15,7 @@ from shared.pictures import KEPT_PIXELS, PictureFile
 from shared.pictures.decode import rgb_pixels, scaled
 from shared.settings import WorkerSettings
 from worker import gguf_file
-from worker.engine.tiles import Embedding, Tile
+from worker.engine.pictures.tiles import Embedding, Tile
 from worker.llama.context import Context
 from worker.llama.model import Model
 from worker.llama.projector import Cut, Projector, TileShape

@@ -247,7 +247,7 @@ def test_a_stream_goes_on_while_a_picture_is_encoded_and_a_failure_ends_only_its
 def test_an_encoder_that_hangs_ends_the_worker(start, monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(Cut, "encode", lambda cut, part: released.wait(30))
-    monkeypatch.setattr("worker.engine.encoder._STUCK_S", 0.01)
+    monkeypatch.setattr("worker.engine.pictures.encoder._STUCK_S", 0.01)
     with pytest.raises(TimeoutError, match="encoding one tile"):
         start().run(asking(user("a", "What?")))
     released.set()

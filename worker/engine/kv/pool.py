@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from shared.protocol.job import Priority, Retention
 from worker.engine.backend import Backend, Chunk
 from worker.engine.kv.marks import Boundaries
-from worker.engine.tiles import Tiles
+from worker.engine.pictures.tiles import Tiles
 
 
 @dataclass(eq=False, slots=True)

@@ -1,1 +1,1 @@
-"""The stages of the sampler's chain."""
+"""From logits to a token: the sampler, and the stages of its chain."""

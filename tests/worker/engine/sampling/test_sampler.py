@@ -6,10 +6,10 @@ import pytest
 
 from shared.errors import RelayError
 from shared.protocol.job import Dry, Sampling
-from worker.engine.sampler import Sampler, describe_token
 from worker.engine.sampling.candidates import Allowed, Candidates, allowed_best
 from worker.engine.sampling.filters import FILTERS
 from worker.engine.sampling.penalties import penalties_of
+from worker.engine.sampling.sampler import Sampler, describe_token
 
 # Spread over several blocks of a vocabulary whose other tokens are all but impossible.
 CHANCES = {3: 0.5, 700: 0.25, 256: 0.15, 999: 0.1}

@@ -6,8 +6,8 @@ from threading import Thread
 
 from worker.engine.backend import Chunk, PictureRows
 from worker.engine.kv.pool import KvSequence
+from worker.engine.pictures.tiles import Embedding, Placed, Tile
 from worker.engine.sequence import Sequence
-from worker.engine.tiles import Embedding, Placed, Tile
 
 _PATIENCE_S = 0.02
 # The largest tiles take minutes on a small CPU.

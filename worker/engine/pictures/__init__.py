@@ -1,0 +1,1 @@
+"""Pictures in a running sequence: where their tiles lie, and when each is encoded."""
