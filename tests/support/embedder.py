@@ -15,8 +15,8 @@ from shared.protocol.events import Started, Vectors
 from shared.protocol.job import Embed, Priority
 from tests.support.engine import job_of
 from tests.support.vocabulary import byte_vocabulary
-from worker.embedding.backend import Capacity
-from worker.embedding.engine import EmbeddingEngine
+from worker.pooling.backend import Capacity
+from worker.pooling.engine import PoolingEngine
 from worker.serving.embedding import EmbeddingModel
 from worker.serving.prepare import prepare
 
@@ -117,7 +117,7 @@ class EmbeddingBench:
 
     def __init__(self, model):
         self.model = model
-        self._engine = EmbeddingEngine(model.backend)
+        self._engine = PoolingEngine(model.backend)
 
     def add(self, inputs, **options):
         return self.add_task(Embed(kind="embed", inputs=inputs), **options)

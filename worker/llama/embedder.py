@@ -1,4 +1,4 @@
-"""One llama.cpp context, as the embedding engine's backend."""
+"""One llama.cpp context, as the pooling engine's backend."""
 
 import ctypes
 from typing import Any
@@ -7,7 +7,6 @@ import llama_cpp
 import numpy as np
 
 from shared.settings import WorkerSettings
-from worker.embedding.backend import Capacity, Pooled
 from worker.engine.backend import Chunk
 from worker.llama import log
 from worker.llama.batch import Batch
@@ -15,6 +14,7 @@ from worker.llama.model import Model, OutOfMemory, failure
 from worker.llama.resources import usable_cores
 from worker.llama.segments import segments_of
 from worker.plan.capacity import embedding_capacity, embedding_sizes, largest_batch
+from worker.pooling.backend import Capacity, Pooled
 
 _PARTS_SEQ_ID = 0
 # More replicas would have fewer threads each, so a query would wait longer for a batch to end.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shared.settings import WorkerSettings
-from worker.embedding import backend as embedding
 from worker.engine.backend import Capacity
 from worker.plan.costs import Sizes
 from worker.plan.facts import Device, Facts
+from worker.pooling import backend as embedding
 
 _MAX_SEQ_IDS = 255  # llama.cpp's limit, less the scratch sequence.
 _CACHED_SEQUENCES = 80

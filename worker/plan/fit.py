@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
-from worker.embedding import backend as embedding
 from worker.engine.backend import Capacity
 from worker.plan.capacity import (
     batch_tokens_on,
@@ -22,6 +21,7 @@ from worker.plan.capacity import (
 from worker.plan.costs import CELL_PADDING, Sizes, kv_bytes_per_token
 from worker.plan.facts import Device, Facts, Machine
 from worker.plan.placement import Placement, Placer, Spill
+from worker.pooling import backend as embedding
 
 _MB = 10**6
 # A GPU takes scratch memory and loads kernels only when it first needs them, and CUDA aborts if it cannot.

@@ -6,9 +6,9 @@ from functools import partial
 from shared.errors import RelayError, context_exceeded
 from shared.protocol.events import Event
 from shared.protocol.job import Embed, Job, Tokenize, Truncation
-from worker.embedding.outputs import unit_vectors
-from worker.embedding.work import Embedding
 from worker.formats.raw import check_tokens
+from worker.pooling.outputs import unit_vectors
+from worker.pooling.work import Pooling
 from worker.serving.model import Emit, Prepared, not_supported
 from worker.serving.pooled import QUICK_CHARS, QUICK_INPUTS, PooledModel, cut_to, enough_of
 from worker.serving.tokenize import tokens_of_text
@@ -45,7 +45,7 @@ class EmbeddingModel(PooledModel):
             for index, source in enumerate(task.inputs)
         ]
         output = partial(unit_vectors, dimensions=self._dimensions(task))
-        return self._resumed(Embedding(inputs, output, emit), history)
+        return self._resumed(Pooling(inputs, output, emit), history)
 
     def framed(self, tokens: list[int]) -> list[int]:
         return self.head + tokens + self.tail

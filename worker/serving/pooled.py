@@ -1,4 +1,4 @@
-"""What embedding models and rerankers share: both make one row of each input, on the embedding engine."""
+"""What embedding models and rerankers share: both make one row of each input, on the pooling engine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,10 +8,10 @@ from shared.errors import RelayError
 from shared.protocol.events import Event, Relevance, Vectors
 from shared.protocol.job import Truncation
 from shared.redis.leases import Room
-from worker.embedding.backend import Backend
-from worker.embedding.engine import EmbeddingEngine
-from worker.embedding.work import Embedding
 from worker.formats.vocabulary import Vocabulary
+from worker.pooling.backend import Backend
+from worker.pooling.engine import PoolingEngine
+from worker.pooling.work import Pooling
 from worker.serving.model import Prepared
 from worker.serving.resume import fingerprint_of, written_under
 
@@ -43,10 +43,10 @@ class PooledModel:
     def context(self) -> int:
         return self.backend.capacity.context
 
-    def engine(self) -> EmbeddingEngine:
-        return EmbeddingEngine(self.backend)
+    def engine(self) -> PoolingEngine:
+        return PoolingEngine(self.backend)
 
-    def _resumed(self, work: Embedding, history: list[Event]) -> Prepared:
+    def _resumed(self, work: Pooling, history: list[Event]) -> Prepared:
         """Skips the inputs that earlier workers have answered."""
         fingerprint = fingerprint_of(self.digest, work.inputs)
         for event in written_under(fingerprint, history):

@@ -7,9 +7,9 @@ from shared.errors import RelayError, context_exceeded
 from shared.limits.budget import checkpoint
 from shared.protocol.events import Event
 from shared.protocol.job import Job, Rerank, Tokenize, Truncation
-from worker.embedding.outputs import relevance
-from worker.embedding.work import Embedding
 from worker.formats.pairs import Pair, PairFormat
+from worker.pooling.outputs import relevance
+from worker.pooling.work import Pooling
 from worker.serving.model import Emit, Prepared, not_supported
 from worker.serving.pooled import QUICK_CHARS, QUICK_INPUTS, PooledModel, cut_to, enough_of
 from worker.serving.tokenize import tokens_of_text
@@ -48,7 +48,7 @@ class RerankModel(PooledModel):
             if (total := total + len(inputs[-1])) > MAX_TOKENS:
                 message = f"documents: with the query in each, they have over {MAX_TOKENS} tokens in all."
                 raise RelayError(400, message, param="documents")
-        return self._resumed(Embedding(inputs, relevance, emit), history)
+        return self._resumed(Pooling(inputs, relevance, emit), history)
 
     def _for_query(self, task: Rerank) -> Callable[[str], Pair]:
         """The query is never cut, and must leave a document at least one token."""

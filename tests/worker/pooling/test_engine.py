@@ -1,4 +1,4 @@
-"""The embedding engine on the scripted model, with no queue around it."""
+"""The pooling engine on the scripted model, with no queue around it."""
 
 from queue import SimpleQueue
 from threading import Event
@@ -14,9 +14,9 @@ from shared.protocol.events import Failure, Started, Usage
 from shared.protocol.job import Priority
 from tests.support.chat import until
 from tests.support.embedder import EmbeddingBench, framed, scripted_embedder, vector_of, vectors_of
-from worker.embedding import engine
-from worker.embedding.outputs import unit_vectors
-from worker.embedding.work import Embedding
+from worker.pooling import engine
+from worker.pooling.outputs import unit_vectors
+from worker.pooling.work import Pooling
 
 
 def bench_of(**options):
@@ -136,11 +136,11 @@ def replicas():
     let_go, events, slow = Event(), SimpleQueue(), backend.replicas[0].embed
     backend.batches, backend.replicas[1].batches = [], []
     backend.replicas[0].embed = lambda inputs: let_go.wait(30) and slow(inputs)
-    running = engine.EmbeddingEngine(backend)
+    running = engine.PoolingEngine(backend)
     thread = running.start(events.put)
 
     def submit(texts):
-        running.submit(job := Embedding(list(map(framed, texts)), unit_vectors, events.put))
+        running.submit(job := Pooling(list(map(framed, texts)), unit_vectors, events.put))
         return job
 
     def log():

@@ -8,8 +8,8 @@ from shared.protocol.job import Truncation
 from tests.support.embedder import EmbeddingBench
 from tests.support.reranker import score_of, scores_of, scripted_reranker, task_of
 from tests.support.vocabulary import byte_vocabulary
-from worker.embedding.outputs import relevance
 from worker.formats.pairs import Templated
+from worker.pooling.outputs import relevance
 
 DOCUMENTS = [f"text {number}" for number in range(10)]
 

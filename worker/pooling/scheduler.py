@@ -4,14 +4,14 @@ from collections import deque
 from dataclasses import dataclass
 
 from shared.protocol.job import Priority
-from worker.embedding.backend import Capacity
-from worker.embedding.work import Embedding
 from worker.engine.scheduler import BATCH_STEP_S, LEAST_CHUNK
+from worker.pooling.backend import Capacity
+from worker.pooling.work import Pooling
 
 
 @dataclass
 class Batch:
-    indexes: dict[Embedding, range]
+    indexes: dict[Pooling, range]
 
     @property
     def inputs(self) -> list[list[int]]:
@@ -22,7 +22,7 @@ class Batch:
 class InputChunk:
     """A piece of an input that is too long for one batch."""
 
-    job: Embedding
+    job: Pooling
     index: int
     position: int
     tokens: list[int]
@@ -38,7 +38,7 @@ class InputChunk:
 
 class Scheduler:
     def __init__(self, capacity: Capacity) -> None:
-        self.jobs: deque[Embedding] = deque()  # In the order of their turns.
+        self.jobs: deque[Pooling] = deque()  # In the order of their turns.
         self._capacity = capacity
         self._short_step_tokens = LEAST_CHUNK
         self._partway: InputChunk | None = None
@@ -48,11 +48,11 @@ class Scheduler:
         """The input that the next batch would begin with, or nothing."""
         return next((job.next_input for job in self._due()), [])
 
-    def add(self, job: Embedding) -> None:
+    def add(self, job: Pooling) -> None:
         job.taken = job.done
         self.jobs.append(job)
 
-    def remove(self, job: Embedding) -> None:
+    def remove(self, job: Pooling) -> None:
         if job in self.jobs:
             self.jobs.remove(job)
         if self._partway and self._partway.job is job:
@@ -63,7 +63,7 @@ class Scheduler:
         if jobs[0].priority is Priority.BATCH:
             budget = min(budget, self._short_step_tokens)
 
-        def needs_parts(job: Embedding) -> bool:
+        def needs_parts(job: Pooling) -> bool:
             return self._capacity.can_split and len(job.next_input) > budget
 
         # The model holds one input partway, so other long inputs wait. A more urgent one displaces it.
@@ -78,13 +78,13 @@ class Scheduler:
         if tokens >= LEAST_CHUNK // 2 and seconds > 0:
             self._short_step_tokens = max(LEAST_CHUNK, int(BATCH_STEP_S * tokens / seconds))
 
-    def _due(self) -> list[Embedding]:
+    def _due(self) -> list[Pooling]:
         urgent = min((job.priority for job in self.jobs), default=Priority.INTERACTIVE)
         return [job for job in self.jobs if job.priority is urgent and job.next_input]
 
-    def _pack(self, jobs: list[Embedding], budget: int) -> Batch:
+    def _pack(self, jobs: list[Pooling], budget: int) -> Batch:
         """Jobs add one input each in turn, so none waits for another's thousands. The first always fits."""
-        firsts: dict[Embedding, int] = {}
+        firsts: dict[Pooling, int] = {}
         turns, count = deque(jobs), 0
         while turns and count < self._capacity.batch_inputs:
             job = turns.popleft()
@@ -97,13 +97,13 @@ class Scheduler:
             self._to_the_back(job)
         return Batch({job: range(first, job.taken) for job, first in firsts.items()})
 
-    def _part(self, job: Embedding, position: int, budget: int) -> InputChunk:
+    def _part(self, job: Pooling, position: int, budget: int) -> InputChunk:
         part = InputChunk(job, job.taken, position, job.next_input[position : position + budget])
         job.taken += part.is_last
         self._partway = None if part.is_last else part
         self._to_the_back(job)
         return part
 
-    def _to_the_back(self, job: Embedding) -> None:
+    def _to_the_back(self, job: Pooling) -> None:
         self.jobs.remove(job)
         self.jobs.append(job)

@@ -1,15 +1,15 @@
-"""A job as the embedding engine sees it: inputs go out in order, and so do their rows."""
+"""A job as the pooling engine sees it: inputs go out in order, and so do their rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shared.protocol.events import Event, Usage
 from shared.protocol.job import Priority
-from worker.embedding.backend import Pooled
+from worker.pooling.backend import Pooled
 
 
 @dataclass(eq=False)
-class Embedding:
+class Pooling:
     inputs: list[list[int]]
     output: Callable[[int, Pooled], Event]
     """Makes the event of some rows, given the index of the first one's input."""

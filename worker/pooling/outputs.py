@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from shared.errors import RelayError
 from shared.protocol.events import Relevance, Vectors
-from worker.embedding.backend import Pooled
+from worker.pooling.backend import Pooled
 
 
 def unit_vectors(first: int, rows: Pooled, dimensions: int | None = None) -> Vectors:

@@ -13,13 +13,13 @@ import numpy as np
 from shared.errors import RelayError
 from shared.protocol.events import Event, Failure
 from shared.protocol.stats import WorkerStats
-from worker.embedding.backend import Backend, Pooled
-from worker.embedding.scheduler import Batch, InputChunk, Scheduler
-from worker.embedding.work import Embedding
 from worker.engine.loop import Loop
+from worker.pooling.backend import Backend, Pooled
+from worker.pooling.scheduler import Batch, InputChunk, Scheduler
+from worker.pooling.work import Pooling
 
 
-class EmbeddingEngine(Loop[Embedding]):
+class PoolingEngine(Loop[Pooling]):
     def __init__(self, backend: Backend) -> None:
         super().__init__()
         self._backend = backend
@@ -44,11 +44,11 @@ class EmbeddingEngine(Loop[Embedding]):
         tokens = self._scheduler.next_input
         return not tokens or (bool(self._running) and not self._free_replica(tokens))
 
-    def _add(self, job: Embedding) -> None:
+    def _add(self, job: Pooling) -> None:
         self._scheduler.add(job)
         self._emit(job, list(job.opening))
 
-    def _remove(self, job: Embedding) -> None:
+    def _remove(self, job: Pooling) -> None:
         self._scheduler.remove(job)
 
     def _step(self) -> None:
@@ -85,7 +85,7 @@ class EmbeddingEngine(Loop[Embedding]):
         self._computed_tokens += tokens
         self._scheduler.note_pace(tokens, time.monotonic() - began)
 
-    def _deliver(self, job: Embedding, first: int, rows: Pooled) -> None:
+    def _deliver(self, job: Pooling, first: int, rows: Pooled) -> None:
         if job not in self._scheduler.jobs:  # It was cancelled or has failed meanwhile.
             return
         try:
@@ -94,7 +94,7 @@ class EmbeddingEngine(Loop[Embedding]):
             self._remove(job)
             job.emit([Failure.of(error)])
 
-    def _emit(self, job: Embedding, events: list[Event]) -> None:
+    def _emit(self, job: Pooling, events: list[Event]) -> None:
         if job.finished:
             self._remove(job)
             events.append(job.usage())
