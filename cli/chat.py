@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from cli.batch.server import Json, Server
+from cli.http_client import Json, Server
 from cli.serve.registry import find_serve
 from shared.errors import StartupError
 from shared.settings import ClientSettings, ServerChoice

@@ -47,7 +47,7 @@ async def _read(settings: StatusSettings) -> list[ModelStatus]:
     if redis_url:
         async with scripts_on(redis_url) as scripts:
             return await read_fleet(scripts)
-    from cli.batch.server import Server  # Late, as the API image has no HTTP client.
+    from cli.http_client import Server  # Late, as the API image has no HTTP client.
 
     with contextlib.closing(Server(BatchSettings(url=str(url), api_key=settings.api_key), base="")) as http:
         try:

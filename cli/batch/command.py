@@ -13,8 +13,8 @@ from typing import IO
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from cli.batch.server import Json, Server, patiently
 from cli.batch.submit import create, discard, find_unclaimed, has_ended, mark_of, result_files
+from cli.http_client import Json, Server, patiently
 from shared.errors import StartupError
 from shared.settings import BatchSettings
 

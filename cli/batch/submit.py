@@ -9,7 +9,7 @@ from typing import get_args
 
 from api.batches.jsonl import Line, Place, Splitter
 from api.batches.record import Ending, Endpoint
-from cli.batch.server import Json, Missing, Server
+from cli.http_client import Json, Missing, Server
 from shared.errors import RelayError, StartupError
 
 _MARK = "llamarelay_command"

@@ -4,8 +4,8 @@ import io
 
 import pytest
 
-from cli.batch.server import Server
 from cli.chat import Conversation, chat, converse
+from cli.http_client import Server
 from cli.serve.registry import Running, registered
 from shared.errors import StartupError
 from shared.settings import ClientSettings
