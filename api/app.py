@@ -20,7 +20,7 @@ from api.http.errors import ErrorBody, error_response
 from api.http.intake import IntakeMiddleware
 from api.http.openapi import hoist_definitions
 from api.http.paths import PathMiddleware
-from api.http.work import Resources
+from api.http.resources import Resources
 from api.monitor import health, page
 from api.monitor import routes as monitor
 from api.monitor.metrics import MetricsMiddleware, PodMetrics

@@ -14,7 +14,7 @@ from api.dialects.registry import BATCH_ENDPOINTS
 from api.files.store import ItemStore
 from api.http.body import Fields, in_thread_if_large, load_json, validate
 from api.http.errors import refuse
-from api.http.work import current_account
+from api.http.resources import current_account
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.limits.budget import Budget

@@ -12,7 +12,7 @@ from api.batches.step import BatchStep
 from api.batches.transaction import Transaction
 from api.files.store import ItemStore, checked
 from api.http.errors import as_relay_error
-from api.http.work import Account, Resources
+from api.http.resources import Account, Resources
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.process.shutdown import running

@@ -23,7 +23,7 @@ from api.http.errors import refuse
 from api.http.ignored import ignored_of
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
-from api.http.work import beside_the_loop
+from api.http.resources import off_event_loop
 from api.relay.errors import unknown_model
 from shared.protocol.events import Event, TokenizerInfo, Tokens
 from shared.protocol.job import MAX_LISTED_TOKENS, Chat, Detokenize, JsonObject, Sampling, Task, Tokenize
@@ -60,7 +60,7 @@ async def tokenize(request: Request) -> Response:
     media = origin_of(request).media(body.model or "")
     task = Tokenize(
         kind="tokenize",
-        source=await beside_the_loop(lambda: _source(body, media)),
+        source=await off_event_loop(lambda: _source(body, media)),
         adds_bos=body.add_special_tokens if body.content is None else body.add_special,
         reads_markers=body.parse_special,
         reports="pieces" if body.with_pieces or body.return_token_strs else "ids",

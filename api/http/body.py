@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from api.http.errors import invalid_request
 from api.http.ignored import Ignored, ignored_of
-from api.http.work import SMALL_BYTES, current_account
+from api.http.resources import SMALL_BYTES, current_account
 from shared.errors import RelayError
 
 MAX_BODY_BYTES = 16 * 1024 * 1024

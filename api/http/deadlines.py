@@ -4,7 +4,7 @@ import asyncio
 import resource
 from typing import Any
 
-from api.http.protocol import NoUpgradeProtocol
+from api.http.no_upgrade import NoUpgradeProtocol
 
 HEAD_DEADLINE_S = 30.0
 MAX_HEAD_BYTES = 32 * 1024

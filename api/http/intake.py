@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.http.body import MAX_BODY_BYTES
 from api.http.context import context_of
-from api.http.work import SMALL_BYTES, Account, Resources, parsed_size
+from api.http.resources import SMALL_BYTES, Account, Resources, parsed_size
 from shared.errors import RelayError
 
 MIN_BYTES_PER_S = 16 * 1024

@@ -21,7 +21,7 @@ from api.dialects.common.request.origin import Origin
 from api.dialects.common.request.tools import Function, Toolbox, ToolPolicy, described, function_tool
 from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.http.errors import refuse
-from api.http.work import beside_the_loop
+from api.http.resources import off_event_loop
 from shared.protocol.job import Chat, Message, ReasoningEffort, Sampling, Tool, ToolCall
 
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
@@ -38,7 +38,7 @@ async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
     toolbox, media = Toolbox(origin.ignored), origin.media(request.model)
     job = origin.job(
         request.model,
-        await beside_the_loop(lambda: to_chat(request, toolbox, media)),
+        await off_event_loop(lambda: to_chat(request, toolbox, media)),
         to_sampling(request),
         request.retention,
         given=request.model_fields_set,

@@ -10,7 +10,7 @@ from api.dialects.tokenize import count_tokens
 from api.http.body import read_body
 from api.http.json import json_response
 from api.http.openapi import json_body
-from api.http.work import beside_the_loop
+from api.http.resources import off_event_loop
 
 router = APIRouter(prefix="/v1/messages", tags=["Messages"])
 DIALECT = Dialect(router, errors=ANTHROPIC_ERRORS)
@@ -28,6 +28,6 @@ async def count_message_tokens(request: Request) -> Response:
     """How many tokens the prompt for this conversation has."""
     body = await read_body(request, CountRequest)
     media = origin_of(request).media(body.model)
-    chat = await beside_the_loop(lambda: to_chat(body, Toolbox(media.ignored), media))
+    chat = await off_event_loop(lambda: to_chat(body, Toolbox(media.ignored), media))
     count = await count_tokens(request, body.model, chat, media)
     return media.ignored.named_in(json_response({"input_tokens": count}))

@@ -10,7 +10,7 @@ from api.dialects.messages.render import MessagesRenderer
 from api.dialects.messages.request import CountRequest, MessagesRequest
 from api.dialects.messages.turns import declare, declare_added_tools, removed_tools, to_messages
 from api.http.errors import refuse
-from api.http.work import beside_the_loop
+from api.http.resources import off_event_loop
 from shared.protocol.job import Chat, Message, ReasoningEffort
 
 _UNSUPPORTED = {**UNSUPPORTED, "container": (), "mcp_servers": ([],)}
@@ -25,7 +25,7 @@ async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest
     media = origin.media(request.model)
     job = origin.job(
         request.model,
-        await beside_the_loop(lambda: to_chat(request, toolbox, media)),
+        await off_event_loop(lambda: to_chat(request, toolbox, media)),
         sampling,
         request.retention,
         given=request.model_fields_set,

@@ -19,7 +19,7 @@ from api.dialects.ollama.request import (
     OllamaChatRequest,
 )
 from api.http.errors import refuse
-from api.http.work import beside_the_loop
+from api.http.resources import off_event_loop
 from shared.protocol.job import MODEL_SETTINGS, Chat, Complete, Embed, Message, Sampling, ToolCall, Truncation
 
 # Ollama loads a model anew for these. Here they are the operator's to set.
@@ -33,7 +33,7 @@ async def translate_chat(request: OllamaChatRequest, origin: Origin) -> Prepared
         declared = function_tool(function.name, function.description, function.parameters, strict=False)
         toolbox.add(declared, f"tools[{index}].function.parameters")
     constraint = _constraint(request)
-    messages = await beside_the_loop(lambda: _messages(request.messages, media))
+    messages = await off_event_loop(lambda: _messages(request.messages, media))
     last = messages[-1]
     chat = _chat(request, messages, constraint).model_copy(
         update={
@@ -65,7 +65,7 @@ async def translate_generate(request: GenerateRequest, origin: Origin) -> Prepar
         return _prepared(request, task, origin, Toolbox(origin.ignored))
     system = [Message(role="system", content=request.system)] if request.system else []
     media = origin.media(request.model)
-    content = await beside_the_loop(lambda: _after_images(request.prompt, request.images, media, "images"))
+    content = await off_event_loop(lambda: _after_images(request.prompt, request.images, media, "images"))
     chat = _chat(request, [*system, *media.placed([Message(role="user", content=content)])], constraint)
     return replace(_prepared(request, chat, origin, Toolbox(origin.ignored)), media=media)
 

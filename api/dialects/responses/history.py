@@ -12,7 +12,7 @@ from api.http.body import MAX_BODY_BYTES
 from api.http.errors import refuse
 from api.http.ignored import Ignored
 from api.http.json import Json
-from api.http.work import beside_the_loop
+from api.http.resources import off_event_loop
 from shared.errors import RelayError
 
 WHY_MISSING = "It has expired, was deleted or not stored, or belongs to another API key"
@@ -24,7 +24,7 @@ NO_COMPACTION = (
 async def gather_input(request: ResponsesRequest, store: ResponseStore, media: Media) -> list[Json]:
     items = await _earlier_turns(request.previous_response_id, store) if request.previous_response_id else []
     found = await _look_up({item.id for item in request.input if item.type == "item_reference"}, store)
-    return await beside_the_loop(lambda: _with_own_items(request, items, found, media))
+    return await off_event_loop(lambda: _with_own_items(request, items, found, media))
 
 
 def _with_own_items(

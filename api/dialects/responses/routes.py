@@ -24,7 +24,7 @@ from api.http.errors import error_response, refuse
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
 from api.http.pagination import first_page
-from api.http.work import beside_the_loop
+from api.http.resources import off_event_loop
 from shared.errors import RelayError
 
 router = APIRouter(prefix="/v1/responses", tags=["Responses"])
@@ -66,7 +66,7 @@ async def count_input_tokens(request: Request) -> Response:
     body = await read_body(request, ResponsesRequest)
     media = origin_of(request).media(body.model)
     items = await gather_input(body, _store(request), media)
-    chat = await beside_the_loop(lambda: to_chat(body, items, Toolbox(media.ignored), media))
+    chat = await off_event_loop(lambda: to_chat(body, items, Toolbox(media.ignored), media))
     count = await count_tokens(request, body.model, chat, media)
     return media.ignored.named_in(json_response({"object": "response.input_tokens", "input_tokens": count}))
 

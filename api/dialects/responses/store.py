@@ -18,7 +18,7 @@ from pydantic_core import from_json, to_json
 from api.dialects.responses.items import has_picture
 from api.dialects.responses.render import CALL_FORMS, CANCELLED, ResponsesRenderer
 from api.http.json import Json
-from api.http.work import SMALL_BYTES, current_account, parsed_size
+from api.http.resources import SMALL_BYTES, current_account, parsed_size
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.redis.responses import delete_response, read_response, store_response

@@ -19,7 +19,7 @@ from api.dialects.responses.store import ResponseStore
 from api.dialects.responses.tools import declare_tools, tool_policy
 from api.http.errors import refuse
 from api.http.json import Json
-from api.http.work import beside_the_loop
+from api.http.resources import off_event_loop
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.protocol.events import Usage
@@ -81,13 +81,13 @@ async def draft_response(request: ResponsesRequest, origin: Origin, store: Respo
     if request.store:
         media.keep_s += store.ttl_s
     gathered = await gather_input(request, store, media)
-    items = await beside_the_loop(lambda: with_ids(gathered, origin.job_id))
+    items = await off_event_loop(lambda: with_ids(gathered, origin.job_id))
     wants_logprobs = request.top_logprobs or "message.output_text.logprobs" in request.include
     sampling = request.sampling(request.max_output_tokens, request.top_logprobs if wants_logprobs else None)
     toolbox = Toolbox(origin.ignored)
     job = origin.job(
         request.model,
-        await beside_the_loop(lambda: to_chat(request, items, toolbox, media)),
+        await off_event_loop(lambda: to_chat(request, items, toolbox, media)),
         sampling,
         request.retention,
         given=request.model_fields_set,

@@ -76,7 +76,7 @@ async def test_one_keys_schemas_hold_up_no_other_key_and_stop_when_its_client_le
 
 
 async def test_a_tool_list_past_the_budget_is_a_400(client, monkeypatch):
-    monkeypatch.setattr("api.http.work.Budget", partial(Budget, 0.3))
+    monkeypatch.setattr("api.http.resources.Budget", partial(Budget, 0.3))
     uris = [{"type": "string", "format": "uri", "maxLength": 100 + n} for n in range(512 * 30)]
     tools = [as_tool({"properties": dict(enumerate(uris[n::512]))}, f"t{n}") for n in range(512)]
     outcome = await whole(client, ask(tools=tools))
@@ -115,7 +115,7 @@ async def test_an_answer_that_could_never_be_finished_is_a_400(client):
 
 
 async def test_a_small_request_that_names_a_large_stored_one_waits_for_memory(stack, monkeypatch):
-    monkeypatch.setattr("api.http.work.MAX_WAIT_S", 0.1)
+    monkeypatch.setattr("api.http.resources.MAX_WAIT_S", 0.1)
     client = await stack.api(request_memory_mb=1, declare_model=["idle"])
     first = await client.post(
         "/v1/responses", json={"model": "idle", "input": "{" * 70_000, "background": True}

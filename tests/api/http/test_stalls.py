@@ -101,7 +101,7 @@ async def test_stalled_bodies_take_only_their_keys_memory_and_give_way(monkeypat
 
 
 async def test_a_key_whose_large_requests_fill_its_memory_gets_a_429(monkeypatch, stack):
-    monkeypatch.setattr("api.http.work.MAX_WAIT_S", 0.1)
+    monkeypatch.setattr("api.http.resources.MAX_WAIT_S", 0.1)
     client = await stack.api(request_memory_mb=1, declare_model=["test/scripted"], **KEYS)
     many_values, own = ask(max_tokens=1, padding=[{}] * 2000), {"x-api-key": "slow"}
     waiting = [asyncio.create_task(whole(client, many_values, headers=each)) for each in (own, OTHER)]

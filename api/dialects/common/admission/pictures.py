@@ -8,7 +8,7 @@ from api.dialects.common.request.media import UNREADABLE, Media, PictureSource, 
 from api.files.record import read_file
 from api.files.store import ItemStore
 from api.http.errors import refuse
-from api.http.work import current_account
+from api.http.resources import current_account
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.limits import sandbox

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from redis.exceptions import RedisError
 
-from api.http.work import current_account
+from api.http.resources import current_account
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.limits.budget import POD_CPU_S_PER_SCHEMA

@@ -94,7 +94,7 @@ def current_account() -> Account:
     return _account.get()
 
 
-async def beside_the_loop(work: Callable[[], T]) -> T:
+async def off_event_loop(work: Callable[[], T]) -> T:
     """For work that grows with the request. That of a large one is done in a thread, within its budget."""
     account = _account.get(None)
     return await account.parse(work) if account and account.is_large else work()
