@@ -90,6 +90,7 @@ services:
       LLAMARELAY_MODEL: ${EMBEDDING_MODEL:-sentence-transformers/all-MiniLM-L6-v2}
       LLAMARELAY_NAME: ${EMBEDDING_NAME:-}
       # In .env, these are meant for the chat model.
+      LLAMARELAY_ALIAS: ""
       LLAMARELAY_CONTEXT: ""
       LLAMARELAY_KV_TOKENS: ""
       LLAMARELAY_CACHE_DIR: ""
@@ -99,6 +100,9 @@ services:
       LLAMARELAY_TENSOR_SPLIT: ""
       LLAMARELAY_CHAT_TEMPLATE: ""
       LLAMARELAY_FAMILY: ""
+      LLAMARELAY_DRAFT_MODEL: ""
+      LLAMARELAY_MMPROJ: ""
+      LLAMARELAY_ALLOW_PULL: ""
 
   redis:
     <<: *confined

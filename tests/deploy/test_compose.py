@@ -64,10 +64,12 @@ def test_every_combination_is_accepted_by_compose_and_by_the_commands(tmp_path, 
 def test_the_embedder_is_a_worker_on_request_without_the_chat_models_settings(tmp_path, monkeypatch):
     assert "embedder" not in read_services(tmp_path, dotenv=EXAMPLE)
     chat_only = "LLAMARELAY_KV_TOKENS=9000\nLLAMARELAY_FAMILY=qwen\nLLAMARELAY_CHAT_TEMPLATE=/chat.jinja\n"
+    chat_only += "LLAMARELAY_ALIAS=qwen\nLLAMARELAY_DRAFT_MODEL=org/small\nLLAMARELAY_MMPROJ=/mmproj.gguf\n"
+    chat_only += "LLAMARELAY_ALLOW_PULL=true\n"
     services = read_services(tmp_path, dotenv=DOTENVS["uncommented"] + chat_only)
     embedder, worker = services["embedder"], services["worker"]
     assert embedder["environment"]["LLAMARELAY_MODEL"] == EMBEDDING_MODEL
-    assert settings_of(WorkerSettings, embedder, monkeypatch) == WorkerSettings(
+    assert settings_of(LibrarySettings, embedder, monkeypatch) == LibrarySettings(
         redis_url=worker["environment"]["LLAMARELAY_REDIS_URL"], name="embed", threads=4, log_format="json"
     )
     different = {key for key in embedder | worker if embedder.get(key) != worker.get(key)}
