@@ -1,5 +1,6 @@
 # docker compose -f compose.yaml -f compose.library.yaml up
 # The workers offer the models of config/models.toml, and load each on demand: see docs/library.md.
+# CONFIG_DIR names another folder for that file.
 services:
   api:
     environment:

@@ -52,7 +52,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """An OpenAI-compatible server for llama.cpp models. Every option is also a LLAMARELAY_* variable."""
+    """An OpenAI-compatible server for llama.cpp models. Every setting is also a LLAMARELAY_* variable."""
 
 
 @app.command()
@@ -153,11 +153,13 @@ def rm(names: Annotated[list[str], typer.Argument(metavar="NAME", help="As `list
 @with_settings
 def chat(
     settings: ClientSettings,
-    model: Annotated[str, typer.Argument(help="A name or an alias. Default: the only chat model.")] = "",
-    prompt: Annotated[str | None, typer.Argument(help="Answer this, and leave.")] = None,
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A name or an alias. Default: the only chat model.")
+    ] = "",
+    prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="Answer this, and leave.")] = None,
     system: Annotated[str, typer.Option(help="A system prompt.")] = "",
 ) -> None:
-    """Chat with a running server."""
+    """Chat with a server. Without --url, a running `serve` goes before the default address."""
     from cli.chat import chat
 
     chat(model, prompt, system, settings)

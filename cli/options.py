@@ -51,7 +51,7 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
     if field.annotation is bool:
         kind = bool | None
     default = "" if field.default in (None, []) or field.annotation is bool else f" Default: {field.default}."
-    metavar = name.rpartition("_")[2].upper()
+    metavar = None if field.annotation is bool else name.rpartition("_")[2].upper()
     option = typer.Option(
         flag(name), help=f"{field.description}{default}", metavar=metavar, show_default=False
     )

@@ -156,7 +156,10 @@ class WorkerSettings(HardwareSettings, Settings):
         description="MB of RAM for prompts that leave the KV pool; 0 is off. Default: by free memory.",
     )
     cache_disk_mb: float | None = Field(
-        None, ge=0, description="MB of disk for prompts that leave RAM; 0 is off. Default: by free space."
+        None,
+        ge=0,
+        description="MB of disk for prompts that leave RAM; 0 is off. "
+        "Default: by free space, but off for `worker MODEL` with no --cache-dir.",
     )
     cache_dir: Path | None = Field(
         None, description="A directory for the prompt cache, written as it goes. Workers can share it."
