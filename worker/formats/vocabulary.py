@@ -50,7 +50,8 @@ class Vocabulary:
         self.pieces = pieces
         self.size = len(pieces)
         self.end_tokens = frozenset(end_tokens)
-        self.special_ids = frozenset(special_ids) | self.end_tokens
+        self._parsed_ids = frozenset(special_ids)
+        self.special_ids = self._parsed_ids | self.end_tokens
         self.special_tokens = {self.spell(token): token for token in self.special_ids if pieces[token]}
         self.bos = bos
         self.eos = eos
@@ -120,7 +121,8 @@ class Vocabulary:
 
         cuts, last_end = [0], 0
         for found in self._special.finditer(text):
-            if found.start() >= max(cuts[-1] + _SHORTEST_KNOWN, last_end):
+            is_parsed = self.special_tokens[found[1]] in self._parsed_ids  # An end token may be plain text.
+            if is_parsed and found.start() >= max(cuts[-1] + _SHORTEST_KNOWN, last_end):
                 cuts.append(found.start())
             last_end = max(last_end, found.end(1))
         parts = (text[start:end] for start, end in pairwise([*cuts, len(text)]))

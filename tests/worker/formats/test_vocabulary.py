@@ -7,6 +7,7 @@ from gguf import TokenType
 from hypothesis import given
 from hypothesis import strategies as st
 
+from worker.formats.vocabulary import Vocabulary
 from worker.llama.vocabulary import load_vocabulary
 
 TOKENS = {
@@ -74,6 +75,13 @@ def test_remembered_turns_are_tokenized_as_in_one_call(vocabulary, turns):
     for text, times in turns:
         prompt += f"<|start|>{vocabulary.escape(text * times)}</s> "
         assert vocabulary.for_tenant("a").encode(prompt) == vocabulary.encode(prompt)
+
+
+def test_a_remembered_turn_is_not_cut_at_an_end_token_that_is_plain_text(vocabulary):
+    end = vocabulary.pieces.index(b"<|")
+    plain_end = Vocabulary(vocabulary.pieces, vocabulary.special_ids, [end], vocabulary._encode)
+    prompt = "<|start|>" + "a " * 200 + "<|a"
+    assert plain_end.for_tenant("a").encode(prompt) == plain_end.encode(prompt)
 
 
 def test_a_follow_up_tokenizes_only_its_new_turn_and_only_for_the_same_tenant(vocabulary, monkeypatch):
