@@ -73,10 +73,7 @@ class Placer:
                 f"--tensor-split needs one number for each of {', '.join(each.name for each in budgets)}"
             )
         self._facts, self._budgets, self._settings = facts, budgets, settings
-        # A projector goes with the output, but not to a lent device: it computes in a thread of its own.
-        last = list(budgets)[-1] if budgets else None
-        self._with_output = facts.projector_bytes if last and not last.endpoint else 0
-        self._layers = (*facts.layers, Layer(facts.output_bytes + facts.tied_bytes + self._with_output))
+        self._layers = (*facts.layers, Layer(facts.output_bytes + facts.tied_bytes))
 
     def least_spill(self, sizes: Sizes) -> Placement | None:
         return next(filter(None, (self.place(sizes, spill) for spill in self._spills())), None)
@@ -84,12 +81,12 @@ class Placer:
     def place(self, sizes: Sizes, spill: Spill, fill: float = 1) -> Placement | None:
         """None if that would fill a device past the part `fill` of its budget."""
         runs = self._as_told(spill) if self._settings.tensor_split else self._filled(sizes, spill, fill)
-        shares = [Share(device, run, self._usage(run, sizes, spill)) for device, run in runs.items() if run]
+        shares = [Share(each, run, self._usage(each, run, sizes, spill)) for each, run in runs.items() if run]
         if sum(map(len, runs.values())) < len(self._layers) - spill.layers:
             return None
         if any(share.usage.total_bytes > fill * self._budgets[share.device] for share in shares):
             return None
-        return Placement(spill, tuple(shares), self._host_usage(sizes, spill, len(shares)))
+        return Placement(spill, tuple(shares), self._host_usage(sizes, spill, shares))
 
     def balanced(self, sizes: Sizes, spill: Spill) -> Placement | None:
         """Leaves the fullest device as much room as it can have."""
@@ -118,7 +115,7 @@ class Placer:
             start = spill.layers + bisect_left(
                 [range(start, end) for start in range(spill.layers, end)],
                 True,
-                key=lambda run: self._usage(run, sizes, spill).total_bytes <= fill * budget,
+                key=lambda run: self._usage(device, run, sizes, spill).total_bytes <= fill * budget,
             )
             runs.append((device, range(start, end)))
             end = start
@@ -129,7 +126,7 @@ class Placer:
         ends = [spill.layers + round(count * part / sum(split)) for part in accumulate(split, initial=0)]
         return {device: range(*run) for device, run in zip(self._budgets, pairwise(ends), strict=False)}
 
-    def _usage(self, run: range, sizes: Sizes, spill: Spill) -> Usage:
+    def _usage(self, device: Device, run: range, sizes: Sizes, spill: Spill) -> Usage:
         layers = self._layers[run.start : run.stop]
         spilled = self._layers[run.start : min(run.stop, spill.expert_layers)]
         compute = costs.dequantised_bytes(self._facts, sizes) + costs.compute_bytes(
@@ -140,11 +137,16 @@ class Placer:
         )
         if run.start == spill.layers:
             compute += self._visiting_bytes(spill)
+        weights = sum(layer.weight_bytes for layer in layers) - sum(layer.expert_bytes for layer in spilled)
         return Usage(
-            sum(layer.weight_bytes for layer in layers) - sum(layer.expert_bytes for layer in spilled),
+            weights + self._projector_bytes(device, run),
             sum(costs.kv_bytes(self._facts, layer, sizes) for layer in layers),
             compute,
         )
+
+    def _projector_bytes(self, device: Device, run: range) -> int:
+        """A projector goes with the output, but not to a lent device: it computes in a thread of its own."""
+        return self._facts.projector_bytes if run.stop == len(self._layers) and not device.endpoint else 0
 
     def _visiting_bytes(self, spill: Spill) -> int:
         """For a large batch, llama.cpp copies the host's weights to the first GPU, a part at a time."""
@@ -154,16 +156,17 @@ class Placer:
         experts = [layer.expert_bytes for layer in self._layers[: spill.expert_layers]]
         return max(whole + experts, default=0)
 
-    def _host_usage(self, sizes: Sizes, spill: Spill, devices: int) -> Usage:
+    def _host_usage(self, sizes: Sizes, spill: Spill, shares: list[Share]) -> Usage:
         facts, is_alone = self._facts, spill.layers == len(self._layers)
         layers = facts.layers[: spill.layers]
         weights = facts.input_bytes + sum(layer.weight_bytes for layer in layers)
         weights += sum(layer.expert_bytes for layer in facts.layers[spill.layers : spill.expert_layers])
         if spill == Spill():
-            compute = costs.input_bytes(facts, sizes, is_pipelined=devices > 1)
+            compute = costs.input_bytes(facts, sizes, is_pipelined=len(shares) > 1)
         else:
             compute = costs.compute_bytes(facts, sizes, has_output=is_alone)
-        weights += facts.projector_bytes + (facts.output_bytes if is_alone else -self._with_output)
+        weights += facts.output_bytes if is_alone else 0
+        weights += facts.projector_bytes - sum(self._projector_bytes(s.device, s.layers) for s in shares)
         return Usage(
             weights,
             sum(costs.kv_bytes(facts, layer, sizes) for layer in layers),

@@ -114,6 +114,21 @@ def test_gpt_oss_runs_on_a_small_card_with_only_experts_on_the_cpu():
     assert "The experts of 13 of 24 layers run on the CPU" in notes("gpt-oss-20b", "8 GB")
 
 
+@pytest.mark.parametrize(
+    "machine",
+    [*MACHINES.values(), Machine(28 * GIB, (mac("RPC0", endpoint="lender:1"), card(2)))],
+    ids=[*MACHINES, "lent and 2 GB"],
+)
+def test_a_projector_is_counted_once_and_where_it_runs(machine):
+    facts = replace(MODELS["gemma-3-12b"], projector_bytes=GIB)
+    placement = plan_memory(facts, machine, WorkerSettings()).placement
+    own = [*(layer.weight_bytes for layer in facts.layers), facts.output_bytes + facts.tied_bytes]
+    extra = {s.device: s.usage.weight_bytes - sum(own[i] for i in s.layers) for s in placement.shares}
+    on_host = facts.input_bytes + sum(own[:-1][: placement.spill.layers])
+    extra[None] = placement.host.weight_bytes - on_host - (0 if placement.shares else facts.output_bytes)
+    assert {place: size for place, size in extra.items() if size} == {placement.projector_device: GIB}
+
+
 def test_a_spill_comes_with_the_option_that_avoids_it():
     assert "With --context 16384, all of the model fits" in notes("llama-3.1-8b", "8 GB")
     assert plan("llama-3.1-8b", "8 GB", context=16384).placement.spill == Spill()
