@@ -12,6 +12,7 @@ from worker.engine.backend import Capacity
 from worker.engine.drafting.model import DraftModel
 from worker.llama.context import Context
 from worker.llama.model import Model
+from worker.llama.spinning import adaptive_spinning
 from worker.models import ModelFile, fetch
 from worker.plan.capacity import with_window
 from worker.plan.draft import left_by, plan_draft
@@ -73,6 +74,7 @@ def check_vocabulary(draft: ModelFile, target: ModelFile) -> None:
 
 @contextmanager
 def load_draft(draft: PlannedDraft, target: Facts, settings: WorkerSettings) -> Iterator[DraftModel]:
+    """Before the large model, whose plan can then still shrink if the two do not fit together."""
     capacity, placement = draft.plan.capacity, draft.plan.placement
     assert isinstance(capacity, Capacity)
     with (
@@ -80,8 +82,9 @@ def load_draft(draft: PlannedDraft, target: Facts, settings: WorkerSettings) -> 
         closing(Context(model, settings, with_window(capacity, model.window))) as context,
     ):
         context.compacts_windows = False  # It takes guesses back after several steps.
-        context.warm_up()
-        costs = step_costs(context, draft.file.digest, model.facts, placement)
+        with adaptive_spinning(context.threads):
+            context.warm_up()
+            costs = step_costs(context, draft.file.digest, model.facts, placement)
         yield DraftModel(context, costs, min(model.facts.vocabulary_size, target.vocabulary_size))
 
 

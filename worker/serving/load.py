@@ -55,7 +55,9 @@ def _load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
     draft, machine = set_draft_aside(facts, survey(settings), settings)
     if draft:
         check_vocabulary(draft.file, file)
-    with allocate(file, facts, machine, settings) as allocation, ExitStack() as stack:
+    with ExitStack() as stack:
+        draft_model = stack.enter_context(load_draft(draft, facts, settings)) if draft else None
+        allocation = stack.enter_context(allocate(file, facts, machine, settings))
         model, backend = allocation.model, allocation.backend
         vocabulary = load_vocabulary(model.pointer)
         devices = _devices(allocation.plan.placement)
@@ -79,7 +81,6 @@ def _load(file: ModelFile, settings: WorkerSettings) -> Iterator[ServedModel]:
             details = {"family": chat.family.name, "kv_tokens": backend.capacity.kv_tokens, **cache}
             costs = step_costs(backend, file.digest, facts, allocation.plan.placement)
             details["step_ms"] = costs.summary
-            draft_model = stack.enter_context(load_draft(draft, facts, settings)) if draft else None
             if draft and draft_model:
                 details |= {"draft_model": draft.file.name, "draft_step_ms": draft_model.costs.summary}
             details |= {"sees": True} if allocation.sight else {}

@@ -15,6 +15,7 @@ from shared.pictures import PictureFile
 from shared.protocol.events import Delta, Failure, Started
 from shared.protocol.job import Message, Picture, Tokenize
 from shared.settings import WorkerSettings
+from tests.support.drafting import GPU, SMALL_ON_GPU
 from tests.support.engine import Bench, job_of, tokens_of
 from tests.support.seeing import PROJECTORS, file_of, noise, write_seeing_model
 from worker.engine.drafting.costs import TYPICAL_COSTS
@@ -213,6 +214,16 @@ def test_drafts_and_penalties_work_after_a_picture(start, monkeypatch):
     assert tokens_of(drafted) == tokens_of(plain)
     stats = bench.engine.stats()
     assert stats.draft_tokens_total["prediction"] > stats.draft_hit_tokens_total["prediction"] > 0
+
+
+@each_kind
+def test_a_draft_model_guesses_past_a_picture_that_it_cannot_see(start, folders, architecture):
+    job = asking(user("a", "Describe it."), max_tokens=40, logprobs=None)
+    bench = start(draft_model=str(folders[architecture]))
+    bench.model.draft_model.costs = SMALL_ON_GPU
+    bench.engine._scheduler.drafter.costs = GPU
+    assert tokens_of(bench.run(job)[0]) == tokens_of(start().run(job)[0])
+    assert bench.engine.stats().draft_tokens_total["model"] > 0
 
 
 @each_kind

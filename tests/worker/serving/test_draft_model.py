@@ -17,6 +17,8 @@ from tests.support.tiny import write_model
 from tests.support.vocabulary import CHATML
 from worker.library.config import parse_config
 from worker.library.sizing import size_up
+from worker.llama.context import Context
+from worker.llama.model import OutOfMemory
 from worker.models import fetch
 from worker.plan.facts import Machine
 from worker.serving import step_costs
@@ -79,6 +81,27 @@ def test_drafts_leave_answers_as_they_are_and_repeat_exactly(tmp_path, architect
             assert scores(plain)[0] == pytest.approx(scores(log)[65], abs=0.03)
 
 
+@pytest.mark.parametrize("architecture", ["gemma3", "qwen35"])
+def test_drafts_go_on_through_preemptions_and_takeovers(tmp_path, architecture):
+    """Three answers of 260 tokens outgrow a pool of 512. A takeover computes its scores afresh."""
+    path = stand_in(tmp_path / "model.gguf", architecture)
+    settings = WorkerSettings(**SETTINGS | {"kv_tokens": 512}, cache_disk_mb=0, draft_model=path)
+    jobs = [
+        job_of(text(20, n), temperature=0.6, logprobs=0, max_tokens=260, ignore_eos=True) for n in range(3)
+    ]
+    with load(fetch(path), settings) as model:
+        model.draft_model.costs = SMALL_ON_GPU
+        bench = Bench(replace(model, costs=GPU))
+        logs = bench.run(*jobs)
+        stats = bench.engine.stats()
+        assert stats.preemptions_total > 0 and stats.draft_hit_tokens_total["model"] > 30
+        for job, log in zip(jobs, logs, strict=True):
+            for cut in (190, 255):
+                (taken_over,) = bench.run(job.model_copy(update={"retention": "none"}), history=log[:cut])
+                assert len(tokens_of(taken_over)) == 260 - cut
+                assert scores(taken_over)[0] == pytest.approx(scores(log)[cut], abs=0.03)
+
+
 @pytest.mark.parametrize(
     ("letters", "reason"),
     [(LETTERS[:9], "has 266 tokens, and the model's 281"), (LETTERS[::-1], "differs .* in 24 of 281 tokens")],
@@ -105,6 +128,22 @@ def test_an_embedding_model_neither_drafts_nor_is_drafted_for(tmp_path):
     for pair in ((chat, embedder), (embedder, chat)):
         with pytest.raises(StartupError, match="generates no text"), loaded(*pair):
             pass
+
+
+def test_the_large_model_plans_smaller_where_the_two_do_not_fit_together(tmp_path, monkeypatch):
+    large, small = stand_in(tmp_path / "large.gguf"), stand_in(tmp_path / "small.gguf", layers=1)
+    settings = WorkerSettings(threads=1, gpu_layers=0, cache_disk_mb=0)
+    with load(fetch(large), settings) as alone:
+        room, held = alone.backend.capacity.kv_tokens, []
+
+    def warm_up(context):
+        if sum(held) + context.capacity.kv_tokens > room:
+            raise OutOfMemory("no room")
+        held.append(context.capacity.kv_tokens)
+
+    monkeypatch.setattr(Context, "warm_up", warm_up)
+    with load(fetch(large), settings.model_copy(update={"draft_model": small})) as model:
+        assert model.draft_model and model.backend.capacity.kv_tokens < room
 
 
 def test_a_librarys_draft_model_goes_to_the_models_that_it_suits(tmp_path):
