@@ -34,7 +34,8 @@ def step_costs(context: Context, digest: str, facts: Facts, placement: Placement
     step = partial(time_step, context, vocabulary_size=facts.vocabulary_size)
     table = _read(path)
     if not table or any(table[size] > _STALE * step(size) for size in _SAMPLE_SIZES):
-        measured = measure_steps(step, min(context.capacity.batch_tokens, context.capacity.context))
+        largest = min(context.capacity.batch_tokens, context.capacity.context)
+        measured = measure_steps(step, largest, on_gpu=bool(placement.shares))
         table = {size: min(seconds, table.get(size, seconds)) for size, seconds in measured.items()}
         with contextlib.suppress(OSError), cache.replacing(path) as partial_file:  # Or each start measures.
             partial_file.write_bytes(_TABLE.dump_json(table))

@@ -14,7 +14,7 @@ _TILE = 4
 _SIZES = (2, 3, 4, 5, 6, 7, 8, 16)
 _LARGE_SIZES = (32, 64)
 _ROUNDS = 3
-_PATIENCE_S = 4.0
+_PATIENCE_S = 1.0  # A request may be waiting for the model to load.
 _TABLE_SIZE = 512
 _LONGEST_DRAFT = 32
 
@@ -85,8 +85,12 @@ def time_step(backend: Backend, size: int, vocabulary_size: int) -> float:
     return seconds
 
 
-def measure_steps(step: Callable[[int], float], largest: int) -> dict[int, float]:
-    """The best of a few rounds for each size. A slow model gets fewer rounds."""
+def measure_steps(step: Callable[[int], float], largest: int, *, on_gpu: bool = False) -> dict[int, float]:
+    """The best of a few rounds for each size. A slow model gets fewer: its steps outlast most noise."""
+    if on_gpu:  # Vulkan and Metal compile a kernel when a size first needs it, which can take seconds.
+        for size in (*_SIZES, *_LARGE_SIZES):
+            if size <= largest:
+                step(size)
     best: dict[int, float] = {}
     spent_s = 0.0
 
@@ -99,11 +103,11 @@ def measure_steps(step: Callable[[int], float], largest: int) -> dict[int, float
                 spent_s += seconds
 
     # Too high a figure for one token would make every guess look cheap, so that size is timed most. It comes
-    # twice in a row, since plain steps reuse one graph, while a draft changes the shape.
-    for _ in range(_ROUNDS):
-        run(1, 1, *_SIZES[:4], 1, *_SIZES[4:], 1)
+    # thrice in a row, since CUDA records a graph at the second step of a shape and replays it from the third.
+    for rounds in range(1, _ROUNDS + 1):
+        run(1, 1, 1, *_SIZES, 1)
         if best.get(_SIZES[-1], math.inf) < 3 * best[1]:  # A GPU, which the larger sizes have yet to fill.
             run(*_LARGE_SIZES)
-        if spent_s > _PATIENCE_S:
+        if spent_s + spent_s / rounds > _PATIENCE_S:
             break
     return best

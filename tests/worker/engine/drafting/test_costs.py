@@ -39,3 +39,32 @@ def test_measuring_is_short_and_within_the_limits(step, largest, most_s, last):
     table = measure_steps(lambda size: sizes.append(size) or step(size), largest)
     assert sum(map(step, sizes)) < most_s and max(table) == last
     assert StepCosts(table).seconds(1000) > step(1)
+
+
+@pytest.mark.parametrize("speed", [1, 4, 6, 12])
+def test_no_further_round_takes_measuring_past_a_second(speed):
+    sizes = []
+    measure_steps(lambda size: sizes.append(size) or tiled(size) / speed, 256)
+    assert sizes.count(16) == 1 or sum(map(tiled, sizes)) / speed <= 1
+    assert sizes.count(16) == {1: 1, 4: 1, 6: 2, 12: 3}[speed]
+
+
+def test_compiling_a_kernel_is_not_taken_for_the_cost_of_a_step():
+    sizes = []
+
+    def step(size):
+        sizes.append(size)
+        return GPU.seconds(size) + 0.8 * (sizes.count(size) == 1 and size > 1)
+
+    table = measure_steps(step, 256, on_gpu=True)
+    assert max(table) == 64 and table == {size: GPU.seconds(size) for size in table}
+
+
+def test_a_plain_step_is_timed_as_cuda_replays_it():
+    sizes = []
+
+    def step(size):
+        sizes.append(size)
+        return GPU.seconds(size) + 0.005 * (sizes[-3:] != [size] * 3)
+
+    assert measure_steps(step, 256, on_gpu=True)[1] == GPU.seconds(1)
