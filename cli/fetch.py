@@ -1,22 +1,11 @@
 """Fetching a model while the event loop goes on."""
 
 import asyncio
-import threading
-from concurrent.futures import Future
 
+from shared.process.threads import in_daemon_thread
 from worker.models import ModelFile, fetch
 
 
 async def fetch_in_thread(model: str) -> ModelFile:
     """Fetch in a daemon thread, so that Ctrl-C need not wait for a download."""
-    result: Future[ModelFile] = Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(fetch(model))
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)
+    return await asyncio.wrap_future(in_daemon_thread(lambda: fetch(model), "fetch"))

@@ -1,1 +1,1 @@
-"""What every process needs: logging, tracing and shutdown."""
+"""What every process needs: logging, tracing, threads, tuning and shutdown."""

@@ -8,14 +8,14 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Sequence
+from concurrent.futures import wait
 from ctypes import c_char_p, c_void_p
-from typing import TypeVar
 
 import psutil
 
 from shared.errors import StartupError
+from shared.process.threads import in_daemon_thread
 from worker.llama import ggml, log
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 _PROBE_INTERVAL_S = 1.0
 _STARTING_FACTOR = 10  # A lent CPU may need minutes for the warm-up.
 _BATCH_FACTOR = 4  # A batch deep in a long context is slower than the warm-up's.
-T = TypeVar("T")
 
 
 def distinct(endpoints: Sequence[str]) -> list[str]:
@@ -50,7 +49,7 @@ def connect(endpoint: str, timeout_s: float) -> list[tuple[int, ggml.Properties]
         return found
 
     try:
-        return _aside(ask).result(timeout_s)
+        return in_daemon_thread(ask, "rpc-call").result(timeout_s)
     except TimeoutError:
         raise StartupError(
             f"--rpc {endpoint} has not answered in {timeout_s:g} s. It serves one worker at a time, so "
@@ -91,7 +90,8 @@ class Watch:
 
     def _probe(self, endpoint: str, pointer: int) -> None:
         while not self._stop.wait(_PROBE_INTERVAL_S):
-            answer, asked = _aside(lambda: ggml.properties(pointer)), time.monotonic()
+            answer = in_daemon_thread(lambda: ggml.properties(pointer), "rpc-call")
+            asked = time.monotonic()
             while not wait([answer], _PROBE_INTERVAL_S).done:
                 if (silence_s := time.monotonic() - asked) >= self._limit_s:
                     logger.critical(
@@ -115,17 +115,3 @@ def _peer(endpoint: str) -> tuple[str, int]:
         return socket.gethostbyname(host), int(port)
     except (OSError, UnicodeError):
         raise StartupError(f"cannot use --rpc {endpoint}: {host} has no IPv4 address") from None
-
-
-def _aside(call: Callable[[], T]) -> Future[T]:
-    """In a daemon thread, since an executor's would hold up the process's exit for ever."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(call())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="rpc-call", daemon=True).start()
-    return result

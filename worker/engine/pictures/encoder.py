@@ -2,11 +2,11 @@
 
 import time
 from concurrent.futures import Future, wait
-from threading import Thread
 
+from shared.process.threads import in_daemon_thread
 from worker.engine.backend import Chunk, PictureRows
 from worker.engine.kv.pool import KvSequence
-from worker.engine.pictures.tiles import Embedding, Placed, Tile
+from worker.engine.pictures.tiles import Embedding, Placed
 from worker.engine.sequence import Sequence
 
 _PATIENCE_S = 0.02
@@ -35,7 +35,9 @@ class Encoder:
         waiting = [key for key, future in self._wanted.items() if future is None and key[0] in sequences]
         if waiting and not self.is_busy:
             sequence, placed = min(waiting, key=lambda key: key[0].generation.priority)
-            self._wanted[sequence, placed] = self._current = _begin(placed.tile)
+            # A new thread each time: while a thread that has computed lives, OpenMP lets no other spin.
+            self._current = in_daemon_thread(placed.tile.encode, "encoder")
+            self._wanted[sequence, placed] = self._current
             self._began = time.monotonic()
         return [
             (sequence, error)
@@ -60,20 +62,6 @@ def tile_at(kv: KvSequence) -> Placed | None:
     """The tile that holds the sequence's next token."""
     placed = kv.tiles.next_from(len(kv.tokens))
     return placed if placed and placed.start <= len(kv.tokens) and not kv.restoring else None
-
-
-def _begin(tile: Tile) -> Future[Embedding]:
-    """In a new thread each time: while one lives that has computed, OpenMP lets no thread spin."""
-    future: Future[Embedding] = Future()
-
-    def encode() -> None:
-        try:
-            future.set_result(tile.encode())
-        except Exception as error:
-            future.set_exception(error)
-
-    Thread(target=encode, name="encoder", daemon=True).start()
-    return future
 
 
 def _chunk(kv: KvSequence, placed: Placed, embedding: Embedding, size: int) -> Chunk:
