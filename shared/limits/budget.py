@@ -47,8 +47,9 @@ class OverBudget(RelayError):
         )
 
 
-def client_left() -> RelayError:
-    return RelayError(499, "The client left.")
+class ClientLeft(RelayError):
+    def __init__(self) -> None:
+        super().__init__(499, "The client left.")
 
 
 @contextmanager
@@ -78,6 +79,6 @@ def charge(seconds: float) -> None:
 def checkpoint() -> None:
     if running := _running.get():
         if running[0].is_cancelled:
-            raise client_left()
+            raise ClientLeft()
         if remaining_s() < 0:
             raise OverBudget(f"{running[0].limit_s:.2g} s of CPU beside the model")

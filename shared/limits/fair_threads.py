@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from shared.limits.budget import Budget, checkpoint, client_left
+from shared.limits.budget import Budget, ClientLeft, checkpoint
 from shared.limits.fair_semaphore import FairSemaphore
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ async def while_wanted(work: Awaitable[T], *, until: Awaitable[object]) -> T:
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
-            raise client_left()
+            raise ClientLeft()
         return working.result()
     finally:
         working.cancel()

@@ -1,9 +1,7 @@
 """Runs a job for as long as its client listens, and sends its events as a stream or as one body."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -21,13 +19,13 @@ from api.http.json import json_response
 from api.relay.client import Relay
 from api.relay.event_stream import EventStream
 from shared.errors import RelayError
-from shared.limits.budget import client_left
+from shared.limits.budget import ClientLeft
+from shared.limits.fair_threads import while_wanted
 from shared.protocol.events import Event
 from shared.protocol.job import Job
 
 KEEP_ALIVE_S = 10.0
 
-T = TypeVar("T")
 Framing = Callable[[AsyncIterator[bytes]], Response]
 """Makes the HTTP response that carries a stream's frames."""
 
@@ -55,11 +53,13 @@ class Reply(Response):
             else:
                 preparing = self._complete(stream)
             try:
-                response = await _unless_disconnected(preparing, receive)
+                # The body has been read, so the next message can only be the client's leaving.
+                response = await while_wanted(preparing, until=receive())
+            except ClientLeft:
+                return
             except RelayError as error:
                 raise prepared.with_own_param(error) from None
-            if response:
-                await ignored_of(scope).named_in(response)(scope, receive, send)
+            await ignored_of(scope).named_in(response)(scope, receive, send)
 
     async def _complete(self, stream: EventStream) -> Response:
         body = self._prepared.renderer.body(await _all_events(stream))
@@ -106,10 +106,7 @@ async def run_to_end(request: Request, job: Job, media: Media | None = None) -> 
     job = await admit_pictures(relay_of(request), job, media)
     async with relay_of(request).submit(job) as stream:
         context_of(request.scope).stream = stream
-        events = await _unless_disconnected(_all_events(stream), request.receive)
-    if events is None:
-        raise client_left()
-    return events
+        return await while_wanted(_all_events(stream), until=request.receive())
 
 
 async def _all_events(stream: EventStream) -> list[Event]:
@@ -144,14 +141,3 @@ async def _frames(
     except Exception as error:
         context.error = with_own_param(as_relay_error(error), params)
         yield renderer.failure(context.error)
-
-
-async def _unless_disconnected(work: Coroutine[Any, Any, T], receive: Receive) -> T | None:
-    """The body has been read, so the next message can only be the client's leaving."""
-    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
-    try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        return working.result() if working.done() else None
-    finally:
-        working.cancel()
-        leaving.cancel()
