@@ -12,8 +12,9 @@ from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.request.origin import Origin
 from api.dialects.registry import BATCH_ENDPOINTS
 from api.files.store import ItemStore
-from api.http.body import Fields, in_thread_if_large, load_json, validate
+from api.http.body import in_thread_if_large, load_json, validate
 from api.http.errors import refuse
+from api.http.request_model import Fields
 from api.http.resources import current_account
 from api.relay.client import Relay
 from shared.errors import RelayError

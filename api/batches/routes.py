@@ -9,12 +9,13 @@ from api.dialects.common.request.fields import Integer
 from api.files.quota import FileQuota
 from api.files.record import file_not_found, lifetime_s, read_file
 from api.files.store import FORMAT_VERSION, ItemStore, new_id, store_of
-from api.http.body import Fields, read_body
+from api.http.body import read_body
 from api.http.context import context_of, relay_of
 from api.http.errors import refuse
 from api.http.json import json_response
 from api.http.openapi import json_body
 from api.http.pagination import page_of
+from api.http.request_model import Fields
 from shared.errors import RelayError
 from shared.redis import batches
 

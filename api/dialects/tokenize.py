@@ -17,12 +17,13 @@ from api.dialects.common.request.fields import MAX_MESSAGES, MAX_TOOLS, ModelNam
 from api.dialects.common.request.media import Media
 from api.dialects.common.request.origin import origin_of
 from api.dialects.common.request.tools import Toolbox
-from api.http.body import Fields, body_chunks, read_body
+from api.http.body import body_chunks, read_body
 from api.http.context import relay_of, visible_models
 from api.http.errors import refuse
 from api.http.ignored import ignored_of
 from api.http.json import Json, json_response
 from api.http.openapi import json_body
+from api.http.request_model import Fields
 from api.http.resources import off_event_loop
 from api.relay.errors import unknown_model
 from shared.protocol.events import Event, TokenizerInfo, Tokens

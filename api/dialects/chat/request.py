@@ -19,7 +19,7 @@ from api.dialects.common.request.fields import (
 from api.dialects.common.request.media import PictureSource
 from api.dialects.common.request.sampling import SamplingFields
 from api.dialects.common.request.tools import Function
-from api.http.body import Fields, Tagged
+from api.http.request_model import Fields, Tagged
 from shared.protocol.job import JsonObject, ReasoningEffort
 
 

@@ -10,9 +10,9 @@ from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.render.frames import sse_response
 from api.dialects.common.reply import Framing, Reply
 from api.dialects.common.request.origin import Origin
-from api.http.body import Fields
 from api.http.context import relay_of
 from api.http.errors import ErrorShape
+from api.http.request_model import Fields
 from api.relay.client import Relay
 
 

@@ -11,7 +11,7 @@ from api.dialects.common.request.media import MAX_PICTURES
 from api.dialects.common.request.sampling import SamplingFields
 from api.dialects.common.request.tools import Function
 from api.dialects.embeddings.request import MAX_INPUTS
-from api.http.body import Fields
+from api.http.request_model import Fields
 from shared.protocol.job import JsonObject
 
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}

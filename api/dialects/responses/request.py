@@ -17,7 +17,7 @@ from api.dialects.common.request.fields import (
 )
 from api.dialects.common.request.media import PictureSource
 from api.dialects.common.request.sampling import SamplingFields
-from api.http.body import Fields, Tagged, text_as_part
+from api.http.request_model import Fields, Tagged, text_as_part
 from shared.protocol.job import JsonObject, ReasoningEffort
 
 Id = Annotated[str, Field(max_length=512)]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from api.dialects.common.request.media import PictureSource
-from api.http.body import Fields, Tagged
 from api.http.ignored import Ignored
+from api.http.request_model import Fields, Tagged
 
 _BILLING_LINE = "x-anthropic-billing-header:"
 

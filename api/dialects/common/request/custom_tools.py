@@ -7,7 +7,8 @@ from typing import Literal
 from pydantic_core import from_json
 
 from api.dialects.common.request.fields import GrammarText
-from api.http.body import Fields, without_lone_surrogates
+from api.http.body import without_lone_surrogates
+from api.http.request_model import Fields
 from shared.protocol.job import Grammar, JsonObject, Tool
 
 _PARAMETERS: JsonObject = {

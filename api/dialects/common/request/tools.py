@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from api.dialects.common.admission.schemas import DeclaredSchema
 from api.dialects.common.request.constraints import Constraint
 from api.dialects.common.request.fields import MAX_TOOLS, ToolName
-from api.http.body import Fields
 from api.http.errors import refuse
 from api.http.ignored import Ignored, plain_name
+from api.http.request_model import Fields
 from shared.protocol.job import JsonObject, Tool
 
 CallKind = Literal["function", "custom", "tool_search"]

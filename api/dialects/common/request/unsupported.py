@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from pydantic import ConfigDict
 
-from api.http.body import Fields
 from api.http.errors import refuse
+from api.http.request_model import Fields
 
 # Fields that change the answer on other servers, with the values at which they do nothing.
 ADAPTERS: Mapping[str, tuple[object, ...]] = {
