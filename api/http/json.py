@@ -1,19 +1,33 @@
 """JSON responses, which are sent in pieces if they are large."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
 from starlette.responses import Response, StreamingResponse
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 def json_pieces(body: object) -> Iterator[bytes]:
     """A body that is too large to write in one go comes as pieces of JSON already."""
     return body if isinstance(body, Iterator) else iter([to_json(body, inf_nan_mode="null")])
+
+
+def pieces_with_list(
+    head: Json, name: str, items: list[T], per_piece: int, render: Callable[[int, T], object]
+) -> Iterator[bytes]:
+    """The JSON of `head` and then a long list. `render` gets each item and its index as its piece is due."""
+    opening = b"%b,%b:[" % (to_json(head)[:-1], to_json(name))
+    for first in range(0, len(items), per_piece):
+        end = first + per_piece
+        rendered = [render(index, item) for index, item in enumerate(items[first:end], first)]
+        before = b"," if first else opening
+        after = b"]}" if end >= len(items) else b""
+        yield before + to_json(rendered)[1:-1] + after
 
 
 def json_response(body: object) -> Response:

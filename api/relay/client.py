@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
 
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
@@ -15,6 +16,7 @@ from api.relay.errors import redis_unavailable, redis_unfit, too_many, unknown_m
 from api.relay.event_stream import EventStream
 from api.relay.keyring import Keyring
 from api.relay.watchdog import Watchdog
+from shared.errors import RelayError
 from shared.process.shutdown import running
 from shared.protocol.job import Job
 from shared.protocol.timers import Timers
@@ -25,6 +27,8 @@ from shared.redis.pubsub import Listener, Subscriber
 from shared.redis.requirements import unmet_by_server
 from shared.redis.scripts import Scripts
 from shared.settings import ApiSettings
+
+T = TypeVar("T")
 
 _MINUTE_MS = 60_000
 
@@ -135,6 +139,17 @@ class Relay:
 
         self._audiences[job_id] = audience, self._subscriber.subscribe(keys.EVENTS + job_id, deliver)
         return self._audiences[job_id]
+
+    async def if_admitted(self, job: Job, work: Callable[[], Awaitable[T]]) -> T:
+        """Does costly work for a job only if the job could be queued."""
+        await self.check_admission(job)
+        try:
+            return await work()
+        except RelayError:
+            # The work was done, so the request counts against its key's limit as one that is queued does.
+            with contextlib.suppress(RelayError, RedisError):
+                await self.check_admission(job, counts=True)
+            raise
 
     async def check_admission(self, job: Job, *, counts: bool = False) -> None:
         """Raise what submitting the job would. With `counts`, it counts as one of its key's requests."""

@@ -83,6 +83,14 @@ class Grammar(Stored):
     source: str
 
 
+CUSTOM_TOOL_PARAMETERS: JsonObject = {
+    "type": "object",
+    "properties": {"input": {"type": "string"}},
+    "required": ["input"],
+    "additionalProperties": False,
+}
+
+
 class Tool(Stored):
     name: str
     description: str = ""

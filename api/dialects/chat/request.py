@@ -1,6 +1,5 @@
 """The shape of a Chat Completions request."""
 
-import json
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
@@ -10,6 +9,7 @@ from api.dialects.common.request.custom_tools import InputGrammar
 from api.dialects.common.request.fields import (
     MAX_MESSAGES,
     MAX_TOOLS,
+    Effort,
     Integer,
     ModelName,
     ThinkingBudget,
@@ -18,9 +18,9 @@ from api.dialects.common.request.fields import (
 )
 from api.dialects.common.request.media import PictureSource
 from api.dialects.common.request.sampling import SamplingFields
-from api.dialects.common.request.tools import Function
+from api.dialects.common.request.tools import Function, as_json_text
 from api.http.request_model import Fields, Tagged
-from shared.protocol.job import JsonObject, ReasoningEffort
+from shared.protocol.job import JsonObject
 
 
 class FilePart(Fields):
@@ -68,13 +68,9 @@ Content = Annotated[
 ]
 
 
-def _as_json_text(arguments: Any) -> Any:
-    return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments
-
-
 class FunctionCall(Fields):
     name: str
-    arguments: Annotated[str, BeforeValidator(_as_json_text)] = ""
+    arguments: Annotated[str, BeforeValidator(as_json_text)] = ""
 
 
 class CustomCall(Fields):
@@ -223,9 +219,6 @@ class ResponseFormat(Tagged):
 
 class Prediction(Fields):
     content: Content = []
-
-
-Effort = Literal[ReasoningEffort, "max"]
 
 
 class Reasoning(Fields):

@@ -16,6 +16,7 @@ from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.request.constraints import ANY_OBJECT, Constraint
 from api.dialects.common.request.content import newest_user_turn, own_words, system_text
 from api.dialects.common.request.custom_tools import as_arguments, custom_tool
+from api.dialects.common.request.fields import as_effort
 from api.dialects.common.request.media import Media
 from api.dialects.common.request.origin import Origin
 from api.dialects.common.request.tools import Function, Toolbox, ToolPolicy, described, function_tool
@@ -50,9 +51,13 @@ async def translate(request: ChatRequest, origin: Origin) -> PreparedRequest:
         include_usage=request.stream_options.include_usage,
         old_functions=bool(request.functions),
     )
-    params = {"grammar": constraint.param, "response_format": constraint.param}
     return PreparedRequest(
-        job, renderer, request.prompt_cache_key, params, schemas=toolbox.schemas(constraint), media=media
+        job,
+        renderer,
+        request.prompt_cache_key,
+        constraint.params,
+        schemas=toolbox.schemas(constraint),
+        media=media,
     )
 
 
@@ -91,10 +96,7 @@ def to_chat(request: ChatRequest, toolbox: Toolbox, media: Media) -> Chat:
 
 def _effort(request: ChatRequest) -> ReasoningEffort | None:
     given = (request.reasoning_effort, request.reasoning.effort, request.reasoning.enabled, request.think)
-    effort = next((value for value in given if value is not None), None)
-    if isinstance(effort, bool):
-        return "medium" if effort else "none"
-    return "xhigh" if effort == "max" else effort
+    return as_effort(next((value for value in given if value is not None), None))
 
 
 def _messages(messages: list[ChatMessage], media: Media) -> list[Message]:

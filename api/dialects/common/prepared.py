@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
-from api.dialects.common.admission.schemas import DeclaredSchema
+from api.dialects.common.request.constraints import DeclaredSchema
 from api.dialects.common.request.media import Media
 from shared.errors import RelayError
 from shared.protocol.events import Event

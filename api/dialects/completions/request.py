@@ -5,13 +5,13 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PlainValidator
 
 from api.dialects.chat.request import ResponseFormat, StreamOptions
-from api.dialects.common.request.fields import CountOrAll, Integer, ModelName, TokenCount
+from api.dialects.common.request.fields import CountOrAll, Integer, ModelName, TokenCount, is_token_list
 from api.dialects.common.request.sampling import SamplingFields
 from shared.protocol.job import JsonObject
 
 
 def _is_tokens(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(type(t) is int and 0 <= t < 2**31 for t in value)
+    return is_token_list(value) and bool(value)
 
 
 def _as_prompts(value: Any) -> list[str | list[int]]:

@@ -4,7 +4,6 @@ from api.dialects.chat.translate import format_constraint
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.request.fields import MAX_CHOICES
 from api.dialects.common.request.origin import Origin
-from api.dialects.common.request.tools import Toolbox
 from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.dialects.completions.render import CompletionsRenderer
 from api.dialects.completions.request import CompletionRequest
@@ -39,6 +38,6 @@ async def translate(request: CompletionRequest, origin: Origin) -> PreparedReque
     sampling = request.sampling(request.max_tokens if has_limit else _DEFAULT_LIMIT, request.logprobs)
     job = origin.job(request.model, task, sampling, request.retention, given=request.model_fields_set)
     renderer = CompletionsRenderer(job, task, include_usage=request.stream_options.include_usage)
-    params = {"grammar": constraint.param, "response_format": constraint.param}
-    schemas = Toolbox(origin.ignored).schemas(constraint)
-    return PreparedRequest(job, renderer, request.prompt_cache_key, params, schemas=schemas)
+    return PreparedRequest(
+        job, renderer, request.prompt_cache_key, constraint.params, schemas=constraint.schemas
+    )

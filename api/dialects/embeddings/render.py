@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic_core import to_json
-
 from api.dialects.common.render.fold import usage_of
-from api.http.json import Json
+from api.http.json import Json, pieces_with_list
 from shared.protocol.events import Event, Vectors
 
 # Characters of base64 in a piece. Writing them as floats takes a millisecond or two.
@@ -26,25 +24,13 @@ class EmbeddingsRenderer:
         """The body's JSON in small pieces. A failed job raises here, before the first piece is sent."""
         tokens = usage_of(events).prompt_tokens
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-        return self._pieces(
-            {"object": "list", "model": self.model, "usage": usage}, vectors_in(events, self.count)
-        )
+        head = {"object": "list", "model": self.model, "usage": usage}
+        vectors = vectors_in(events, self.count)
+        return pieces_with_list(head, "data", vectors, max(_PIECE_CHARS // len(vectors[0]), 1), self._item)
 
-    def _pieces(self, head: Json, vectors: list[str]) -> Iterator[bytes]:
-        opening = to_json(head)[:-1] + b',"data":['
-        step = max(_PIECE_CHARS // len(vectors[0]), 1)
-        for first in range(0, self.count, step):
-            items = to_json(self._items(vectors[first : first + step], first))[1:-1]
-            before = b"," if first else opening
-            after = b"]}" if first + step >= self.count else b""
-            yield before + items + after
-
-    def _items(self, vectors: list[str], first: int) -> list[Json]:
-        rendered = vectors if self.encoding == "base64" else map(floats_of, vectors)
-        return [
-            {"object": "embedding", "index": index, "embedding": vector}
-            for index, vector in enumerate(rendered, first)
-        ]
+    def _item(self, index: int, vector: str) -> Json:
+        embedding = vector if self.encoding == "base64" else floats_of(vector)
+        return {"object": "embedding", "index": index, "embedding": embedding}
 
 
 def vectors_in(events: list[Event], count: int) -> list[str]:

@@ -1,8 +1,7 @@
 """From an Embeddings request to a job."""
 
-from typing import Any
-
 from api.dialects.common.prepared import PreparedRequest
+from api.dialects.common.request.fields import is_token_list
 from api.dialects.common.request.origin import Origin
 from api.dialects.common.request.unsupported import ADAPTERS
 from api.dialects.embeddings.render import EmbeddingsRenderer
@@ -24,7 +23,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 async def translate(request: EmbeddingRequest, origin: Origin) -> PreparedRequest:
     request.check_extras(_UNSUPPORTED)
     for index, item in enumerate(request.input):
-        if not (isinstance(item, str) or _is_tokens(item)):
+        if not (isinstance(item, str) or is_token_list(item)):
             raise refuse(f"input[{index}]", "should be a string or a list of token ids")
         if not item:
             raise refuse(f"input[{index}]", "must not be empty")
@@ -32,7 +31,3 @@ async def translate(request: EmbeddingRequest, origin: Origin) -> PreparedReques
     job = origin.job(request.model, task, Sampling(seed=0))
     renderer = EmbeddingsRenderer(job.model, len(task.inputs), request.encoding_format)
     return PreparedRequest(job, renderer)
-
-
-def _is_tokens(item: Any) -> bool:
-    return isinstance(item, list) and all(type(token) is int and 0 <= token < 2**31 for token in item)

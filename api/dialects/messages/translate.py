@@ -2,6 +2,7 @@
 
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.request.constraints import Constraint
+from api.dialects.common.request.fields import as_effort
 from api.dialects.common.request.media import Media
 from api.dialects.common.request.origin import Origin
 from api.dialects.common.request.tools import Toolbox
@@ -33,8 +34,9 @@ async def translate(request: MessagesRequest, origin: Origin) -> PreparedRequest
     renderer = MessagesRenderer(
         job, shows_thinking=request.thinking.display != "omitted", shows_answer=request.max_tokens != 0
     )
-    params = {"grammar": constraint.param, "response_format": constraint.param}
-    return PreparedRequest(job, renderer, params=params, schemas=toolbox.schemas(constraint), media=media)
+    return PreparedRequest(
+        job, renderer, params=constraint.params, schemas=toolbox.schemas(constraint), media=media
+    )
 
 
 def to_chat(request: CountRequest, toolbox: Toolbox, media: Media) -> Chat:
@@ -93,8 +95,7 @@ def _effort(request: CountRequest, messages: list[Message]) -> ReasoningEffort |
     kind = request.thinking.type
     if kind == "disabled" or (kind == "between_tools" and not _follows_a_call(messages)):
         return "none"
-    effort = request.output_config.effort or (None if kind == "enabled" else "medium")
-    return "xhigh" if effort == "max" else effort
+    return as_effort(request.output_config.effort or (None if kind == "enabled" else "medium"))
 
 
 def _follows_a_call(messages: list[Message]) -> bool:

@@ -1,11 +1,10 @@
 """From the turns and blocks of a Messages request to a conversation."""
 
-import json
 from itertools import groupby
 
 from api.dialects.common.request.content import newest_user_turn, own_words, system_text
 from api.dialects.common.request.media import Media
-from api.dialects.common.request.tools import Toolbox, function_tool
+from api.dialects.common.request.tools import Toolbox, as_json_text, function_tool
 from api.dialects.messages.request import Block, ClientTool, CountRequest, Source, Turn
 from shared.protocol.job import Message, ToolCall
 
@@ -66,7 +65,7 @@ def _role(turn: Turn) -> str:
 
 
 def _call(block: Block) -> ToolCall:
-    return ToolCall(id=block.id, name=block.name, arguments=json.dumps(block.input, ensure_ascii=False))
+    return ToolCall(id=block.id, name=block.name, arguments=as_json_text(block.input))
 
 
 def _result(block: Block, toolbox: Toolbox, media: Media) -> Message:

@@ -11,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 from api.dialects.common.render.fold import Call, fold, usage_of
 from api.dialects.common.render.timings import TimedRenderer
 from api.dialects.embeddings.render import floats_of, vectors_in
-from api.http.json import Json
+from api.http.json import Json, pieces_with_list
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Finish, Logprob, Usage
 
@@ -119,15 +119,10 @@ class EmbedRenderer(TimedRenderer):
             return {"embedding": floats_of(vectors[0])}
         submitted, started, _, now = _moments(self)
         durations = {"total_duration": _ns(now - submitted), "load_duration": _ns(started - submitted)}
-        return _embedding_pieces({"model": self._model, **durations, "prompt_eval_count": tokens}, vectors)
-
-
-def _embedding_pieces(head: Json, vectors: list[str]) -> Iterator[bytes]:
-    for first in range(0, len(vectors), _VECTORS_PER_PIECE):
-        end = first + _VECTORS_PER_PIECE
-        before = b"," if first else to_json(head)[:-1] + b',"embeddings":['
-        after = b"]}" if end >= len(vectors) else b""
-        yield before + to_json(list(map(floats_of, vectors[first:end])))[1:-1] + after
+        head = {"model": self._model, **durations, "prompt_eval_count": tokens}
+        return pieces_with_list(
+            head, "embeddings", vectors, _VECTORS_PER_PIECE, lambda _, each: floats_of(each)
+        )
 
 
 def _moments(renderer: TimedRenderer) -> tuple[float, float, float, float]:

@@ -6,13 +6,20 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from api.dialects.common.request.constraints import ANY_OBJECT
-from api.dialects.common.request.fields import MAX_MESSAGES, MAX_TOOLS, CountOrAll, Integer, ModelName
+from api.dialects.common.request.fields import (
+    MAX_MESSAGES,
+    MAX_TOOLS,
+    CountOrAll,
+    Integer,
+    ModelName,
+    as_effort,
+)
 from api.dialects.common.request.media import MAX_PICTURES
 from api.dialects.common.request.sampling import SamplingFields
 from api.dialects.common.request.tools import Function
 from api.dialects.embeddings.request import MAX_INPUTS
 from api.http.request_model import Fields
-from shared.protocol.job import JsonObject
+from shared.protocol.job import JsonObject, ReasoningEffort
 
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
@@ -38,12 +45,6 @@ def _schema(form: Any) -> Any:
     if form not in ("", "json"):
         raise ValueError('should be "json" or a JSON Schema')
     return ANY_OBJECT if form else None
-
-
-def _effort(think: Any) -> Any:
-    if isinstance(think, bool):
-        return "medium" if think else "none"
-    return "xhigh" if think == "max" else think
 
 
 class Options(SamplingFields):
@@ -83,8 +84,8 @@ class AnswerRequest(RunRequest):
     ] = None
     options: Options = Options()
     think: Annotated[
-        Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None,
-        BeforeValidator(_effort, json_schema_input_type=bool | str),
+        ReasoningEffort | None,
+        BeforeValidator(as_effort, json_schema_input_type=bool | str),
     ] = None
     logprobs: bool = False
     top_logprobs: Integer = Field(0, ge=0, le=20)

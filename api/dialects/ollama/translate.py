@@ -1,6 +1,5 @@
 """From Ollama's requests to jobs."""
 
-import json
 from dataclasses import replace
 
 from api.dialects.common.prepared import PreparedRequest
@@ -8,7 +7,7 @@ from api.dialects.common.request.constraints import Constraint
 from api.dialects.common.request.content import newest_user_turn
 from api.dialects.common.request.media import Media, PictureSource
 from api.dialects.common.request.origin import Origin
-from api.dialects.common.request.tools import Toolbox, function_tool
+from api.dialects.common.request.tools import Toolbox, as_json_text, function_tool
 from api.dialects.ollama.render import AnswerRenderer, EmbedRenderer
 from api.dialects.ollama.request import (
     AnswerRequest,
@@ -106,7 +105,7 @@ def _prepared(
     for name in _LOAD_OPTIONS:
         if name in (options.model_extra or {}):
             origin.ignored.add(name)
-    params = {"grammar": constraint.param, "response_format": constraint.param, "reasoning_effort": "think"}
+    params = constraint.params | {"reasoning_effort": "think"}
     params["messages"] = "messages" if is_chat else "prompt"
     renderer = AnswerRenderer(request.model or job.model, is_chat=is_chat)
     return PreparedRequest(job, renderer, params=params, schemas=toolbox.schemas(constraint))
@@ -165,6 +164,5 @@ def _after_images(text: str, images: list[str], media: Media, refused_as: str | 
 
 
 def _call(call: Call, default_id: str) -> ToolCall:
-    arguments = call.function.arguments
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    text = as_json_text(call.function.arguments)
     return ToolCall(id=call.id or default_id, name=call.function.name, arguments=text)

@@ -5,8 +5,8 @@ from itertools import groupby
 from api.dialects.common.request.content import system_text
 from api.dialects.common.request.custom_tools import as_arguments
 from api.dialects.common.request.media import Media
-from api.dialects.common.request.tools import Toolbox
-from api.dialects.responses.items import CALLS, PICTURE, RESULTS, as_json_text, role_of
+from api.dialects.common.request.tools import Toolbox, as_json_text
+from api.dialects.responses.items import CALLS, PICTURE, RESULTS, role_of
 from api.dialects.responses.tools import SEARCH
 from api.http.json import Json
 from shared.protocol.job import Message, ToolCall

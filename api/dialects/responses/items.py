@@ -1,9 +1,9 @@
 """Items as they are stored and listed."""
 
-import json
 import re
 
 from api.dialects.common.request.media import Media
+from api.dialects.common.request.tools import as_json_text
 from api.dialects.responses.request import Item, Part
 from api.http.json import Json
 
@@ -94,10 +94,6 @@ def role_of(kind: str, role: str | None) -> str:
     if kind == "message":
         return role if role in ("user", "assistant") else "system"
     return {"additional_tools": "system", "agent_message": "user"}.get(kind, "assistant")
-
-
-def as_json_text(arguments: str | Json) -> str:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
 def _parts(parts: list[Part], kind: str, media: Media, refused_as: str | None) -> list[Json]:

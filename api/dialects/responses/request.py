@@ -8,6 +8,7 @@ from api.dialects.common.request.content import ContentPart, ImageUrl, url_of
 from api.dialects.common.request.fields import (
     MAX_MESSAGES,
     MAX_TOOLS,
+    Effort,
     GrammarText,
     Integer,
     ModelName,
@@ -18,7 +19,7 @@ from api.dialects.common.request.fields import (
 from api.dialects.common.request.media import PictureSource
 from api.dialects.common.request.sampling import SamplingFields
 from api.http.request_model import Fields, Tagged, text_as_part
-from shared.protocol.job import JsonObject, ReasoningEffort
+from shared.protocol.job import JsonObject
 
 Id = Annotated[str, Field(max_length=512)]
 
@@ -190,7 +191,7 @@ class Text(Fields):
 
 
 class Reasoning(Fields):
-    effort: Literal[ReasoningEffort, "max"] | None = None
+    effort: Effort | None = None
     summary: Literal["auto", "concise", "detailed"] | None = None
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from api.dialects.common.admission.schemas import DeclaredSchema
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.request.constraints import ANY_OBJECT, Constraint
+from api.dialects.common.request.constraints import ANY_OBJECT, Constraint, DeclaredSchema
 from api.dialects.common.request.content import without_billing_line
+from api.dialects.common.request.fields import as_effort
 from api.dialects.common.request.media import Media
 from api.dialects.common.request.origin import Origin
 from api.dialects.common.request.tools import CallForm, Toolbox, described
@@ -107,7 +107,6 @@ def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox, medi
     messages += to_messages(items, toolbox, loads, media)
     if not messages:
         raise refuse("input", "is required")
-    effort = request.reasoning.effort
     return Chat(
         kind="chat",
         messages=messages,
@@ -117,7 +116,7 @@ def to_chat(request: ResponsesRequest, items: list[Json], toolbox: Toolbox, medi
         parallel_calls=request.parallel_tool_calls and not policy.is_single_call,
         answer_schema=constraint.schema,
         answer_grammar=constraint.grammar,
-        reasoning_effort="xhigh" if effort == "max" else effort,
+        reasoning_effort=as_effort(request.reasoning.effort),
         reasoning_budget=request.thinking_token_budget,
         template_kwargs=request.chat_template_kwargs,
     )

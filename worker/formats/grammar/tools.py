@@ -1,16 +1,9 @@
 """What a request's tools ask of a reply."""
 
 from shared.errors import RelayError
-from shared.protocol.job import Chat, JsonObject, Tool
+from shared.protocol.job import CUSTOM_TOOL_PARAMETERS, Chat, JsonObject, Tool
 from shared.schemas import enforceable
 from worker.formats.prompt.deferred import known_tools
-
-_CUSTOM = {
-    "type": "object",
-    "properties": {"input": {"type": "string"}},
-    "required": ["input"],
-    "additionalProperties": False,
-}
 
 
 def callable_tools(chat: Chat) -> list[Tool]:
@@ -23,7 +16,7 @@ def callable_tools(chat: Chat) -> list[Tool]:
 
 def arguments_schema(tool: Tool) -> JsonObject:
     if tool.input_grammar:
-        return _CUSTOM
+        return CUSTOM_TOOL_PARAMETERS
     given = tool.parameters or {"properties": {}}
     schema = enforceable(given, param="tools", strict=tool.strict)
     declared = schema.get("type", "object")

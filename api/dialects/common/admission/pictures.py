@@ -3,7 +3,6 @@
 import base64
 import binascii
 
-from api.dialects.common.admission.schemas import admitted
 from api.dialects.common.request.media import UNREADABLE, Media, PictureSource, base64_of
 from api.files.record import read_file
 from api.files.store import ItemStore
@@ -30,7 +29,7 @@ async def admit_pictures(relay: Relay, job: Job, media: Media | None) -> Job:
     """For a client that waits: after all cheaper refusals."""
     if job.chat_with_pictures is None:
         return job
-    return await admitted(relay, job, lambda: keep_pictures(relay, job, media))
+    return await relay.if_admitted(job, lambda: keep_pictures(relay, job, media))
 
 
 async def keep_pictures(relay: Relay, job: Job, media: Media | None) -> Job:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -17,6 +17,12 @@ from shared.protocol.job import Grammar, JsonObject
 ANY_OBJECT: JsonObject = {"type": "object"}
 
 
+class DeclaredSchema(NamedTuple):
+    schema: JsonObject
+    param: str
+    strict: bool
+
+
 @dataclass(frozen=True)
 class Constraint:
     """At most one of a schema and a grammar."""
@@ -25,6 +31,15 @@ class Constraint:
     """The field that asked for it."""
     schema: JsonObject | None = None
     grammar: Grammar | None = None
+
+    @property
+    def schemas(self) -> list[DeclaredSchema]:
+        return [] if self.schema is None else [DeclaredSchema(self.schema, self.param, strict=True)]
+
+    @property
+    def params(self) -> dict[str, str]:
+        """Maps the fields that a worker blames for a constraint to the field that the client sent."""
+        return {"grammar": self.param, "response_format": self.param}
 
 
 def _parsed(schema: Any) -> Any:

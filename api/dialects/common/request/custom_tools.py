@@ -9,14 +9,8 @@ from pydantic_core import from_json
 from api.dialects.common.request.fields import GrammarText
 from api.http.body import without_lone_surrogates
 from api.http.request_model import Fields
-from shared.protocol.job import Grammar, JsonObject, Tool
+from shared.protocol.job import CUSTOM_TOOL_PARAMETERS, Grammar, Tool
 
-_PARAMETERS: JsonObject = {
-    "type": "object",
-    "properties": {"input": {"type": "string"}},
-    "required": ["input"],
-    "additionalProperties": False,
-}
 _OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
 # Up to the closing quote, an escape that is not whole yet, or a surrogate whose other half may still come.
 _WHOLE_CHARACTERS = re.compile(
@@ -32,7 +26,11 @@ class InputGrammar(Fields):
 def custom_tool(name: str, description: str, grammar: InputGrammar | None) -> Tool:
     enforced = Grammar(syntax=grammar.syntax, source=grammar.definition) if grammar else None
     return Tool(
-        name=name, description=description, parameters=_PARAMETERS, strict=True, input_grammar=enforced
+        name=name,
+        description=description,
+        parameters=CUSTOM_TOOL_PARAMETERS,
+        strict=True,
+        input_grammar=enforced,
     )
 
 

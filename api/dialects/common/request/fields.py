@@ -1,8 +1,10 @@
 """Field types and limits that the requests of all dialects share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
+
+from shared.protocol.job import ReasoningEffort
 
 MAX_MESSAGES = 10_000
 MAX_TOOLS = 512
@@ -49,3 +51,17 @@ Stops = Annotated[
     Field(max_length=MAX_STOPS),
     BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop),
 ]
+
+
+Effort = Literal[ReasoningEffort, "max"]
+
+
+def as_effort(asked: Effort | bool | None) -> ReasoningEffort | None:
+    """Some clients send a switch in place of a level, and some call the highest level max."""
+    if isinstance(asked, bool):
+        return "medium" if asked else "none"
+    return "xhigh" if asked == "max" else asked
+
+
+def is_token_list(value: Any) -> bool:
+    return isinstance(value, list) and all(type(token) is int and 0 <= token < 2**31 for token in value)

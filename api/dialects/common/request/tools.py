@@ -1,11 +1,11 @@
 """Tools and schemas, checked alike whichever dialect declares them."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from api.dialects.common.admission.schemas import DeclaredSchema
-from api.dialects.common.request.constraints import Constraint
+from api.dialects.common.request.constraints import Constraint, DeclaredSchema
 from api.dialects.common.request.fields import MAX_TOOLS, ToolName
 from api.http.errors import refuse
 from api.http.ignored import Ignored, plain_name
@@ -27,6 +27,11 @@ class Function(Fields):
 def function_tool(name: str, description: str, parameters: JsonObject, *, strict: bool) -> Tool:
     parameters = parameters or {"type": "object", "properties": {}}
     return Tool(name=name, description=description, parameters=parameters, strict=strict)
+
+
+def as_json_text(arguments: str | JsonObject) -> str:
+    """A job holds a call's arguments as text, and many clients send them as an object."""
+    return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments
 
 
 class CallForm(NamedTuple):
@@ -142,11 +147,8 @@ class Toolbox:
 
     def schemas(self, constraint: Constraint) -> list[DeclaredSchema]:
         """The answer's and the tools', each with the field that holds it."""
-        answer = (
-            [] if constraint.schema is None else [DeclaredSchema(constraint.schema, constraint.param, True)]
-        )
         params = self._schema_params
-        return answer + [
+        return constraint.schemas + [
             DeclaredSchema(tool.parameters, params[tool.name], tool.strict) for tool in self.tools
         ]
 
