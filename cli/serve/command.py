@@ -20,11 +20,11 @@ from redis.exceptions import RedisError
 from api.service import bind, run_api
 from cli.api import url_of
 from cli.fetch import fetch_in_thread
+from cli.health_file import joint_health
 from cli.library import run_library
 from cli.options import as_environment, variable
 from cli.serve import cache_plan, memory_plan
 from cli.serve.children import child, scratch_folder
-from cli.serve.health import joint_health
 from cli.serve.private_redis import find_redis_server
 from cli.serve.registry import Running, registered
 from cli.serve.store import Store, open_store

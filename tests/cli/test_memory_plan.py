@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from gguf import GGUFWriter, PoolingType
 
-from cli.serve import cache_plan, health, memory_plan
+from cli import health_file
+from cli.serve import cache_plan, memory_plan
 from shared.errors import StartupError
 from shared.settings import ServeSettings, WorkerSettings
 from tests.support.chat import until
@@ -86,9 +87,9 @@ def test_a_given_name_is_the_first_models():
 
 
 async def test_the_health_file_is_as_old_as_that_of_the_stalest_worker(tmp_path, monkeypatch):
-    monkeypatch.setattr(health, "_POLL_S", 0.005)
+    monkeypatch.setattr(health_file, "_POLL_S", 0.005)
     path = tmp_path / "healthy"
-    async with health.joint_health(path, 2, tmp_path) as (first, second):
+    async with health_file.joint_health(path, 2, tmp_path) as (first, second):
         first.touch()
         await asyncio.sleep(0.05)
         assert not path.exists()
