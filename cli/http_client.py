@@ -1,9 +1,8 @@
 """Calls to the server, with its errors as lines for a person."""
 
 import contextlib
-import time
-from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeVar
+from collections.abc import Iterator
+from typing import IO, Any
 
 import httpx2
 
@@ -11,11 +10,8 @@ from shared.errors import StartupError
 from shared.settings import ClientSettings
 
 Json = dict[str, Any]
-T = TypeVar("T")
 
 _TIMEOUT_S = 60
-_PATIENCE_S = 300
-_RETRY_S = 1
 
 
 class Unavailable(StartupError):
@@ -74,18 +70,6 @@ class Server:
             raise Unavailable(
                 f"cannot reach the server at --url: {str(error) or type(error).__name__}"
             ) from None
-
-
-def patiently(call: Callable[[], T]) -> T:
-    """Wait out a restart of the server."""
-    deadline = time.monotonic() + _PATIENCE_S
-    while True:
-        try:
-            return call()
-        except Unavailable as error:
-            if time.monotonic() > deadline:
-                raise StartupError(f"{error}. Run the same command again to pick the batch up.") from None
-            time.sleep(_RETRY_S)
 
 
 def _message(reply: httpx2.Response) -> str:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 from arq.connections import ArqRedis
 
+from cli.health_file import show_health
 from cli.options import flag
-from cli.serve.memory_plan import survey_apart
-from cli.worker import show_health
 from shared.errors import StartupError
 from shared.process.shutdown import Shutdown, running
 from shared.protocol.timers import TIMERS, Timers
@@ -17,6 +16,7 @@ from shared.settings import LibrarySettings
 from worker.library.orders import take_orders
 from worker.library.shelf import Shelf
 from worker.library.supervisor import Library
+from worker.llama.devices import survey_in_subprocess
 
 
 def check_options(settings: LibrarySettings, *, has_model: bool) -> None:
@@ -45,7 +45,9 @@ async def run_library(
     timers: Timers = TIMERS,
 ) -> None:
     scripts = Scripts(redis, timers)
-    machine = await asyncio.to_thread(survey_apart, settings.model_copy(update={"rpc": [], "device": []}))
+    machine = await asyncio.to_thread(
+        survey_in_subprocess, settings.model_copy(update={"rpc": [], "device": []})
+    )
     library = Library(scripts, shelf, machine)
 
     async def when_ready() -> None:

@@ -9,7 +9,7 @@ from cli.serve.registry import find_serve
 from cli.tables import print_table
 from shared.errors import StartupError
 from shared.redis.fleet import ModelStatus, Status, WorkerStatus, read_fleet
-from shared.settings import BatchSettings, StatusSettings
+from shared.settings import ClientSettings, StatusSettings
 
 _STATUS = TypeAdapter(Status)
 
@@ -49,7 +49,7 @@ async def _read(settings: StatusSettings) -> list[ModelStatus]:
             return await read_fleet(scripts)
     from cli.http_client import Server  # Late, as the API image has no HTTP client.
 
-    with contextlib.closing(Server(BatchSettings(url=str(url), api_key=settings.api_key), base="")) as http:
+    with contextlib.closing(Server(ClientSettings(url=str(url), api_key=settings.api_key), base="")) as http:
         try:
             return _STATUS.validate_python(http.call("GET", "/status")).models
         except ValidationError:

@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-from pathlib import Path
 
 from arq.connections import ArqRedis
 from redis.exceptions import RedisError
 
 from cli.fetch import fetch_in_thread
-from shared.errors import StartupError
+from cli.health_file import show_health
 from shared.process.shutdown import Shutdown, running
 from shared.protocol.offer import Offer
 from shared.protocol.timers import TIMERS, Timers
@@ -23,8 +22,6 @@ from worker.models.card import read_card
 from worker.models.projector import projector_of
 from worker.service import run_worker
 from worker.serving.load import load
-
-_HEALTH_S = 2
 
 
 async def worker(model: str, settings: WorkerSettings, timers: Timers = TIMERS) -> None:
@@ -47,20 +44,6 @@ async def work(
                 served = await asyncio.to_thread(stack.enter_context, load(file, settings))
             async with running(show_health(settings.health_file)):
                 await run_worker(redis, served, shutdown, timers)
-
-
-async def show_health(path: Path | None) -> None:
-    """Keep the file fresh, as a worker has no port to probe. Also without Redis: no restart would help."""
-    if path is None:
-        return
-    try:
-        path.touch()
-    except OSError as error:
-        raise StartupError(f"cannot write --health-file {path}: {error.strerror}") from None
-    while True:
-        await asyncio.sleep(_HEALTH_S)
-        with contextlib.suppress(OSError):  # The file grows old, which fails the health check.
-            path.touch()
 
 
 async def _declare(scripts: Scripts, name: str) -> None:

@@ -4,21 +4,26 @@ import json
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from cli.batch.submit import create, discard, find_unclaimed, has_ended, mark_of, result_files
-from cli.http_client import Json, Server, patiently
+from cli.http_client import Json, Server, Unavailable
 from shared.errors import StartupError
 from shared.settings import BatchSettings
 
+T = TypeVar("T")
+
 _POLL_S = 0.5
+_PATIENCE_S = 300
+_RETRY_S = 1
 _SHOWN_ERRORS = 3
 _INTERRUPTED = 130
 
@@ -70,12 +75,12 @@ def _watch(server: Server, batch: Json, console: Console) -> Json:
             if has_ended(batch):
                 return batch
             time.sleep(_POLL_S)
-            batch = patiently(partial(server.call, "GET", f"/batches/{batch['id']}"))
+            batch = _with_retry(partial(server.call, "GET", f"/batches/{batch['id']}"))
 
 
 def _save(server: Server, file_ids: list[str], scratch: IO[bytes], target: Path) -> None:
     for file_id in file_ids:
-        patiently(partial(server.download, file_id, scratch, scratch.tell()))
+        _with_retry(partial(server.download, file_id, scratch, scratch.tell()))
     scratch.seek(0)
     places = [(json.loads(line)["line"], scratch.tell() - len(line)) for line in iter(scratch.readline, b"")]
     target = target.resolve()
@@ -111,3 +116,15 @@ def _report(batch: Json, source: Path, target: Path, console: Console) -> int:
     else:
         console.print("Nothing was run.")
     return int(batch["status"] != "completed" or counts["failed"] > 0)
+
+
+def _with_retry(call: Callable[[], T]) -> T:
+    """Wait out a restart of the server."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return call()
+        except Unavailable as error:
+            if time.monotonic() > deadline:
+                raise StartupError(f"{error}. Run the same command again to pick the batch up.") from None
+            time.sleep(_RETRY_S)

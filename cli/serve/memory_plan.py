@@ -1,16 +1,12 @@
 """Which of the options of `serve` each of its workers gets."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.engine.backend import Capacity
-from worker.llama import ggml
-from worker.llama.devices import survey
-from worker.llama.resources import usable_memory
+from worker.llama.devices import survey_in_subprocess
 from worker.models import ModelFile, model_name
 from worker.models.projector import NO_PROJECTOR, facts_with_projector, naming_projector
 from worker.plan.facts import Facts, Machine
@@ -57,7 +53,7 @@ def plan(files: dict[str, ModelFile], settings: WorkerSettings) -> list[Worker]:
         raise StartupError(f"--mmproj FILE is for one chat model, and there are {chats}.")
     if settings.rpc:
         raise StartupError("--rpc is for one model, since a lent device serves one worker at a time.")
-    machine = survey_apart(settings)
+    machine = survey_in_subprocess(settings)
     return [
         worker.with_(kv_tokens=None, chat_template=None, family=None, draft_model=None, mmproj=None)
         if facts[worker.name].pooling
@@ -76,11 +72,3 @@ def _sized(worker: Worker, facts: dict[str, Facts], machine: Machine) -> Worker:
         raise StartupError(f"{worker.name}: {error}") from None
     assert isinstance(capacity, Capacity)
     return worker.with_(context=capacity.context, kv_tokens=capacity.kv_tokens)
-
-
-def survey_apart(settings: WorkerSettings) -> Machine:
-    """In a process of its own, since whoever asks a GPU for its free memory keeps hundreds of MB of it."""
-    if settings.gpu_layers == 0 or set(ggml.backends()) <= {"CPU", "BLAS", "RPC"}:
-        return Machine(usable_memory())
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(survey, settings).result()

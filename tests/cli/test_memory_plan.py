@@ -25,7 +25,7 @@ KV_BYTES = 24 * 8 * (128 + 128) * 2
 @pytest.fixture
 def plan(tmp_path, monkeypatch):
     """Plans for models of 1 GB, in 16 GB. Each is a header, and a hole for its weights."""
-    monkeypatch.setattr(memory_plan, "usable_memory", lambda: 16 * GB)
+    monkeypatch.setattr("worker.llama.devices.usable_memory", lambda: 16 * GB)
     monkeypatch.setattr(cache_plan, "usable_memory", lambda: 16 * GB)
 
     def file(name):

@@ -19,7 +19,9 @@ from worker.models.find import hub_name, pull
 _REPORT_EVERY_S = 0.25
 
 
-async def fetch_apart(model: str, report: Callable[[Progress], None], *, from_hub: bool = False) -> None:
+async def fetch_in_subprocess(
+    model: str, report: Callable[[Progress], None], *, from_hub: bool = False
+) -> None:
     """With `from_hub`, `model` is never taken for a path, and the repo is checked for a newer version."""
     command = sys.executable, "-P", "-m", __name__, "pull" if from_hub else "fetch", model
     pipe = asyncio.subprocess.PIPE

@@ -9,7 +9,7 @@ from shared.errors import StartupError
 from shared.protocol.offer import Offer, Residence
 from shared.redis.library import Demand
 from worker.library.child import Child
-from worker.library.fetcher import fetch_apart
+from worker.library.fetcher import fetch_in_subprocess
 from worker.library.policy import Resident
 from worker.library.shelf import Entry, entry_of
 from worker.library.sizing import Sized, size_up
@@ -163,9 +163,9 @@ class Model:
         source = entry.config.source
         try:
             if entry.path is None:
-                await fetch_apart(source, lambda _: None)
+                await fetch_in_subprocess(source, lambda _: None)
             if (draft := entry.config.settings.draft_model) and local_path(draft) is None:
-                await fetch_apart(draft, lambda _: None)
+                await fetch_in_subprocess(draft, lambda _: None)
             file = await asyncio.to_thread(fetch, source)
             sized = await asyncio.to_thread(size_up, file, entry.config, machine)
             if entry.path is None:  # Or the next scan would take the new file for a change.

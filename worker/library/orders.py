@@ -14,7 +14,7 @@ from shared.redis import keys
 from shared.redis.library import report
 from shared.redis.pubsub import Subscriber
 from shared.redis.scripts import Scripts
-from worker.library.fetcher import fetch_apart
+from worker.library.fetcher import fetch_in_subprocess
 from worker.library.supervisor import Library
 from worker.models.pulled import list_pulled, remove
 
@@ -29,13 +29,13 @@ async def take_orders(scripts: Scripts, library: Library) -> None:
         def receive(message: bytes | None) -> None:
             with contextlib.suppress(ValidationError):  # A newer pod's. It will hear nothing, and say so.
                 order = Order.model_validate_json(message or b"")
-                tasks.create_task(_Errand(scripts, library, order).run(turn))
+                tasks.create_task(_RunningOrder(scripts, library, order).run(turn))
 
         subscriber.subscribe(keys.ORDERS, receive)
         await subscriber.run()
 
 
-class _Errand:
+class _RunningOrder:
     def __init__(self, scripts: Scripts, library: Library, order: Order) -> None:
         self._scripts = scripts
         self._library = library
@@ -48,7 +48,7 @@ class _Errand:
             async with running(self._keep_reporting()), turn:
                 logger.info(self._order.action, extra={"fields": {"model": self._order.model}})
                 if self._order.action == "pull":
-                    await fetch_apart(self._order.model, self._note, from_hub=True)
+                    await fetch_in_subprocess(self._order.model, self._note, from_hub=True)
                 else:
                     ending["was_found"] = await asyncio.to_thread(_delete, self._order.model)
                 await self._library.refresh()

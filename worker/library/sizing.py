@@ -15,13 +15,13 @@ from worker.models.projector import facts_with_projector, naming_projector, proj
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, plan_memory
 from worker.plan.header import read_facts
+from worker.plan.sharing import GPU_CONTEXT_BYTES
 from worker.serving.draft_model import set_draft_aside, why_unlike, why_unsuited
 from worker.serving.load import check_kind
 from worker.serving.prompt_cache import default_ram_bytes, with_disk_tier
 
 _MB = 10**6
 _PROCESS_BYTES = 250 * _MB
-_GPU_CONTEXT_BYTES = 500 * _MB
 _USUAL_CONTEXT = 32768
 _POOL_TOKENS_PER_SLOT = 1024
 _CACHES = 4
@@ -98,5 +98,5 @@ def _memory(plans: list[Plan], settings: WorkerSettings) -> Memory:
     cards = {share.device.name for share in shares}
     return Memory(
         in_ram + int((settings.cache_ram_mb or 0) * _MB) + _PROCESS_BYTES,
-        sum(share.usage.total_bytes for share in shares) + len(cards) * _GPU_CONTEXT_BYTES,
+        sum(share.usage.total_bytes for share in shares) + len(cards) * GPU_CONTEXT_BYTES,
     )

@@ -1,7 +1,9 @@
 """The devices that llama.cpp can compute on: this machine's GPUs, and those that others lend."""
 
+import multiprocessing
 import platform
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 
 from shared.errors import StartupError
 from shared.settings import WorkerSettings
@@ -18,6 +20,14 @@ def survey(settings: WorkerSettings) -> Machine:
     if settings.gpu_layers == 0 and not settings.rpc:
         return Machine(usable_memory())  # Asking a GPU for its free memory would take some of it.
     return Machine(usable_memory(), tuple(choose(find_devices(settings, settings.device), settings.device)))
+
+
+def survey_in_subprocess(settings: WorkerSettings) -> Machine:
+    """For a process that loads no model: asking a GPU for its free memory would take hundreds of MB of it."""
+    if settings.gpu_layers == 0 or set(ggml.backends()) <= {"CPU", "BLAS", "RPC"}:
+        return Machine(usable_memory())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(survey, settings).result()
 
 
 def find_devices(settings: WorkerSettings, wanted: Sequence[str] = ()) -> list[Device]:
