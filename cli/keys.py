@@ -28,7 +28,7 @@ app = typer.Typer(
 
 _MAX_NAME = 64
 
-# These are about one key, so they have no variables: the pod's own would be taken for them.
+# These options have no variables, or a pod's LLAMARELAY_TOKENS_PER_MINUTE would become the key's own limit.
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Who or what has the key.")]
 Admin = Annotated[
     bool | None, typer.Option("--admin/--no-admin", help="Let it see all keys' usage, and manage models.")

@@ -40,9 +40,8 @@ class AuthMiddleware:
         if origin is None or is_json or origin in self._origins or "*" in self._origins:
             return
         # A proxy may rewrite Host, but no page can set Sec-Fetch-Site, which browsers send over HTTPS.
-        if headers.get("sec-fetch-site") == "same-origin" or origin.partition("://")[2] == headers.get(
-            "host"
-        ):
+        is_own_host = origin.partition("://")[2] == headers.get("host")
+        if is_own_host or headers.get("sec-fetch-site") == "same-origin":
             return
         message = "A browser must send `Content-Type: application/json`, or be named with --cors-origin."
         raise RelayError(403, message, code="origin_not_allowed")

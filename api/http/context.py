@@ -64,7 +64,7 @@ def may_manage_models(request: Request) -> bool:
 
 
 async def visible_models(request: Request) -> list[ModelStatus]:
-    """Those that the caller may use. Also brings the pod's catalog up to date."""
+    """The models that the caller may use. Also brings the pod's catalog up to date."""
     relay, caller = relay_of(request), context_of(request.scope).caller
     await relay.catalog.refresh(relay.scripts)
     return [model for model in await read_fleet(relay.scripts) if caller.may_use(model.name)]

@@ -46,7 +46,7 @@ class _Body:
         self._bytes = 0
         self._parsed_bytes = 0
         self._lag_s = 0.0
-        """How far it is behind the least speed. Being ahead earns nothing."""
+        """How far the body is behind the least speed. Being ahead earns nothing."""
 
     async def receive(self) -> Message:
         if self._is_whole:

@@ -23,7 +23,7 @@ _THREADS = 4
 
 
 class Resources:
-    """One pod's. A key gets at most half of the memory, and one thread of each kind."""
+    """A pod's memory and threads. A key gets at most half of the memory, and one thread of each kind."""
 
     def __init__(self, memory_mb: float) -> None:
         self.arriving = FairSemaphore(int(memory_mb * 0.6e6), int(memory_mb * 0.3e6))
@@ -42,7 +42,7 @@ class Account:
         self.tenant = tenant
         self.budget = Budget()
         self.is_large = False
-        """Whether it had to be parsed in a thread."""
+        """Whether the request's body had to be parsed in a thread."""
         self._receive = receive
         self._held = {resources.arriving: 0, resources.parsed: 0}
 

@@ -20,12 +20,12 @@ class Caller:
     tenant: str
     name: str | None = None
     is_admin: bool = False
-    """It sees the usage of all keys, and may pull, delete and unload models."""
+    """An admin sees the usage of all keys, and may pull, delete and unload models."""
     models: list[str] | None = None
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
     file_quota_mb: float | None = None
-    """Its own, in place of a share of the server's."""
+    """The key's own quota, in place of a share of the server's."""
 
     def may_use(self, model: str) -> bool:
         return self.models is None or model in self.models

@@ -56,7 +56,7 @@ class Delta:
     text: str = ""
     calls: list[CallDelta] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
-    """They spell `text`."""
+    """The pieces of these logprobs spell `text`."""
     finish: Finish | None = None
     stop: str | None = None
     """The stop string that ended the choice, if one did."""

@@ -99,7 +99,7 @@ class Tool(Stored):
     input_grammar: Grammar | None = None
     """For a custom tool, whose one parameter is the string `input`: what that text must match."""
     deferred: bool = False
-    """It is shown, and can be called, only from the message on that loads it."""
+    """A deferred tool is shown, and can be called, only once a message has loaded it."""
 
 
 class Chat(Stored):
@@ -182,7 +182,7 @@ class Rerank(Stored):
     query: str
     documents: list[str]
     truncation: Truncation | None = None
-    """It bounds a whole pair, and cuts only the document. Without it, a pair that is too long is refused."""
+    """Bounds a whole pair, but cuts only the document. With None, a pair that is too long is refused."""
     document_tokens: int | None = None
     """With `truncation`, the most that a document keeps."""
 
@@ -209,7 +209,7 @@ class Sampling(Stored):
     uses_model_defaults: bool = False
     """The worker replaces temperature, top_p, top_k and min_p with the model's own."""
     overrides: list[str] = []
-    """Those of the four that it leaves as they are."""
+    """The ones among those four settings for which the job's own value holds."""
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = 0

@@ -39,7 +39,7 @@ async def make_offers(
     loadable: Collection[str] = (),
     is_news: bool = False,
 ) -> None:
-    """They must be renewed as often as a pod's registration. With `is_news`, pods read them at once."""
+    """Offers must be renewed as often as a pod's registration. With `is_news`, pods read them at once."""
     args: list[Argument] = []
     for offer in offers:
         args += [offer.name, offer.name in loadable, offer.model_dump_json(exclude_defaults=True)]

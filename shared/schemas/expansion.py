@@ -145,9 +145,8 @@ class Expander:
         return broken + held
 
     def _dependency(self, name: str, consequence: Node, branch: Branch) -> list[Branch]:
-        if consequence.keywords.keys() == {"required"} and {*consequence.keywords["required"]} <= {
-            *branch.required
-        }:
+        own = consequence.keywords
+        if own.keys() == {"required"} and set(own["required"]) <= set(branch.required):
             return [branch]
         without = self._apply([Node(consequence.path, {"absent": [name]})], branch)
         if branch.never_has(name):

@@ -16,7 +16,7 @@ class Admission:
     def __init__(self, capacity: Capacity, kv: KvManager) -> None:
         self.waiting: list[Sequence] = []  # Oldest first.
         self.blocked: Sequence | None = None
-        """It does not fit, and is not tried again until a sequence comes or goes."""
+        """The waiting sequence that does not fit. It is not tried again until another comes or goes."""
         self.preemptions = 0
         self._capacity = capacity
         self._kv = kv

@@ -42,7 +42,7 @@ class Chunk:
     shift: int = 0
     """By how much the model's position is below `position`, as a picture can take fewer than its tokens."""
     picture: PictureRows | None = None
-    """Such a chunk is alone in its batch."""
+    """A chunk with a picture is alone in its batch."""
 
 
 @dataclass(frozen=True)

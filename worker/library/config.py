@@ -67,7 +67,7 @@ class ModelConfig:
     source: str
     settings: WorkerSettings
     own_options: frozenset[str] = frozenset()
-    """Those that were set for this model, and not for all."""
+    """The options that were set for this model, and not for all."""
     aliases: list[str] = field(default_factory=list)
     system: str = ""
     defaults: Defaults = field(default_factory=Defaults)

@@ -158,9 +158,8 @@ class Library:
             limit_s = model.idle_limit_s(limits.idle_unload)
             if limit_s is not None and resident.idle_s > limit_s:
                 model.unload("it is idle")
-        for resident in sorted(self._residents(), key=lambda each: each.idle_s)[
-            limits.max_loaded or len(residents) :
-        ]:
+        last_used_first = sorted(self._residents(), key=lambda each: each.idle_s)
+        for resident in last_used_first[limits.max_loaded or len(residents) :]:
             self.models[resident.name].unload("max_loaded was lowered")
 
     async def _load(self, wanted: list[Model]) -> None:

@@ -41,7 +41,7 @@ def find_devices(settings: WorkerSettings, wanted: Sequence[str] = ()) -> list[D
 
 
 def local_devices(wanted: Sequence[str] = ()) -> list[Device]:
-    """Those that `wanted` leaves out have only a name: asking a card for its free memory takes some of it."""
+    """A device that `wanted` leaves out gets only a name, as asking for its free memory takes some."""
     found: dict[bytes, Device] = {}
     for pointer in _local_gpus():
         name = ggml.device_name(pointer)

@@ -64,7 +64,7 @@ def start() -> log.Transcript:
 
 
 def backends() -> dict[str, int]:
-    """Those that the build has, by name."""
+    """The backends that the build has, by name."""
     start()
     return {backend_name(each).decode(): each for each in map(backend_at, range(backend_count()))}
 

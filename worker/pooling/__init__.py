@@ -1,1 +1,1 @@
-"""Packs inputs into batches and makes vectors or scores of them, knowing neither Redis nor llama.cpp."""
+"""The engine of embedding models and rerankers, which both pool an input into one row of numbers."""

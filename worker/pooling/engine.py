@@ -1,4 +1,4 @@
-"""Each step is: pack inputs of all running jobs into a batch, run it, and hand each job its vectors.
+"""Each step is: pack inputs of all running jobs into a batch, run it, and hand each job its rows.
 
 A small model's threads spend much of a batch waiting for each other. So while there is work for more than
 one batch, the backend's replicas each run their own, on their part of the cores.

@@ -1,4 +1,4 @@
-"""A job as the pooling engine sees it: inputs go out in order, and so do their rows."""
+"""An embedding or rerank job as its engine sees it: inputs go out in order, and so do their rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

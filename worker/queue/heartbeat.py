@@ -31,7 +31,7 @@ class Heartbeat:
         self.worker_id = worker_id or new_worker_id()
         self.leases: set[Lease] = set()
         self.is_draining = False
-        """Then it takes only the begun answers that no other worker could finish."""
+        """A draining worker takes only the begun answers that no other worker could finish."""
         self.takes_jobs = True
         self._scripts = scripts
         self._timers = scripts.timers

@@ -28,7 +28,7 @@ def declare_added_tools(turns: list[Turn], toolbox: Toolbox) -> None:
 
 
 def removed_tools(turns: list[Turn]) -> set[str]:
-    """They stay in the prompt, so that it stays cached, but can no longer be called."""
+    """A removed tool can no longer be called. Its definition stays, so that the prompt stays cached."""
     last_change = {_named_tool(block): block.type for turn in turns for block in turn.content if block.tool}
     return {name for name, change in last_change.items() if change == "tool_removal"}
 

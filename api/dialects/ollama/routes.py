@@ -112,7 +112,7 @@ async def _load(request: Request, body: RunRequest, render: Callable[[str], obje
 
 
 def _keep_alive_of(request: Request, body: RunRequest) -> float | None:
-    """It holds for all keys, so only an admin's counts. Clients send it on each turn, so none is refused."""
+    """keep_alive affects all keys, so only an admin's counts. Others' is ignored: clients always send it."""
     if body.keep_alive is not None and not may_manage_models(request):
         ignored_of(request.scope).add("keep_alive")
         return None

@@ -228,9 +228,8 @@ class KvManager:
         """Attention sums in the order of the cells, so a repeated request must get those of its last run."""
         length, namespace = len(sequence.tokens), sequence.generation.namespace
         for kv in list(self._idle):
-            is_same = (kv.namespace, kv.prompt_length) == (namespace, length) and kv.tokens[
-                :length
-            ] == sequence.tokens
+            is_alike = kv.namespace == namespace and kv.prompt_length == length
+            is_same = is_alike and kv.tokens[:length] == sequence.tokens
             if is_same and kv is not sparing and not kv.suspended:
                 self._discard(kv)
 

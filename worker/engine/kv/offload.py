@@ -63,9 +63,8 @@ class Offloader:
         end = len(kv.tokens)
         last_mark = max((mark for mark in kv.marks if mark <= end), default=0)
         if kv.priority is Priority.BATCH and not kv.suspended:
-            end = min(
-                kv.reused, end
-            )  # A batch line has no follow-up. Only what lines share is worth keeping.
+            # A batch line has no follow-up. Only what lines share is worth keeping.
+            end = min(kv.reused, end)
         elif end - last_mark < MIN_GAP and not kv.suspended and self._has_checkpoint(kv, last_mark):
             end = last_mark
         elif self._has_local_state and end >= MIN_SAVED_TOKENS:

@@ -27,10 +27,10 @@ class KvSequence:
     namespace: str
     """Only sequences of one namespace share anything: latency would tell what others have asked."""
     tokens: list[int] = field(default_factory=list)
-    """Those that have cells."""
+    """The tokens that have cells."""
     runs: list[_Run] = field(default_factory=list)
     tiles: Tiles = field(default_factory=Tiles)
-    """They turn its lengths into the positions that the backend counts in."""
+    """The pictures' tiles, which turn a length in tokens into the backend's position."""
 
     priority: Priority = Priority.INTERACTIVE
     retention: Retention = "disk"
@@ -46,7 +46,7 @@ class KvSequence:
     """The last position inside its answer that was written through."""
     restoring: bool = False
     suspended: bool = False
-    """It was preempted, and its owner will come back for it."""
+    """Its sequence was preempted, and will come back for these cells."""
 
 
 class Pool:

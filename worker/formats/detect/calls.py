@@ -161,7 +161,7 @@ def _tags(writer: CallWriter, one: str) -> Tags:
     middle = two.partition(_VALUE)[2].partition(KEYS[1])[0]
     key_open = markers.common_suffix(before.rpartition(NAME)[2], middle)
     # The head and a value may end alike, as in `">` and `</param>`. The key's own opener begins later.
-    key_open = key_open[_last_opener(markers, key_open) :].lstrip()
+    key_open = key_open[_last_opener(key_open) :].lstrip()
     middle = middle.removesuffix(key_open)
     value_close = markers.common_prefix(middle, after)
     tags = Tags(key_open, key_close, value_close, middle.removeprefix(value_close))
@@ -188,7 +188,7 @@ def _tags(writer: CallWriter, one: str) -> Tags:
     )
 
 
-def _last_opener(markers: Markers, text: str) -> int:
+def _last_opener(text: str) -> int:
     """Where the last opening tag or line of `text` begins."""
     starts = [found.start() for found in re.finditer(r"<(?!/)|\n", text.rstrip())]
     return starts[-1] if starts else 0

@@ -54,9 +54,8 @@ class Probe:
 
         A template that runs into its limits raises RelayError, since each further probe would take as long.
         """
-        copies = json.loads(
-            json.dumps([messages, tools if self.template.shows_tools else []])
-        )  # A template may change its arguments.
+        # A template may change its arguments.
+        copies = json.loads(json.dumps([messages, tools if self.template.shows_tools else []]))
         try:
             return self.template.render(copies[0], copies[1], options, 0, asks=asks)
         except TemplateFailed:

@@ -89,7 +89,7 @@ class JsonGrammar:
         return literal(dump(key))
 
     def _other_key(self, taken: list[str]) -> str:
-        """It has no escapes, which could spell a key that is taken."""
+        """An unlisted key may have no escapes, since those could spell a key that is taken."""
         key = r'/"[^"\\\x00-\x1f\x7f]*"/'
         return f"({key} & ~/{'|'.join(map(self._key, taken))}/)" if taken else key
 

@@ -148,11 +148,11 @@ class _Kinds:
     """What each token can be after some held bytes, which spares most of them a trial."""
 
     not_text: Mask
-    """It holds an escape or the closer, so the mask of text says nothing about it."""
+    """The token holds an escape or the closer, so the mask of text says nothing about it."""
     may_be_closing: Mask
-    """It is text, or else ends with the start of the closer."""
+    """The token is text, or else ends with the start of the closer."""
     begins_otherwise: Mask
-    """Its first byte need not be text."""
+    """The token's first byte need not be text."""
     first_byte: NDArray[np.intp]
     """The token of its first byte."""
 

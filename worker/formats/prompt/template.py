@@ -109,7 +109,7 @@ class Template:
         *,
         asks: bool = True,
     ) -> str:
-        """It `asks` for a reply with the generation prompt."""
+        """`asks` is transformers' add_generation_prompt."""
         now = datetime.fromtimestamp(created, UTC)
         if self._needs_parts:
             messages = list(map(_with_parts, messages))

@@ -41,7 +41,7 @@ class PictureSource:
 
 
 class Media:
-    """One request's."""
+    """The pictures and other media of one request."""
 
     def __init__(self, ignored: Ignored, catalog: Catalog | None = None, model: str = "") -> None:
         self.ignored = ignored
