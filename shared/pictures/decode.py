@@ -2,10 +2,11 @@
 
 import io
 import math
+import struct
 
-from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
-from shared.pictures import KEPT_PIXELS, PictureFile
+from shared.pictures import KEPT_PIXELS, KEPT_SIDE, PictureFile
 
 MAX_PIXELS = 4096 * 4096
 MAX_JPEG_PIXELS = 8192 * 8192
@@ -26,6 +27,9 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+# Editors write megabytes of metadata, and by default Pillow refuses a file with more than one in a chunk.
+PngImagePlugin.MAX_TEXT_CHUNK = 16 * 2**20
+
 
 def check(data: bytes) -> PictureFile | str:
     """The file as it is to be kept, or else what is wrong with it."""
@@ -37,6 +41,7 @@ def check(data: bytes) -> PictureFile | str:
                 return f"has {image.width} x {image.height} pixels, and the limit is {limit:,}"
             if pixels > MAX_PIXELS and image.info.get("progressive"):  # libjpeg's errors do not tell which.
                 fault = "is damaged, or too large for a progressive JPEG"
+            is_large = _shrinking(image) < 1
             upright = _upright_rgb(image)
     except UnidentifiedImageError:
         return "is not a PNG, JPEG, WebP or GIF file"
@@ -46,7 +51,7 @@ def check(data: bytes) -> PictureFile | str:
         raise
     except Exception:  # Each of Pillow's decoders has errors of its own.
         return fault
-    if pixels > KEPT_PIXELS or len(data) > _MAX_KEPT_BYTES:
+    if is_large or len(data) > _MAX_KEPT_BYTES:
         data = _as_file(upright, is_lossy=is_jpeg)
     return PictureFile(data, *upright.size)
 
@@ -70,15 +75,23 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     """Of an animation, the first frame."""
     if (factor := _shrinking(image)) < 1:
         image.draft(None, scaled(image.size, factor * _DRAFT_SLACK))
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    image.load()  # Or reading a PNG's EXIF data would, and its errors would pass for theirs.
+    turn = _turn_of(image)
     rgb = _on_white(image)
     if (factor := _shrinking(rgb)) < 1:
         rgb = rgb.resize(scaled(rgb.size, factor), Image.Resampling.LANCZOS)
     return rgb.copy() if turn is None else rgb.transpose(turn)
 
 
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):  # Viewers also show a picture with damaged EXIF data.
+        return None
+
+
 def _shrinking(image: Image.Image) -> float:
-    return math.sqrt(KEPT_PIXELS / (image.width * image.height))
+    return min(math.sqrt(KEPT_PIXELS / (image.width * image.height)), KEPT_SIDE / max(image.size))
 
 
 def _on_white(image: Image.Image) -> Image.Image:

@@ -6,9 +6,9 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
-from shared.pictures import KEPT_PIXELS
+from shared.pictures import KEPT_PIXELS, KEPT_SIDE
 from shared.pictures.decode import check, rgb_pixels
 from tests.support.seeing import file_of, noise
 
@@ -78,6 +78,23 @@ def test_a_photo_is_turned_as_its_exif_data_say(orientation):
     exif[ExifTags.Base.Orientation] = orientation
     data = file_of(flag(), "JPEG", exif=exif)
     assert_alike(seen(data), ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("exif", [b"Exif\0\0not a TIFF header", b"Exif\0\0II*\0\x08"], ids=["junk", "cut"])
+def test_damaged_exif_data_do_not_spoil_a_whole_picture(form, exif):
+    assert_alike(seen(file_of(flag(), form, exif=exif, dpi=(72, 72))), flag())
+
+
+def test_a_png_may_hold_megabytes_of_an_editors_metadata():
+    metadata = PngImagePlugin.PngInfo()
+    metadata.add_itxt("XML:com.adobe.xmp", "x" * 3_000_000, zip=True)
+    assert_alike(seen(file_of(flag(), pnginfo=metadata)), flag())
+
+
+@pytest.mark.parametrize("form", ["PNG", "JPEG"])
+def test_a_sliver_is_kept_short_as_a_worker_pads_it_in_proportion(form):
+    assert_alike(seen(file_of(flag((4 * KEPT_SIDE, 64)), form)), flag((KEPT_SIDE, 16)))
 
 
 def test_a_large_photo_is_kept_smaller_and_turned_only_once():
