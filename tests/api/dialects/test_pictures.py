@@ -1,5 +1,6 @@
 """Pictures from HTTP to a tiny random model that sees. Its answer tells what it was shown."""
 
+import asyncio
 import json
 
 import jsonschema
@@ -7,7 +8,9 @@ import pytest
 from PIL import Image
 
 from api.dialects.common.request.media import UNREADABLE
+from shared.protocol.offer import Offer
 from shared.redis import keys
+from shared.redis.catalog import make_offers
 from tests.support.batches import line, ok, run_batch, send_file
 from tests.support.batches import text_of as text_of_result
 from tests.support.chat import PATH, SCRIPTED, as_format, as_tool, ask, midway, whole
@@ -119,6 +122,17 @@ async def test_a_tools_result_may_hold_a_picture(client):
     assert other.cached_tokens < other.tokens[0] - 64
 
 
+@pytest.mark.parametrize("half", ["\udc00", "\udce9"])
+async def test_a_lone_surrogate_in_a_calls_arguments_is_no_picture(client, half):
+    async def prompt_tokens(name):
+        call = {"id": "c", "function": {"name": "look", "arguments": json.dumps({name: [name]})}}
+        body = chat(part(A), QUESTION)
+        body["messages"] += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "ok"}]
+        return ok(await client.post(PATH, json=body))["usage"]["prompt_tokens"]
+
+    assert await prompt_tokens(f"caf{half}") == await prompt_tokens("caf?")
+
+
 async def test_schemas_and_tools_hold_after_a_picture(client):
     strict = NUMBER | {"additionalProperties": False}
     answer = await whole(client, chat(part(A), response_format=as_format(strict), n=2, max_tokens=60))
@@ -201,6 +215,19 @@ async def test_only_a_model_that_sees_says_so_and_only_its_seeing_workers_get_pi
         assert (await client.post(path, json=body)).status_code == 400
     for seed in range(6):
         assert (await whole(client, chat(part(noise(seed))))).status == 200
+
+
+async def test_a_picture_waits_for_a_library_that_fetches_a_known_models_file_anew(stack, folder):
+    await stack.redis.hset(f"{keys.MODEL}{NAME}", "embeds", 0)  # As an earlier worker has left it.
+    await make_offers(stack.scripts, "library", [Offer(name=NAME)], loadable=[NAME])
+    client = await stack.api()
+    body = chat(part(A), QUESTION)
+    body["messages"] += [{"role": "assistant", "content": "A cat."}, {"role": "user", "content": "Sure?"}]
+    asking = asyncio.create_task(client.post(PATH, json=body))
+    await stack.until_jobs(waiting=1, running=0)
+    await stack.worker_on(folder, name=NAME)
+    reply = await asking
+    assert reply.status_code == 200 and IGNORED not in reply.headers
 
 
 async def test_an_answer_about_a_picture_goes_on_at_another_worker(stack, folder):

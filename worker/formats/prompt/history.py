@@ -124,8 +124,12 @@ def _answered_call(result: Message, calls: list[_Call], escape: Escape) -> _Call
 
 
 def _read_call(call: ToolCall, escape: Escape) -> _Call:
+    def as_text(value: str) -> str:
+        """JSON can spell a lone surrogate, which in a prompt would stand for a picture."""
+        return escape(value.encode(errors="replace").decode())
+
     try:
-        arguments = escape_json(json.loads(call.arguments.strip() or "{}"), escape)
+        arguments = escape_json(json.loads(call.arguments.strip() or "{}"), as_text)
     except (ValueError, RecursionError, RelayError):
         arguments = None
     if not isinstance(arguments, dict):

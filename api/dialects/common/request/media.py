@@ -58,7 +58,9 @@ class Media:
         if self._catalog is None:
             return False
         listing = self._catalog.listings.get(self._catalog.resolve(self._model, "chat"))
-        return listing is None or listing.kind is None or listing.sees
+        if listing is None or listing.kind is None:
+            return True
+        return listing.sees or (bool(listing.offers) and listing.card is None)
 
     def text_for(self, kind: str, source: PictureSource | None, refused_as: str | None) -> str:
         """What stands in a message for a part of this type: a picture's mark, or a note."""
