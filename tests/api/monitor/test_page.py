@@ -310,8 +310,11 @@ async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page
 
     second.ask(0)
     await expect(page.locator("#model option:checked")).to_have_text(f"{SCRIPTED} (no worker)")
+    await expect(page.locator("#model-state")).to_have_text("no worker")
+    await expect(page.locator("#model-state")).to_be_visible()
     await page.reload()
     await expect(page.locator("#notice")).to_contain_text(f"{SCRIPTED} has no worker, so z is chosen")
+    await expect(page.locator("#model-state")).to_be_hidden()
     await expect(page.locator("#model")).to_have_value("z")
 
 
@@ -330,7 +333,18 @@ async def test_on_a_phone_the_chat_fits_and_the_fleet_shows_all_kinds_of_work(st
         await expect(page.locator(part)).to_be_in_viewport(ratio=1)
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
 
+    await page.get_by_label("Tools", exact=True).fill("")
+    await page.route(CHAT, lambda route: None, times=1)  # It is never answered.
+    await say(page, "Hello")
+    stop, send = [await page.locator(part).bounding_box() for part in ("#stop", "#send")]
+    assert stop["y"] == send["y"]
+    await button(page, "Stop").click()
+
+    await page.route("**/status", lambda route: route.abort())
+    await expect(page.get_by_role("status")).to_have_text("The server cannot be reached.")
     await button(page, "Fleet").click()
+    await expect(page.locator("#output-chart").get_by_text("now")).to_be_in_viewport()  # With no new poll.
+    await page.unroute("**/status")
     embedder = page.locator(".model", has_text="embeddings")
 
     async def work_shows():
@@ -406,7 +420,7 @@ async def test_pictures_are_chosen_pasted_and_dropped_and_outlive_a_reload(stack
 
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    small, photo = noise(1), Image.new("RGB", (3000, 1500), "red")
+    small, photo = noise(1), Image.new("RGB", (4800, 1200), "red")
     files = {"a.png": file_of(small), "notes.png": b"text", "photo.jpg": file_of(photo, "JPEG", exif=exif)}
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
@@ -426,7 +440,7 @@ async def test_pictures_are_chosen_pasted_and_dropped_and_outlive_a_reload(stack
     body, _ = await answered(page, "")
     first, second = (each["image_url"]["url"] for each in texts(body)[0])
     assert first == data_url(small)
-    assert Image.open(io.BytesIO(base64.b64decode(second.partition(",")[2]))).size == (1024, 2048)
+    assert Image.open(io.BytesIO(base64.b64decode(second.partition(",")[2]))).size == (1024, 4096)
     await expect(page.locator("#attached img")).to_have_count(0)
     await expect(page.locator("#conversations .title")).to_have_text(["a.png"])
 

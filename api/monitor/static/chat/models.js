@@ -1,7 +1,7 @@
 // What the fleet means for the chat: which model to ask, and why an answer waits.
 
-import { $, element, patch } from "../common/dom.js";
-import { canAnswer, isLoaded, stateOf } from "../fleet/model.js";
+import { $, element, patch, setText } from "../common/dom.js";
+import { canAnswer, isLoaded, stateOf, toneOf } from "../fleet/model.js";
 import { addView, changed, state } from "./state.js";
 
 const chatModels = () => state.fleet.models.filter((model) => !model.embeds);
@@ -57,6 +57,16 @@ function draw() {
     [...labels].map(([name, mark]) => element("option", { value: name }, name + mark)),
   );
   if ($("model").value !== chosen) $("model").value = chosen;
+  drawState(chatModels().find(({ name }) => name === chosen));
+}
+
+/** The closed list cuts a long name short, and with it the mark at its end. */
+function drawState(model) {
+  const badge = $("model-state");
+  badge.hidden = !model || isLoaded(model);
+  if (badge.hidden) return;
+  badge.className = `badge ${toneOf(model)}`;
+  setText(badge, stateOf(model));
 }
 
 $("model").onchange = () => choose($("model").value);

@@ -11,7 +11,9 @@ const STORE = "pictures";
 const SPARED_MS = 24 * 3600 * 1000;
 // Every turn sends all pictures again, in a body of at most 16 MiB.
 const MAX_BYTES = 1_000_000;
-const MAX_SIDE = 2048;
+// As much as the server keeps. A limit on the longer side alone would make a long screenshot illegible.
+const MAX_PIXELS = 2048 * 2048;
+const MAX_SIDE = 8192;
 const SENT_AS_IT_IS = ["image/png", "image/jpeg", "image/webp", "image/gif"];
 
 /** By id: the data URL, null if the browser has lost it, or undefined while it is being read. */
@@ -72,9 +74,10 @@ async function sendable(file) {
   const bitmap = await createImageBitmap(file).catch(() => {
     throw new Problem(`${file.name} is not a picture that this browser can read.`);
   });
-  const scale = Math.min(MAX_SIDE / Math.max(bitmap.width, bitmap.height), 1);
+  const { width, height } = bitmap;
+  const scale = Math.min(Math.sqrt(MAX_PIXELS / (width * height)), MAX_SIDE / Math.max(width, height), 1);
   if (scale === 1 && file.size <= MAX_BYTES && SENT_AS_IT_IS.includes(file.type)) return file;
-  const canvas = new OffscreenCanvas(Math.ceil(bitmap.width * scale), Math.ceil(bitmap.height * scale));
+  const canvas = new OffscreenCanvas(...[width, height].map((side) => Math.max(Math.floor(side * scale), 1)));
   const context = canvas.getContext("2d");
   Object.assign(context, { fillStyle: "white", imageSmoothingQuality: "high" });
   context.fillRect(0, 0, canvas.width, canvas.height);

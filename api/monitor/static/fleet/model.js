@@ -18,9 +18,10 @@ export function stateOf(model) {
   return model.workers.length ? "draining" : "no worker";
 }
 
+export const toneOf = (model) => (isLoaded(model) ? "good" : model.loadable ? "idle" : "warning");
+
 export function modelView(model, rates) {
-  const tone = isLoaded(model) ? "good" : model.loadable ? "idle" : "warning";
-  const badge = element("span", `badge ${tone}`, stateOf(model));
+  const badge = element("span", `badge ${toneOf(model)}`, stateOf(model));
   const cache = !model.embeds && hitRate(model.workers);
   const ofBatches = model.batch_running ? ` (${whole(model.batch_running)} of batches)` : "";
   const summary = facts(

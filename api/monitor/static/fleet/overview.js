@@ -11,6 +11,12 @@ const rates = { output: new Rates("generated_tokens_total"), input: new Rates("p
 
 const workersOf = (models) => models.flatMap((model) => model.workers);
 
+// A chart is drawn in pixels, and not at all while another pane is shown.
+for (const [name, series] of Object.entries(rates)) {
+  const chart = $(`${name}-chart`);
+  new ResizeObserver(() => series.samples.length && drawChart(chart, series.samples)).observe(chart.parentNode);
+}
+
 export function showFleet(models) {
   for (const [name, series] of Object.entries(rates)) {
     series.add(workersOf(models));
