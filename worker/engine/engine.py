@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from shared.errors import RelayError
@@ -143,28 +143,30 @@ class Engine(Loop[Generation]):
     def _advance(self, sequence: Sequence, chunk: Chunk, rows: list[Logits]) -> None:
         generation = sequence.generation
         events: list[Event] = []
-        if unscored := sequence.unscored:
-            events.append(sequence.score(rows))
-            rows = rows[unscored:]
-            if sequence.finished:
-                events.append(sequence.take_delta())
-        if rows and not sequence.finished:
-            events += self._sample(sequence, chunk.tokens[len(chunk.tokens) - chunk.guesses :], rows)
-        if generation.finished:
-            events.append(generation.usage())
-        generation.emit(events)
+        try:
+            if unscored := sequence.unscored:
+                events.append(sequence.score(rows))
+                rows = rows[unscored:]
+                if sequence.finished:
+                    events.append(sequence.take_delta())
+            for delta in self._sample(sequence, chunk.tokens[len(chunk.tokens) - chunk.guesses :], rows):
+                events.append(delta)
+            if generation.finished:
+                events.append(generation.usage())
+        finally:  # The tokens before a fault reach the client, as they would have without a draft.
+            if events:
+                generation.emit(events)
 
-    def _sample(self, sequence: Sequence, draft: list[int], rows: list[Logits]) -> list[Delta]:
+    def _sample(self, sequence: Sequence, draft: list[int], rows: list[Logits]) -> Iterator[Delta]:
         """Row `n` holds the logits after `n` tokens of the draft, so it counts only if those came true."""
-        deltas: list[Delta] = []
         start = len(sequence.tokens)
         made: list[int] = []
-        while not sequence.finished and made == draft[: len(made)]:
+        while rows and not sequence.finished and made == draft[: len(made)]:
             sequence.advance(rows[len(made)])
-            deltas.append(sequence.take_delta())
+            delta = sequence.take_delta()
+            self._generated_tokens += len(delta.tokens)
+            yield delta
             made = sequence.tokens[start:]
-        self._generated_tokens += sum(len(delta.tokens) for delta in deltas)
-        return deltas
 
 
 def _make_masks(batch: Batch, failed: set[Generation]) -> None:
