@@ -16,9 +16,9 @@ components:
 
 # Build the Dockerfile's targets, push them to your registry, and name them here.
 images:
-  - { name: llamarelay-api, newName: registry.example.com/llamarelay-api, newTag: 0.1.0 }
-  - { name: llamarelay-worker, newName: registry.example.com/llamarelay-worker, newTag: 0.1.0 }
-  - { name: llamarelay-worker-cuda, newName: registry.example.com/llamarelay-worker-cuda, newTag: 0.1.0 }
+  - { name: llamarelay-api, newName: registry.example.com/llamarelay-api, newTag: 0.2.0 }
+  - { name: llamarelay-worker, newName: registry.example.com/llamarelay-worker, newTag: 0.2.0 }
+  - { name: llamarelay-worker-cuda, newName: registry.example.com/llamarelay-worker-cuda, newTag: 0.2.0 }
 
 # Any variable of docs/settings.md. A change rolls the pods.
 configMapGenerator:
