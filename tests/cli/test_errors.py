@@ -1,10 +1,14 @@
 """What stops a command is one line that names its cause."""
 
+import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
-from tests.support.processes import free_port, run_llamarelay
+from tests.support.processes import ROOT, free_port, run_llamarelay
+from tests.support.seeing import write_seeing_model
 
 
 def complaint(*arguments, env=None):
@@ -62,3 +66,20 @@ def test_a_bad_setting_is_named_as_it_was_given():
     assert "--slots" in complaint("serve", "model.gguf", "--slots", "0")
     assert "LLAMARELAY_PORT" in complaint("api", env={"LLAMARELAY_PORT": "tcp://somewhere"})
     assert "--redis-url" in complaint("api", "--port", "0")
+
+
+def test_a_llama_cpp_without_mtmd_says_so_only_for_a_model_that_sees(tmp_path):
+    script = """if True:
+        import sys
+        from shared.settings import WorkerSettings
+        from worker.models import fetch
+        from worker.serving.load import load
+        for mmproj in ("none", None):
+            with load(fetch(sys.argv[1]), WorkerSettings(mmproj=mmproj, slots=1, gpu_layers=0)):
+                print("loaded")
+    """
+    command = [sys.executable, "-c", script, write_seeing_model(tmp_path, "llama")]
+    env = os.environ | {"MTMD_CPP_LIB": str(tmp_path)}
+    result = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True)
+    assert result.stdout == "loaded\n"
+    assert "StartupError: this build of llama.cpp lacks mtmd" in result.stderr

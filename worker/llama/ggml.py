@@ -79,12 +79,15 @@ def properties(device: int) -> Properties:
     return found
 
 
+def lacks(part: str, flag: str) -> str:
+    return (
+        f"this build of llama.cpp lacks {part}. `make run` rebuilds it. With pip: CMAKE_ARGS={flag} "
+        f"pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python=={llama_cpp.__version__}"
+    )
+
+
 def rpc_function(name: str, result: Any, *arguments: Any) -> Any:
     start()
     if not (backend := _backend_by_name(b"RPC")):
-        raise StartupError(
-            "this build of llama.cpp lacks RPC, which joins machines. `make run` rebuilds it. With pip: "
-            "CMAKE_ARGS=-DGGML_RPC=ON pip install --force-reinstall --no-deps --no-cache-dir "
-            f"llama-cpp-python=={llama_cpp.__version__}"
-        )
+        raise StartupError(lacks("RPC, which joins machines", "-DGGML_RPC=ON"))
     return ctypes.CFUNCTYPE(result, *arguments)(_procedure(backend, f"ggml_backend_rpc_{name}".encode()))

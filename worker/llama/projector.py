@@ -3,14 +3,14 @@
 import ctypes
 import weakref
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import llama_cpp
 import numpy as np
 from llama_cpp import mtmd_cpp as mtmd
 
 from shared.errors import StartupError
-from worker.engine.pictures.tiles import Embedding
+from worker.engine.pictures.tiles import Embedding, TileShape
 from worker.llama import log
 from worker.llama.devices import pointer_of
 from worker.llama.model import Model, failure
@@ -18,12 +18,6 @@ from worker.plan.facts import Device
 
 _ADVICE = "Name another with --mmproj FILE, or none with --mmproj none"
 _LARGEST_MINIMUM = 256
-
-
-class TileShape(NamedTuple):
-    length: int
-    span: int
-    is_causal: bool
 
 
 class Projector:

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,12 +16,15 @@ from shared.pictures import KEPT_PIXELS, PictureFile
 from shared.pictures.decode import rgb_pixels, scaled
 from shared.settings import WorkerSettings
 from worker import gguf_file
-from worker.engine.pictures.tiles import Embedding, Tile
+from worker.engine.pictures.tiles import Embedding, Tile, TileShape
+from worker.llama import ggml
 from worker.llama.context import Context
 from worker.llama.model import Model
-from worker.llama.projector import Cut, Projector, TileShape
 from worker.plan.capacity import generation_sizes
 from worker.plan.facts import Device
+
+if TYPE_CHECKING:
+    from worker.llama.projector import Cut, Projector
 
 Size = tuple[int, int]
 
@@ -39,7 +43,7 @@ class Seen:
 
 
 class Sight:
-    def __init__(self, projector: Projector, digest: str, max_tokens: int | None, micro_batch: int) -> None:
+    def __init__(self, projector: "Projector", digest: str, max_tokens: int | None, micro_batch: int) -> None:
         self._projector = projector
         self._identity = f"{digest} {max_tokens}"
         self._max_tokens = max_tokens
@@ -97,7 +101,7 @@ class Sight:
 class _Picture:
     """Holds the pixels from the first tile that is encoded to the last."""
 
-    def __init__(self, projector: Projector, file: PictureFile, size: Size) -> None:
+    def __init__(self, projector: "Projector", file: PictureFile, size: Size) -> None:
         self._projector, self._file, self._size = projector, file, size
         self._cut: Cut | None = None
 
@@ -113,6 +117,12 @@ class _Picture:
 def open_sight(
     path: Path, model: Model, context: Context, device: Device | None, settings: WorkerSettings
 ) -> Iterator[Sight]:
+    try:  # Imported late, so that a llama.cpp without mtmd still serves text.
+        from worker.llama.projector import Projector
+    except FileNotFoundError:
+        raise StartupError(
+            f"{ggml.lacks('mtmd, which encodes pictures', '-DLLAVA_BUILD=ON')}. Or give --mmproj none"
+        ) from None
     digest = gguf_file.digest(path, is_projector=True)
     threads, max_tokens = context.threads, settings.image_tokens
     micro_batch = generation_sizes(context.capacity, settings.kv_type).micro_batch

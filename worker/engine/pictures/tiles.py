@@ -16,6 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+class TileShape(NamedTuple):
+    length: int
+    span: int
+    is_causal: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Embedding:
     """What the model reads in place of a tile's tokens."""
