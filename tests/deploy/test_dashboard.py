@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 
@@ -46,9 +47,8 @@ async def test_prometheus_answers_every_query_and_counts_the_fleet_once(stack, c
         "static_configs": [{"targets": [pod.base_url.netloc.decode() for pod in await busy_pods(stack)]}],
     }
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-    cluster.spawn([prometheus, f"--web.listen-address=127.0.0.1:{port}"], cwd=tmp_path).wait_for(
-        "Server is ready"
-    )
+    server = cluster.spawn([prometheus, f"--web.listen-address=127.0.0.1:{port}"], cwd=tmp_path)
+    await asyncio.to_thread(server.wait_for, "Server is ready")  # The worker's heartbeat runs on this loop.
 
     async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}") as client:
 

@@ -9,7 +9,7 @@ WARNING, ERROR = 3, 4
 
 
 def say(level, line):
-    log._on_line(level, line.encode(), None)
+    log.on_line(level, line.encode(), None)
 
 
 def test_warnings_and_errors_are_logged_as_such_but_not_routine_ones(caplog):

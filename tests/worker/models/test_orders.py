@@ -19,7 +19,7 @@ async def test_a_pulled_model_is_offered_until_it_is_deleted(stack, hub, home, m
     http = await stack.api(allow_pull=True)
     async with ollama.AsyncClient(str(http.base_url), verify=False) as client:
         *_, progress, last = [part async for part in await client.pull("hf.co/org/m:Q4_K_M", stream=True)]
-        size = (hub.root / "org/m/m-Q4_K_M.gguf").stat().st_size
+        size = sum((hub.root / f"org/m/{name}-Q4_K_M.gguf").stat().st_size for name in ("m", "mmproj"))
         assert (progress.completed, progress.total, last.status) == (size, size, "success")
         assert [model.model for model in (await client.list()).models] == ["org/m:Q4_K_M"]
         assert (await client.delete("org/m:Q4_K_M")).status == "success"
