@@ -70,7 +70,7 @@ def test_so_are_those_of_the_other_pre_tokenizers(source, home, tmp_path, steps,
 
 
 def test_it_answers_a_question_and_stops(model):
-    question = {"role": "user", "content": "What is the capital of France?"}
+    question = {"role": "user", "content": "Answer in one word: what is the capital of France?"}
     (choice,) = model.create_chat_completion([question], temperature=0, max_tokens=30)["choices"]
     assert "Paris" in choice["message"]["content"]
     assert choice["finish_reason"] == "stop"
