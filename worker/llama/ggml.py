@@ -14,7 +14,7 @@ CPU, GPU, INTEGRATED_GPU = 0, 1, 2
 
 # A lookup in libllama also finds ggml's functions. The bindings' own handle opens a second ggml, and
 # under LLAMA_CPP_LIB_PATH that is another build, with other devices.
-_library = llama_cpp.llama_cpp._lib
+library = llama_cpp.llama_cpp._lib
 
 
 class Properties(ctypes.Structure):
@@ -36,7 +36,7 @@ class BufferOverride(ctypes.Structure):
 
 
 def _function(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_backend_{name}", _library))
+    return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_backend_{name}", library))
 
 
 backend_count = _function("reg_count", c_size_t)
@@ -56,7 +56,7 @@ _procedure = _function("reg_get_proc_address", c_void_p, c_void_p, c_char_p)
 @functools.cache
 def start() -> log.Transcript:
     """Returns what the backends said as they looked for devices, such as that a driver is too old."""
-    log.listen(_library)
+    log.listen(library)
     with log.transcript() as said:
         llama_cpp.llama_backend_init()
         backend_count()

@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from llama_cpp._ggml import libggml
+from worker.llama.ggml import library
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ Times = dict[str, tuple[int, int]]
 @contextlib.contextmanager
 def adaptive_spinning(threads: int) -> Iterator[None]:
     is_set_by_operator = "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ
-    if threads == 1 or is_set_by_operator or not hasattr(libggml, "GOMP_parallel"):
+    if threads == 1 or is_set_by_operator or not hasattr(library, "GOMP_parallel"):
         yield
         return
     stop = threading.Event()
@@ -49,8 +49,8 @@ def adaptive_spinning(threads: int) -> Iterator[None]:
 
 def dismiss_team() -> None:
     """Ends this thread's OpenMP threads until it computes again, so that those of another may spin."""
-    if hasattr(libggml, "omp_pause_resource_all"):
-        libggml.omp_pause_resource_all(_PAUSE_SOFT)
+    if hasattr(library, "omp_pause_resource_all"):
+        library.omp_pause_resource_all(_PAUSE_SOFT)
 
 
 def waiting_cores(before: Times, after: Times, threads: int, elapsed_s: float) -> float:
@@ -99,8 +99,8 @@ def _idle_team() -> Iterator[None]:
     dismissed = threading.Event()
 
     def lead() -> None:
-        nothing = ctypes.cast(libggml.omp_get_thread_num, ctypes.c_void_p)
-        libggml.GOMP_parallel(nothing, None, libggml.omp_get_num_procs() + 1, 0)
+        nothing = ctypes.cast(library.omp_get_thread_num, ctypes.c_void_p)
+        library.GOMP_parallel(nothing, None, library.omp_get_num_procs() + 1, 0)
         dismissed.wait()
 
     threading.Thread(target=lead, name="idle-team", daemon=True).start()

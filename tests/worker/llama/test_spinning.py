@@ -12,7 +12,7 @@ from worker.serving.load import load
 
 SECOND = 10**9
 needs_openmp = pytest.mark.skipif(
-    not hasattr(spinning.libggml, "GOMP_parallel"), reason="llama.cpp has no OpenMP here"
+    not hasattr(spinning.library, "GOMP_parallel"), reason="llama.cpp has no OpenMP here"
 )
 
 
@@ -40,7 +40,7 @@ async def test_an_idle_team_outnumbers_the_cpus_only_while_threads_wait_for_core
         await asyncio.sleep(0.03)
         assert threads() <= usual
         waiting[0] = 0.9
-        await until(lambda: len(threads() - usual) > spinning.libggml.omp_get_num_procs())
+        await until(lambda: len(threads() - usual) > spinning.library.omp_get_num_procs())
         waiting[0] = 0.1
         await until(lambda: threads() <= usual)
 
@@ -48,8 +48,8 @@ async def test_an_idle_team_outnumbers_the_cpus_only_while_threads_wait_for_core
 @needs_openmp
 async def test_a_dismissed_team_ends():
     spinning.dismiss_team()
-    usual, nothing = threads(), ctypes.cast(spinning.libggml.omp_get_thread_num, ctypes.c_void_p)
-    spinning.libggml.GOMP_parallel(nothing, None, 3, 0)
+    usual, nothing = threads(), ctypes.cast(spinning.library.omp_get_thread_num, ctypes.c_void_p)
+    spinning.library.GOMP_parallel(nothing, None, 3, 0)
     team = threads() - usual
     spinning.dismiss_team()
     assert len(team) == 2
