@@ -19,7 +19,7 @@ _ROUTINE = re.compile(
     r"|control-looking token|attribute to USER_DEFINED|from EOG list|unused tensor|using full-size SWA"
     r"|tensor overrides to CPU are used with mmap|recv returned 0"
     r"|non-consecutive token position|Qwen-VL models require|if you encounter problems|more info: https"
-    r"|not divisible by \d+|falling back to|fallback quantization"
+    r"|not divisible by \d+|falling back to|fallback quantization|Attention over K/V rows"
 )
 
 
