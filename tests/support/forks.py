@@ -7,6 +7,7 @@ import atexit
 import importlib
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -58,6 +59,7 @@ def _run(command, stdout, stderr, env, cwd):
         with open(path, "ab") as file:
             os.dup2(file.fileno(), stream.fileno())
         stream.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it in a background job.
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)
