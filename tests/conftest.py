@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import os
 import shutil
@@ -52,6 +53,27 @@ def _spare_the_users_folders(tmp_path_factory):
         patch.setenv("HF_HOME", hub.HF_HOME)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _finish_closing_connections():
+    """A test's loop may end before a closed connection has let its socket go, and a later test is blamed.
+
+    A connection that nobody has closed still fails with its warning.
+    """
+    close = asyncio.SelectorEventLoop.close
+
+    def finish_and_close(loop):
+        closing = [each for each in loop._transports.values() if each.is_closing() and each._sock]
+        if closing and not loop.is_closed():
+            for transport in closing:
+                transport.abort()
+            loop.run_until_complete(asyncio.sleep(0))
+        close(loop)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(asyncio.SelectorEventLoop, "close", finish_and_close)
         yield
 
 

@@ -1,5 +1,3 @@
-import asyncio
-
 import httpx
 import pytest
 
@@ -16,6 +14,3 @@ async def connect():
     yield connect
     for client in clients:
         await client.aclose()
-    # A connection to a killed pod can be left half closed, and would fail a later test with its warning.
-    for transport in list(asyncio.get_running_loop()._transports.values()):
-        transport.abort()
