@@ -34,7 +34,7 @@ class Candidates:
     @property
     def peak(self) -> float:
         if not (len(self.scores) and math.isfinite(peak := float(self.scores[self.scores.argmax()]))):
-            raise RelayError(500, "The model gave no usable score to any allowed token.", code="model_error")
+            raise no_usable_score()
         return peak
 
     @property
@@ -66,6 +66,10 @@ class Candidates:
         return index if self.tokens is None else int(self.tokens[index])
 
 
+def no_usable_score() -> RelayError:
+    return RelayError(500, "The model gave no usable score to any allowed token.", code="model_error")
+
+
 class Allowed(NamedTuple):
     """A grammar's mask, and what can be worked out from it before the logits are there."""
 
@@ -79,7 +83,7 @@ class Allowed(NamedTuple):
 
 
 def allowed_best(scores: Logits, allowed: Allowed | None, top_k: int) -> Candidates:
-    """The best `top_k` allowed tokens, or with 0 all of them."""
+    """The best `top_k` allowed tokens from the highest down, or with 0 all of them."""
     if allowed is None:
         candidates = Candidates(scores)
     elif allowed.few is not None:
@@ -113,6 +117,8 @@ def _contenders(scores: Logits, count: int) -> Indexes:
 
 
 def _nth_highest(scores: Logits, count: int) -> float:
+    if math.isnan(scores[scores.argmax()]):  # A comparison with the result would pass over it.
+        raise no_usable_score()
     return float(np.partition(scores, -count)[-count]) if count <= len(scores) else -math.inf
 
 
@@ -123,14 +129,16 @@ def _ranked(indexes: Indexes, scores: Logits, count: int) -> Indexes:
 def locate(weights: Logits, fraction: float) -> int:
     """Which weight lies at this fraction of their sum. Never one of 0. The block is found first."""
     if len(weights) <= _BLOCK:
-        return _locate_among_few(weights, fraction)[0]
-    block, rest = _locate_among_few(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), fraction)
-    return block * _BLOCK + _locate_among_few(weights[block * _BLOCK : (block + 1) * _BLOCK], rest)[0]
+        return locate_among_few(weights.tolist(), fraction)[0]
+    sums = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK))
+    block, rest = locate_among_few(sums.tolist(), fraction)
+    start = block * _BLOCK
+    return start + locate_among_few(weights[start : start + _BLOCK].tolist(), rest)[0]
 
 
-def _locate_among_few(weights: Logits, fraction: float) -> tuple[int, float]:
+def locate_among_few(weights: list[float], fraction: float) -> tuple[int, float]:
     """Also returns at what fraction of itself the weight was hit."""
-    sums = [0.0, *accumulate(weights.tolist())]
+    sums = [0.0, *accumulate(weights)]
     target = min(fraction, 1 - 1e-12) * sums[-1]
     end = bisect_right(sums, target)
     return end - 1, (target - sums[end - 1]) / (sums[end] - sums[end - 1])

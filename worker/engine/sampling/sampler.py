@@ -11,6 +11,7 @@ import numpy as np
 from shared.protocol.events import Logprob
 from shared.protocol.job import Sampling
 from worker.engine.backend import Logits
+from worker.engine.sampling import shortlist
 from worker.engine.sampling.candidates import Allowed, allowed_best, best
 from worker.engine.sampling.filters import FILTERS, GREEDY_BELOW
 from worker.engine.sampling.penalties import penalties_of
@@ -25,8 +26,8 @@ class Sampler:
         self._key = f"{sampling.seed}/{choice}/"
         self._position = 0
         self._penalties = penalties_of(sampling, prompt)
-        self._top_k, names = _chain(sampling)
-        self._filters = [FILTERS[name].apply for name in names]
+        self._top_k, self._filters = _chain(sampling)
+        self._has_shortlist = shortlist.suits(self._top_k, self._filters)
 
     def accept(self, token: int) -> None:
         self._position += 1
@@ -38,9 +39,12 @@ class Sampler:
         for penalty in self._penalties:
             penalty.apply(scores)
         candidates = allowed_best(scores, allowed, self._top_k)
-        for narrow in self._filters:
+        if self._has_shortlist and candidates.tokens is not None:
+            index = shortlist.draw(candidates.scores.tolist(), self._filters, self._sampling, self._uniform())
+            return int(candidates.tokens[index])
+        for name in self._filters:
             if len(candidates.scores) > 1:
-                candidates = narrow(candidates.without_gaps(), self._sampling, self._uniform)
+                candidates = FILTERS[name].apply(candidates.without_gaps(), self._sampling, self._uniform)
         return candidates.draw(self._uniform())
 
     def _uniform(self, name: str = "") -> float:

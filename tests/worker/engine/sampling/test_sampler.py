@@ -1,5 +1,7 @@
 import math
+import random
 from collections import Counter
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -129,12 +131,33 @@ def test_top_p_keeps_what_a_full_sort_keeps(spread, top_p):
     assert len(set(kept) ^ set(expected)) <= len(expected) // 10_000  # float32 rounds the total.
 
 
+@pytest.mark.parametrize("order", list(permutations(["temperature", "top_p", "min_p"])))
+def test_the_shortlist_draws_what_the_filters_draw(order):
+    rng = random.Random(0)
+    for seed in range(200):
+        logits = np.random.default_rng(seed).normal(0, 2, 300).round(1).astype(np.float32)  # With ties.
+        allowed = rng.choice([None, Allowed.of(logits < 3), Allowed.of(logits < -3)])
+        sampling = Sampling(
+            seed=seed,
+            order=["top_k", *order],
+            top_k=rng.choice([2, 40, 128]),
+            temperature=rng.choice([0.3, 1, 1.7]),
+            top_p=rng.choice([0, 0.49, 0.95, 1]),
+            min_p=rng.choice([0, 0.05, 1]),
+        )
+        short, full = Sampler(sampling, 0, []), Sampler(sampling, 0, [])
+        assert short._has_shortlist
+        full._has_shortlist = False
+        assert short.sample(logits, allowed) == full.sample(logits, allowed)
+
+
+@pytest.mark.parametrize("top_k", [0, 1, 40])
 @pytest.mark.parametrize(
     ("logits", "allowed"), [([np.nan, 1], None), ([1, 2], Allowed.of(np.array([False, False])))]
 )
-def test_no_token_is_made_up(logits, allowed):
+def test_no_token_is_made_up(logits, allowed, top_k):
     with pytest.raises(RelayError):
-        Sampler(Sampling(seed=0), 0, []).sample(np.array(logits, np.float32), allowed)
+        Sampler(Sampling(seed=0, top_k=top_k), 0, []).sample(np.array(logits, np.float32), allowed)
 
 
 def test_logprobs_are_the_models_own():
