@@ -22,6 +22,7 @@ BATCH_STEP_S = 0.25
 """How long a step of batch lines should last, which is how long a request may have to wait for it."""
 LEAST_CHUNK = 32
 """Smaller chunks would cost more for each token than they save in pause."""
+_TILED_CHUNK = 64  # From this size on, llama.cpp's attention is several times as fast on a CPU.
 
 Batch = list[tuple[Sequence, Chunk]]
 
@@ -56,6 +57,7 @@ class Scheduler:
     def record(self, batch: Batch) -> None:
         """After the batch has been decoded and sampled from."""
         self._was_picture = batch[0][1].picture is not None
+        self.kv.steps += 1
         for sequence, chunk in batch:
             self.kv.record(sequence, chunk)
             self.drafter.record(sequence, chunk)
@@ -135,7 +137,8 @@ class Scheduler:
         for sequence in decoding + prefilling:
             if budget == 0:
                 break
-            size = min(budget, caps.get(sequence, budget), self.kv.chunk_limit(sequence))
+            due = min(self._backlog(sequence), self.kv.chunk_limit(sequence))
+            size = _chunk_size(due, min(budget, caps.get(sequence, budget)))
             chunk = self._chunk(sequence, size, spare_rows)
             batch.append((sequence, chunk))
             budget -= len(chunk.tokens)
@@ -190,6 +193,13 @@ class Scheduler:
 
 def _size(batch: Batch) -> int:
     return sum(len(chunk.tokens) for _, chunk in batch)
+
+
+def _chunk_size(due: int, limit: int) -> int:
+    """The last chunk but one is shortened, where it would leave only a few tokens for the last."""
+    if due > limit >= 2 * _TILED_CHUNK:
+        return min(limit, due - _TILED_CHUNK)
+    return min(due, limit)
 
 
 def _is_answering(sequence: Sequence, chunk: Chunk) -> bool:
