@@ -74,6 +74,7 @@ class Claims:
     won: list[Claim]
     passed_over: bool
     """A job was left for a better peer, which may not come for it."""
+    has_left_jobs: bool
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Held:
 async def claim(
     scripts: Scripts, worker: Registration, load: Load, token: str, *, is_draining: bool, trusts_clock: bool
 ) -> Claims:
-    passed_over, promised, at_hand, rows = await scripts.run(
+    passed_over, queues_left, promised, at_hand, rows = await scripts.run(
         "claim",
         *(worker.model, worker.worker_id, token, worker.variant, worker.context, worker.slots),
         *(load.taken[Priority.INTERACTIVE], load.taken[Priority.BATCH], load.slotless),
@@ -108,7 +109,7 @@ async def claim(
         )
         for job, tenant, alone, priority, slots, length, bound in rows
     ]
-    return Claims(won, bool(passed_over))
+    return Claims(won, bool(passed_over), bool(queues_left))
 
 
 async def heartbeat(

@@ -22,7 +22,9 @@ BATCH_STEP_S = 0.25
 """How long a step of batch lines should last, which is how long a request may have to wait for it."""
 LEAST_CHUNK = 32
 """Smaller chunks would cost more for each token than they save in pause."""
-_TILED_CHUNK = 64  # From this size on, llama.cpp's attention is several times as fast on a CPU.
+# On a CPU, llama.cpp attends for this many tokens at a time. A smaller batch goes token by token, which is
+# several times as slow, and a group that is partly filled costs as much as a full one.
+_ATTENTION_ROWS = 64
 
 Batch = list[tuple[Sequence, Chunk]]
 
@@ -123,7 +125,7 @@ class Scheduler:
         decoding = [sequence for sequence in sequences if self._backlog(sequence) <= _DECODING_BACKLOG]
         prefilling = [sequence for sequence in sequences if self._backlog(sequence) > _DECODING_BACKLOG]
         if prefilling and _holds_up_a_stream(decoding, prefilling):
-            budget = min(budget, sum(map(self._backlog, decoding)) + self._pause_tokens)
+            budget = min(budget, _shared_size(sum(map(self._backlog, decoding)), self._pause_tokens))
         caps: dict[Sequence, int] = {}
         if (
             len({sequence.generation for sequence in prefilling}) > 1
@@ -197,9 +199,15 @@ def _size(batch: Batch) -> int:
 
 def _chunk_size(due: int, limit: int) -> int:
     """The last chunk but one is shortened, where it would leave only a few tokens for the last."""
-    if due > limit >= 2 * _TILED_CHUNK:
-        return min(limit, due - _TILED_CHUNK)
+    if due > limit >= 2 * _ATTENTION_ROWS:
+        return min(limit, due - _ATTENTION_ROWS)
     return min(due, limit)
+
+
+def _shared_size(decoding: int, prefill: int) -> int:
+    """Rounded to a size that attention is quick at, unless that could take most of the prefill away."""
+    size = decoding + prefill
+    return round(size / _ATTENTION_ROWS) * _ATTENTION_ROWS if prefill >= 1.5 * LEAST_CHUNK else size
 
 
 def _is_answering(sequence: Sequence, chunk: Chunk) -> bool:

@@ -85,11 +85,12 @@ def _watch(threads: int, stop: threading.Event) -> None:
 
 def _read_times() -> Times:
     times = {}
-    for path in _TASKS.glob("*/schedstat"):
-        with contextlib.suppress(OSError):  # The thread has ended.
-            ran, waited, _ = map(int, path.read_bytes().split())
+    for task in os.listdir(_TASKS) if _TASKS.is_dir() else ():
+        # The thread may have ended.
+        with contextlib.suppress(OSError), open(f"{_TASKS}/{task}/schedstat", "rb", buffering=0) as file:
+            ran, waited, _ = map(int, file.read().split())
             if ran:
-                times[path.parent.name] = ran, waited
+                times[task] = ran, waited
     return times
 
 

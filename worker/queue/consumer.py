@@ -30,7 +30,6 @@ from worker.queue.runner import Runner
 logger = logging.getLogger(__name__)
 
 _MAX_TRIES = 3
-_SECOND_LOOK_S = 0.005
 _IDLE_LOOK_S = 0.01
 
 _GAVE_UP = Failure(
@@ -76,26 +75,25 @@ class Consumer(Worker):
             finally:
                 await cancel_all(list(self.tasks.values()))
 
-    async def claim(self) -> bool:
-        """Start the jobs that are this worker's to take. Returns whether one was left for a peer."""
+    async def claim(self) -> float:
+        """Start the jobs that are this worker's to take. Returns in how many seconds to look again."""
         async with self._claiming:
             try:
-                leases, passed_over = await self._heartbeat.claim()
+                leases, wait_s = await self._heartbeat.claim()
             except RedisError:  # The heartbeat reports it.
-                return False
+                return self._timers.heartbeat_s
         for lease in leases:
             earlier = self.tasks.get(lease.job_id)
             self.tasks[lease.job_id] = self._group.create_task(self._hold(lease, earlier))
-        return passed_over
+        return wait_s
 
     async def _poll_iteration(self) -> None:
         self._doorbell.clear()
         if self._idle_look:
             self._idle_look.cancel()
-        passed_over = await self.claim()
-        # The timeout covers a doorbell message that pub/sub has lost.
+        wait_s = await self.claim()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_SECOND_LOOK_S if passed_over else self._timers.heartbeat_s):
+            async with asyncio.timeout(wait_s):
                 await self._doorbell.wait()
 
     async def _hold(self, lease: Lease, earlier: asyncio.Task[Any] | None) -> None:

@@ -21,6 +21,8 @@ from worker.serving.model import ServedModel
 
 logger = logging.getLogger(__name__)
 
+_SECOND_LOOK_S = 0.005
+
 
 def new_worker_id() -> str:
     return f"{socket.gethostname()}-{secrets.token_hex(3)}"
@@ -55,11 +57,11 @@ class Heartbeat:
     def held(self) -> list[Lease]:
         return [lease for lease in self.leases if not lease.ended.is_set()]
 
-    async def claim(self) -> tuple[list[Lease], bool]:
-        """Returns the new leases, and whether a job was left for a peer that may not come for it."""
+    async def claim(self) -> tuple[list[Lease], float]:
+        """Returns the new leases, and in how many seconds to look again if no doorbell rings."""
         alone = any(lease.claim.quarantined and lease.priority is Priority.INTERACTIVE for lease in self.held)
         if alone or not self.takes_jobs:
-            return [], False
+            return [], self._timers.heartbeat_s
         token = secrets.token_hex(8)
         claims = await claim(
             self._scripts,
@@ -71,7 +73,10 @@ class Heartbeat:
         )
         leases = [Lease(won, token, logged=won.log_length) for won in claims.won]
         self.leases.update(leases)
-        return leases, claims.passed_over
+        if claims.passed_over:
+            return leases, _SECOND_LOOK_S
+        # With empty queues, a look only covers a doorbell message that pub/sub has lost.
+        return leases, self._timers.heartbeat_s if claims.has_left_jobs else self._timers.watchdog_s
 
     async def hand_back(self, lease: Lease) -> None:
         lease.ended.set()

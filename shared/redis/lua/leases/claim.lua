@@ -1,7 +1,7 @@
 -- Lease waiting jobs to a worker while it has room, and then lines of batches for the slots that are left.
 -- The arguments after the first twelve are (tenant, slots) for the interactive jobs that it holds.
--- Returns whether it passed over a job that it may get a moment later, the two ceilings of a job's context,
--- and {id, tenant, quarantined, priority, slots, log length, is bound to a variant} for each claim.
+-- Returns whether it passed over a job that it may get a moment later, how many queues still hold jobs, the two
+-- ceilings of a job's context, and {id, tenant, quarantined, priority, slots, log length, is bound to a variant} for each claim.
 local model, token = ARGV[1], ARGV[3]
 local me = {id = ARGV[2], variant = ARGV[4], context = tonumber(ARGV[5]), sees = ARGV[12] == '1'}
 local slots, busy, bulk, slotless = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
@@ -122,4 +122,5 @@ if redis.call('EXISTS', WORKER .. me.id) == 1 then
   redis.call('HSET', WORKER .. me.id, 'busy', busy, 'bulk', bulk)
   if #claimed > 0 then redis.call('HSET', WORKER .. me.id, 'used', whole(now)) end
 end
-return {passed_over, ceilings.promised, ceilings.at_hand, claimed}
+local queues_left = redis.call('EXISTS', QUEUE .. model, QUEUE .. model .. BULK)
+return {passed_over, queues_left, ceilings.promised, ceilings.at_hand, claimed}

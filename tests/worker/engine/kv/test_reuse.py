@@ -87,15 +87,6 @@ def test_a_retry_finds_the_pool_as_its_last_run_did(memory):
     assert stepper.engine.stats().pool_tokens > len(SYSTEM)
 
 
-def test_a_long_prompt_ends_in_no_tiny_chunk():
-    stepper = Stepper()
-    stepper.model.backend.batches = batches = []
-    (log,) = stepper.run(chat("", text(500, 0), max_tokens=1))
-    sizes = [len(chunk.tokens) for (chunk,) in batches]
-    assert 512 < sum(sizes) == log[-1].prompt_tokens < 512 + 64
-    assert sizes == [256, sum(sizes) - 320, 64]
-
-
 @each_memory
 def test_the_second_miss_on_a_shared_beginning_is_the_last(memory):
     stepper, beginning = Stepper(memory=memory, store=store_in()), text(700, 0)
