@@ -17,7 +17,7 @@ from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of
 from worker.engine.drafting.drafter import Drafter
 from worker.models import fetch
-from worker.serving.load import load
+from worker.loading.load import load
 
 FIELDS = {
     "item": {"enum": ["lamp", "chair", "radio", "jacket"]},

@@ -21,7 +21,7 @@ from worker.models.cache import note_use
 from worker.models.card import read_card
 from worker.models.projector import projector_of
 from worker.service import run_worker
-from worker.serving.load import load
+from worker.loading.load import load
 
 
 async def worker(model: str, settings: WorkerSettings, timers: Timers = TIMERS) -> None:

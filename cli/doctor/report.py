@@ -18,8 +18,8 @@ from worker.plan.advice import advise
 from worker.plan.costs import kv_bytes_per_token
 from worker.plan.facts import Device, Facts, Machine
 from worker.plan.fit import Plan, plan_memory
-from worker.serving.draft_model import check_vocabulary, set_draft_aside
-from worker.serving.load import check_kind, load_format
+from worker.loading.draft_model import check_vocabulary, set_draft_aside
+from worker.loading.load import check_kind, load_format
 
 Json = dict[str, Any]
 

@@ -5,7 +5,7 @@ from shared.settings import WorkerSettings
 from worker.llama.resources import usable_memory
 from worker.models.projector import facts_with_projector
 from worker.plan.costs import kv_bytes_per_token
-from worker.serving.prompt_cache import default_ram_bytes, folder_of
+from worker.loading.prompt_cache import default_ram_bytes, folder_of
 
 _MB = 10**6
 

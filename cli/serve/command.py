@@ -36,7 +36,7 @@ from shared.redis.scripts import Scripts
 from shared.settings import ServeSettings, WorkerSettings
 from worker.library.shelf import Shelf
 from worker.library.supervisor import Library
-from worker.serving.prompt_cache import with_disk_tier
+from worker.loading.prompt_cache import with_disk_tier
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from worker.models.projector import NO_PROJECTOR, facts_with_projector, naming_p
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import plan_memory
 from worker.plan.sharing import share_of
-from worker.serving.draft_model import set_draft_aside
+from worker.loading.draft_model import set_draft_aside
 
 
 @dataclass(frozen=True)

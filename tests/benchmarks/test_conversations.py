@@ -12,7 +12,7 @@ from benchmarks.stand_ins import BENCHMARKED, Size, write_stand_in
 from benchmarks.workloads import WORKLOADS
 from shared.settings import WorkerSettings
 from worker.models import fetch
-from worker.serving.load import load
+from worker.loading.load import load
 
 MOST_COMPUTED = {"agent": 2400, "team": 4000, "returning": 600}
 

@@ -73,7 +73,7 @@ def test_a_llama_cpp_without_mtmd_says_so_only_for_a_model_that_sees(tmp_path):
         import sys
         from shared.settings import WorkerSettings
         from worker.models import fetch
-        from worker.serving.load import load
+        from worker.loading.load import load
         for mmproj in ("none", None):
             with load(fetch(sys.argv[1]), WorkerSettings(mmproj=mmproj, slots=1, gpu_layers=0)):
                 print("loaded")

@@ -16,7 +16,7 @@ from shared.settings import ServeSettings, WorkerSettings
 from tests.support.chat import until
 from tests.support.processes import ROOT
 from worker.models import ModelFile
-from worker.serving.prompt_cache import with_disk_tier
+from worker.loading.prompt_cache import with_disk_tier
 
 GB = 10**9
 KV_BYTES = 24 * 8 * (128 + 128) * 2

@@ -27,7 +27,7 @@ from worker.engine.backend import Capacity
 from worker.formats.chat import ChatFormat
 from worker.service import run_worker
 from worker.serving.generation import GenerationModel
-from worker.serving.prompt_cache import open_store
+from worker.loading.prompt_cache import open_store
 
 NAME = "test/scripted"
 VOCABULARY = byte_vocabulary()

@@ -26,7 +26,7 @@ from shared.settings import ENV_PREFIX, WorkerSettings
 from worker.library.sizing import Sized
 from worker.models import ModelFile
 from worker.service import run_worker
-from worker.serving.load import load
+from worker.loading.load import load
 
 _CAUSE_CHARS = 2000
 

@@ -16,9 +16,9 @@ from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, plan_memory
 from worker.plan.header import read_facts
 from worker.plan.sharing import GPU_CONTEXT_BYTES
-from worker.serving.draft_model import set_draft_aside, why_unlike, why_unsuited
-from worker.serving.load import check_kind
-from worker.serving.prompt_cache import default_ram_bytes, with_disk_tier
+from worker.loading.draft_model import set_draft_aside, why_unlike, why_unsuited
+from worker.loading.load import check_kind
+from worker.loading.prompt_cache import default_ram_bytes, with_disk_tier
 
 _MB = 10**6
 _PROCESS_BYTES = 250 * _MB

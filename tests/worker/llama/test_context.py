@@ -11,7 +11,7 @@ from tests.support.engine import Bench, job_of, tokens_of
 from worker.engine.backend import Chunk
 from worker.engine.drafting.drafter import Drafter
 from worker.models import fetch
-from worker.serving.load import load
+from worker.loading.load import load
 
 TEXT = "The harbour town of Vell has a lighthouse, two bakeries and a ferry that leaves at nine. " * 4
 

@@ -34,9 +34,9 @@ from worker.plan.facts import Device
 from worker.plan.fit import plan_memory
 from worker.plan.header import read_facts
 from worker.plan.placement import Spill
-from worker.serving.allocate import allocate
+from worker.loading.allocate import allocate
 from worker.serving.generation import GenerationModel
-from worker.serving.starts import Starts
+from worker.loading.starts import Starts
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ from worker.llama.embedder import Embedder
 from worker.llama.model import Model
 from worker.models import fetch
 from worker.serving.embedding import EmbeddingModel
-from worker.serving.load import load
+from worker.loading.load import load
 
 CONTEXT = 600
 CAUSAL = [("qwen3", "last"), ("qwen3", "mean"), ("qwen3", "cls"), ("gemma3", "mean"), ("lfm2", "last")]

@@ -23,7 +23,7 @@ from worker.llama.context import Context
 from worker.llama.model import Model
 from worker.llama.projector import Cut, Projector
 from worker.models import fetch
-from worker.serving.load import load
+from worker.loading.load import load
 from worker.serving.prepare import prepare
 
 SETTINGS = {

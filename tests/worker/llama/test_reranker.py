@@ -11,7 +11,7 @@ from tests.support.reranker import scores_by_hand
 from tests.support.scripted import END, START
 from tests.support.tiny import write_model
 from worker.models import fetch
-from worker.serving.load import load
+from worker.loading.load import load
 
 TEMPLATE = "<|im_start|>Q: {query}\nD: {document}<|im_end|>?"
 

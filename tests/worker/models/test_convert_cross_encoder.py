@@ -14,7 +14,7 @@ from tests.worker.models.bert import FRAME, TOKENIZER, bert_weights, forward, wr
 from worker.models import fetch
 from worker.models.card import read_card
 from worker.models.convert import bert
-from worker.serving.load import load
+from worker.loading.load import load
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -19,15 +19,15 @@ from worker.models import ModelFile
 from worker.models.projector import facts_with_projector
 from worker.plan.facts import Facts
 from worker.plan.placement import Placement
-from worker.serving.allocate import Allocation, allocate
-from worker.serving.draft_model import check_vocabulary, load_draft, set_draft_aside
+from worker.loading.allocate import Allocation, allocate
+from worker.loading.draft_model import check_vocabulary, load_draft, set_draft_aside
 from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
 from worker.serving.model import ServedModel
-from worker.serving.prompt_cache import folder_of, open_store
+from worker.loading.prompt_cache import folder_of, open_store
 from worker.serving.rerank import RerankModel
 from worker.serving.sampling import OPENAI_DEFAULTS, defaults_of
-from worker.serving.step_costs import step_costs
+from worker.loading.step_costs import step_costs
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from worker.plan.draft import left_by, plan_draft
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan
 from worker.plan.header import read_facts
-from worker.serving.step_costs import step_costs
+from worker.loading.step_costs import step_costs
 
 # Sizes of one family differ in their padding and in a few special tokens. That costs only those guesses.
 _MOST_UNLIKE = 0.01

@@ -23,7 +23,7 @@ from worker.plan.capacity import with_window
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, shrinking_plans
 from worker.serving.sight import Sight, open_sight
-from worker.serving.starts import Starts
+from worker.loading.starts import Starts
 
 logger = logging.getLogger(__name__)
 

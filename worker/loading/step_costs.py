@@ -17,7 +17,7 @@ from worker.llama.context import Context
 from worker.models import cache
 from worker.plan.facts import Facts
 from worker.plan.placement import Placement
-from worker.serving.starts import state_folder
+from worker.loading.starts import state_folder
 
 _FOLDER = "step-costs-v1"
 _TABLE = TypeAdapter(dict[PositiveInt, PositiveFloat])

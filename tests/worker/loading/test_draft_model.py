@@ -21,8 +21,8 @@ from worker.llama.context import Context
 from worker.llama.model import OutOfMemory
 from worker.models import fetch
 from worker.plan.facts import Machine
-from worker.serving import step_costs
-from worker.serving.load import load
+from worker.loading import step_costs
+from worker.loading.load import load
 
 LETTERS = "abcdefghijklmnopqrstuvwx"
 SETTINGS = {"context": 512, "kv_tokens": 1024, "slots": 3, "threads": 1, "gpu_layers": 0}
