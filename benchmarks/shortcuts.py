@@ -16,8 +16,8 @@ from api.dialects.common.render.fold import fold
 from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of
 from worker.engine.drafting.drafter import Drafter
-from worker.models import fetch
 from worker.loading.load import load
+from worker.models import fetch
 
 FIELDS = {
     "item": {"enum": ["lamp", "chair", "radio", "jacket"]},

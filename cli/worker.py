@@ -16,12 +16,12 @@ from shared.redis.connection import connected
 from shared.redis.fleet import announce
 from shared.redis.scripts import Scripts
 from shared.settings import WorkerSettings
+from worker.loading.load import load
 from worker.models import ModelFile, model_name
 from worker.models.cache import note_use
 from worker.models.card import read_card
 from worker.models.projector import projector_of
 from worker.service import run_worker
-from worker.loading.load import load
 
 
 async def worker(model: str, settings: WorkerSettings, timers: Timers = TIMERS) -> None:

@@ -12,14 +12,14 @@ from worker.engine.backend import Capacity
 from worker.llama import ggml
 from worker.llama.devices import choose, find_devices, local_devices
 from worker.llama.resources import usable_cores, usable_memory
+from worker.loading.draft_model import check_vocabulary, set_draft_aside
+from worker.loading.load import check_kind, load_format
 from worker.models import ModelFile, fetch
 from worker.models.projector import facts_with_projector
 from worker.plan.advice import advise
 from worker.plan.costs import kv_bytes_per_token
 from worker.plan.facts import Device, Facts, Machine
 from worker.plan.fit import Plan, plan_memory
-from worker.loading.draft_model import check_vocabulary, set_draft_aside
-from worker.loading.load import check_kind, load_format
 
 Json = dict[str, Any]
 

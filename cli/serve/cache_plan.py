@@ -3,9 +3,9 @@
 from cli.serve.memory_plan import Worker
 from shared.settings import WorkerSettings
 from worker.llama.resources import usable_memory
+from worker.loading.prompt_cache import default_ram_bytes, folder_of
 from worker.models.projector import facts_with_projector
 from worker.plan.costs import kv_bytes_per_token
-from worker.loading.prompt_cache import default_ram_bytes, folder_of
 
 _MB = 10**6
 

@@ -7,12 +7,12 @@ from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from worker.engine.backend import Capacity
 from worker.llama.devices import survey_in_subprocess
+from worker.loading.draft_model import set_draft_aside
 from worker.models import ModelFile, model_name
 from worker.models.projector import NO_PROJECTOR, facts_with_projector, naming_projector
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import plan_memory
 from worker.plan.sharing import share_of
-from worker.loading.draft_model import set_draft_aside
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from benchmarks.client import drive
 from benchmarks.stand_ins import BENCHMARKED, Size, write_stand_in
 from benchmarks.workloads import WORKLOADS
 from shared.settings import WorkerSettings
-from worker.models import fetch
 from worker.loading.load import load
+from worker.models import fetch
 
 MOST_COMPUTED = {"agent": 2400, "team": 4000, "returning": 600}
 

@@ -15,8 +15,8 @@ from shared.errors import StartupError
 from shared.settings import ServeSettings, WorkerSettings
 from tests.support.chat import until
 from tests.support.processes import ROOT
-from worker.models import ModelFile
 from worker.loading.prompt_cache import with_disk_tier
+from worker.models import ModelFile
 
 GB = 10**9
 KV_BYTES = 24 * 8 * (128 + 128) * 2

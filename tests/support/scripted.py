@@ -25,9 +25,9 @@ from tests.support.vocabulary import CHATML, byte_vocabulary
 from worker.cache.store import Store
 from worker.engine.backend import Capacity
 from worker.formats.chat import ChatFormat
+from worker.loading.prompt_cache import open_store
 from worker.service import run_worker
 from worker.serving.generation import GenerationModel
-from worker.loading.prompt_cache import open_store
 
 NAME = "test/scripted"
 VOCABULARY = byte_vocabulary()

@@ -56,8 +56,8 @@ class _Style:
                 "To chat with it, start its worker with --chat-template FILE."
             )
             raise RelayError(400, message, param="model", code="model_not_supported")
-        vocabulary = self._vocabulary if kept_for is None else self._vocabulary.for_tenant(kept_for)
-        return build_prompt(chat, created, self.choice.family, self._template, vocabulary, pictures)
+        family = self.choice.family
+        return build_prompt(chat, created, family, self._template, self._vocabulary, pictures, kept_for)
 
     def compiled(self, fields: str, any_order: frozenset[str], start: Phase) -> CompiledGrammar:
         """`fields` are the ReplyFormat's others, as JSON so that they can key the cache."""

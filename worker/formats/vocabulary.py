@@ -4,7 +4,6 @@ Untrusted text is *escaped*: it gets an ESCAPE wherever a special token could fo
 join it with trusted text in any way. `encode` takes the escapes out again.
 """
 
-import copy
 import re
 import sys
 from array import array
@@ -70,15 +69,6 @@ class Vocabulary:
         adds_space = b"".join(pieces[token] for token in anchor).startswith(b" ")
         self._anchor_length = len(anchor) if adds_space else 0
 
-    def for_tenant(self, tenant: str) -> "Vocabulary":
-        """A copy that tokenizes a conversation's earlier turns only once.
-
-        Tenants share nothing, as the time saved would tell what others have sent.
-        """
-        own = copy.copy(self)
-        own._encode = partial(self._encode_known, tenant)
-        return own
-
     def spell(self, token: int | None) -> str:
         return "" if token is None else self.pieces[token].decode(errors="replace")
 
@@ -97,8 +87,15 @@ class Vocabulary:
         fits = head and any(self._special.match(left + head + right) for left, right in _BRACKETS)
         return (ESCAPE if fits else "") + self._special_start.sub(rf"\g<0>{ESCAPE}", text)
 
-    def encode(self, text: str, *, continues: bool = False, param: str = "prompt") -> list[int]:
-        """Tokenize, parsing unescaped special tokens. Text that `continues` other text gains no space."""
+    def encode(
+        self, text: str, *, continues: bool = False, param: str = "prompt", kept_for: str | None = None
+    ) -> list[int]:
+        """Tokenize, parsing unescaped special tokens. Text that `continues` other text gains no space.
+
+        With a tenant in `kept_for`, a conversation's earlier turns are tokenized only once. Tenants share
+        nothing, as the time saved would tell what others have sent.
+        """
+        encode = self._encode if kept_for is None else partial(self._encode_known, kept_for)
         tokens: list[int] = []
         if len(text) > _MOST_CHARS_PER_TOKEN * self._most_tokens:
             raise self._far_too_long(param)
@@ -106,9 +103,9 @@ class Vocabulary:
             if len(tokens) > self._most_tokens:
                 raise self._far_too_long(param)
             if continues and self._anchor_length:
-                tokens += self._encode(_ANCHOR + chunk)[self._anchor_length :]
+                tokens += encode(_ANCHOR + chunk)[self._anchor_length :]
             else:
-                tokens += self._encode(chunk)
+                tokens += encode(chunk)
             continues = True
         return tokens
 

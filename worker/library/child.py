@@ -24,9 +24,9 @@ from shared.protocol.timers import JOB_TIMEOUT_S, Timers
 from shared.redis.connection import connected
 from shared.settings import ENV_PREFIX, WorkerSettings
 from worker.library.sizing import Sized
+from worker.loading.load import load
 from worker.models import ModelFile
 from worker.service import run_worker
-from worker.loading.load import load
 
 _CAUSE_CHARS = 2000
 

@@ -9,6 +9,9 @@ from worker.engine.backend import Capacity
 from worker.library.config import ModelConfig
 from worker.library.policy import Memory
 from worker.llama.devices import choose
+from worker.loading.draft_model import set_draft_aside, why_unlike, why_unsuited
+from worker.loading.load import check_kind
+from worker.loading.prompt_cache import default_ram_bytes, with_disk_tier
 from worker.models import ModelFile, fetch
 from worker.models.card import read_card
 from worker.models.projector import facts_with_projector, naming_projector, projector_of
@@ -16,9 +19,6 @@ from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, plan_memory
 from worker.plan.header import read_facts
 from worker.plan.sharing import GPU_CONTEXT_BYTES
-from worker.loading.draft_model import set_draft_aside, why_unlike, why_unsuited
-from worker.loading.load import check_kind
-from worker.loading.prompt_cache import default_ram_bytes, with_disk_tier
 
 _MB = 10**6
 _PROCESS_BYTES = 250 * _MB

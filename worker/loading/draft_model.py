@@ -13,13 +13,13 @@ from worker.engine.drafting.model import DraftModel
 from worker.llama.context import Context
 from worker.llama.model import Model
 from worker.llama.spinning import adaptive_spinning
+from worker.loading.step_costs import step_costs
 from worker.models import ModelFile, fetch
 from worker.plan.capacity import with_window
 from worker.plan.draft import left_by, plan_draft
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan
 from worker.plan.header import read_facts
-from worker.loading.step_costs import step_costs
 
 # Sizes of one family differ in their padding and in a few special tokens. That costs only those guesses.
 _MOST_UNLIKE = 0.01

@@ -15,19 +15,19 @@ from worker.llama.model import Model
 from worker.llama.reranker import check_classifier, load_pair_format
 from worker.llama.spinning import dismiss_team
 from worker.llama.vocabulary import load_frame, load_vocabulary
+from worker.loading.allocate import Allocation, allocate
+from worker.loading.draft_model import check_vocabulary, load_draft, set_draft_aside
+from worker.loading.prompt_cache import folder_of, open_store
+from worker.loading.step_costs import step_costs
 from worker.models import ModelFile
 from worker.models.projector import facts_with_projector
 from worker.plan.facts import Facts
 from worker.plan.placement import Placement
-from worker.loading.allocate import Allocation, allocate
-from worker.loading.draft_model import check_vocabulary, load_draft, set_draft_aside
 from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
 from worker.serving.model import ServedModel
-from worker.loading.prompt_cache import folder_of, open_store
 from worker.serving.rerank import RerankModel
 from worker.serving.sampling import OPENAI_DEFAULTS, defaults_of
-from worker.loading.step_costs import step_costs
 
 logger = logging.getLogger(__name__)
 

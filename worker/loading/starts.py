@@ -15,8 +15,8 @@ from pathlib import Path
 from worker.models import cache
 
 
-def state_folder() -> Path:
-    """In a container, only the model cache outlives a restart."""
+def notes_folder() -> Path:
+    """For what one start tells the next. In a container, only the model cache outlives a restart."""
     state = os.environ.get("XDG_STATE_HOME")
     return Path(state, "llamarelay") if state else cache.root()
 
@@ -25,7 +25,7 @@ class Starts:
     """Each start holds a lock on a file of its own. A file with no lock on it is that of a dead worker."""
 
     def __init__(self, identity: str) -> None:
-        self._folder = state_folder() / "starts"
+        self._folder = notes_folder() / "starts"
         self._key = hashlib.sha256(f"{socket.gethostname()} {identity}".encode()).hexdigest()[:16]
         self._dead = [path for path in self._folder.glob(f"{self._key}-*") if _is_abandoned(path)]
 

@@ -14,10 +14,10 @@ from pydantic import PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
 from worker.engine.drafting.costs import StepCosts, measure_steps, time_step
 from worker.llama.context import Context
+from worker.loading.starts import notes_folder
 from worker.models import cache
 from worker.plan.facts import Facts
 from worker.plan.placement import Placement
-from worker.loading.starts import state_folder
 
 _FOLDER = "step-costs-v1"
 _TABLE = TypeAdapter(dict[PositiveInt, PositiveFloat])
@@ -30,7 +30,7 @@ def step_costs(context: Context, digest: str, facts: Facts, placement: Placement
     """The context must be empty."""
     layers = [(share.device.description, share.layers) for share in placement.shares]
     setup = socket.gethostname(), digest, context.state_format, context.threads, layers, placement.spill
-    path = state_folder() / _FOLDER / hashlib.sha256(repr(setup).encode()).hexdigest()[:16]
+    path = notes_folder() / _FOLDER / hashlib.sha256(repr(setup).encode()).hexdigest()[:16]
     step = partial(time_step, context, vocabulary_size=facts.vocabulary_size)
     table = _read(path)
     if not table or any(table[size] > _STALE * step(size) for size in _SAMPLE_SIZES):

@@ -13,8 +13,8 @@ from shared.settings import WorkerSettings
 from tests.support.vocabulary import CHATML
 from tests.worker.formats.driving import Reply, make_job, tool
 from tests.worker.formats.test_detect import EACH, RAW, template
-from worker.models import fetch
 from worker.loading.load import load
+from worker.models import fetch
 from worker.serving.prepare import prepare
 
 pytestmark = pytest.mark.slow

@@ -74,21 +74,21 @@ def test_remembered_turns_are_tokenized_as_in_one_call(vocabulary, turns):
     prompt = ""
     for text, times in turns:
         prompt += f"<|start|>{vocabulary.escape(text * times)}</s> "
-        assert vocabulary.for_tenant("a").encode(prompt) == vocabulary.encode(prompt)
+        assert vocabulary.encode(prompt, kept_for="a") == vocabulary.encode(prompt)
 
 
 def test_a_remembered_turn_is_not_cut_at_an_end_token_that_is_plain_text(vocabulary):
     end = vocabulary.pieces.index(b"<|")
     plain_end = Vocabulary(vocabulary.pieces, vocabulary.special_ids, [end], vocabulary._encode)
     prompt = "<|start|>" + "a " * 200 + "<|a"
-    assert plain_end.for_tenant("a").encode(prompt) == plain_end.encode(prompt)
+    assert plain_end.encode(prompt, kept_for="a") == plain_end.encode(prompt)
 
 
 def test_a_follow_up_tokenizes_only_its_new_turn_and_only_for_the_same_tenant(vocabulary, monkeypatch):
     seen, encode = [], vocabulary._encode
     monkeypatch.setattr(vocabulary, "_encode", lambda text: seen.append(text) or encode(text))
     first, second = ("<|start|>" + word * 300 for word in ("a a", "a|"))
-    vocabulary.for_tenant("ann").encode(first)
-    vocabulary.for_tenant("ann").encode(first + second)
-    vocabulary.for_tenant("bob").encode(first)
+    vocabulary.encode(first, kept_for="ann")
+    vocabulary.encode(first + second, kept_for="ann")
+    vocabulary.encode(first, kept_for="bob")
     assert seen == [first, second, first]

@@ -10,8 +10,8 @@ from shared.settings import WorkerSettings
 from tests.support.engine import Bench, job_of, tokens_of
 from worker.engine.backend import Chunk
 from worker.engine.drafting.drafter import Drafter
-from worker.models import fetch
 from worker.loading.load import load
+from worker.models import fetch
 
 TEXT = "The harbour town of Vell has a lighthouse, two bakeries and a ferry that leaves at nine. " * 4
 

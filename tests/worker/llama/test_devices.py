@@ -29,14 +29,14 @@ from worker.llama import ggml, log
 from worker.llama.context import Context
 from worker.llama.devices import choose, local_devices, survey
 from worker.llama.model import Model, OutOfMemory
+from worker.loading.allocate import allocate
+from worker.loading.starts import Starts
 from worker.models import ModelFile
 from worker.plan.facts import Device
 from worker.plan.fit import plan_memory
 from worker.plan.header import read_facts
 from worker.plan.placement import Spill
-from worker.loading.allocate import allocate
 from worker.serving.generation import GenerationModel
-from worker.loading.starts import Starts
 
 pytestmark = pytest.mark.slow
 

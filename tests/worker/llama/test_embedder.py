@@ -12,9 +12,9 @@ from tests.support.embedder import VOCABULARY, EmbeddingBench, vectors_of
 from tests.support.tiny import write_model
 from worker.llama.embedder import Embedder
 from worker.llama.model import Model
+from worker.loading.load import load
 from worker.models import fetch
 from worker.serving.embedding import EmbeddingModel
-from worker.loading.load import load
 
 CONTEXT = 600
 CAUSAL = [("qwen3", "last"), ("qwen3", "mean"), ("qwen3", "cls"), ("gemma3", "mean"), ("lfm2", "last")]

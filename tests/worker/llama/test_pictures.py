@@ -22,8 +22,8 @@ from worker.engine.drafting.costs import TYPICAL_COSTS
 from worker.llama.context import Context
 from worker.llama.model import Model
 from worker.llama.projector import Cut, Projector
-from worker.models import fetch
 from worker.loading.load import load
+from worker.models import fetch
 from worker.serving.prepare import prepare
 
 SETTINGS = {

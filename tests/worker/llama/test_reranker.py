@@ -10,8 +10,8 @@ from shared.settings import WorkerSettings
 from tests.support.reranker import scores_by_hand
 from tests.support.scripted import END, START
 from tests.support.tiny import write_model
-from worker.models import fetch
 from worker.loading.load import load
+from worker.models import fetch
 
 TEMPLATE = "<|im_start|>Q: {query}\nD: {document}<|im_end|>?"
 

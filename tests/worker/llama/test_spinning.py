@@ -7,8 +7,8 @@ from shared.settings import WorkerSettings
 from tests.support.chat import until
 from tests.support.seeing import write_seeing_model
 from worker.llama import spinning
-from worker.models import fetch
 from worker.loading.load import load
+from worker.models import fetch
 
 SECOND = 10**9
 needs_openmp = pytest.mark.skipif(

@@ -19,10 +19,10 @@ from worker.library.config import parse_config
 from worker.library.sizing import size_up
 from worker.llama.context import Context
 from worker.llama.model import OutOfMemory
-from worker.models import fetch
-from worker.plan.facts import Machine
 from worker.loading import step_costs
 from worker.loading.load import load
+from worker.models import fetch
+from worker.plan.facts import Machine
 
 LETTERS = "abcdefghijklmnopqrstuvwx"
 SETTINGS = {"context": 512, "kv_tokens": 1024, "slots": 3, "threads": 1, "gpu_layers": 0}

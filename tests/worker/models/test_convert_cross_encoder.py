@@ -11,10 +11,10 @@ from shared.errors import StartupError
 from shared.settings import WorkerSettings
 from tests.support.reranker import scores_by_hand
 from tests.worker.models.bert import FRAME, TOKENIZER, bert_weights, forward, write_bert
+from worker.loading.load import load
 from worker.models import fetch
 from worker.models.card import read_card
 from worker.models.convert import bert
-from worker.loading.load import load
 
 pytestmark = pytest.mark.usefixtures("home")
 

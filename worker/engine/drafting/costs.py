@@ -16,7 +16,7 @@ _LARGE_SIZES = (32, 64)
 _ROUNDS = 3
 _PATIENCE_S = 1.0  # A request may be waiting for the model to load.
 _TABLE_SIZE = 512
-_LONGEST_DRAFT = 32
+_SIZES_AHEAD = 32  # How much larger a step may be, when its cheapest further token is looked for.
 
 
 class StepCosts:
@@ -56,7 +56,7 @@ class StepCosts:
         """The least that one more token adds to a step of this size, as a share of that step."""
         if size not in self._cheapest:
             base = self.seconds(size)
-            more = range(1, _LONGEST_DRAFT)
+            more = range(1, _SIZES_AHEAD)
             self._cheapest[size] = min((self.seconds(size + count) / base - 1) / count for count in more)
         return self._cheapest[size]
 

@@ -21,7 +21,7 @@ SEQUENCES = 4
 CONTEXT = 2048
 _HEAD_TOKENS = 4  # Models lean on a text's first tokens, such as a BOS.
 _TAIL_TOKENS = 512
-_LONGEST_DRAFT = 15
+_MOST_GUESSES = 15
 _DRAFT_CELLS = 32  # With the tokens that a grammar forces.
 _STEP_BACKLOG = 16
 # What a first guess, and each further one, must promise. Starting also means reading up, now and later.
@@ -130,12 +130,12 @@ class DraftModel:
         cells = sum(self._readings[sequence].length for sequence, _ in going.values())
         round_s = self.costs.seconds(len(going), cells)
         hoped = drafts | {index: list(draft.guesses) for index, (_, draft) in going.items()}
-        for rounds in range(1, _LONGEST_DRAFT + 1):
+        for rounds in range(1, _MOST_GUESSES + 1):
             has_grown = False
             for index, (sequence, draft) in going.items():
                 chance = draft.chance * self._readings[sequence].overall.chance ** rounds
                 if chance > step.least_chance and rounds <= min(
-                    draft.room, _LONGEST_DRAFT - len(draft.guesses)
+                    draft.room, _MOST_GUESSES - len(draft.guesses)
                 ):
                     hoped[index].append(Guess([0], chance))
                     has_grown = True

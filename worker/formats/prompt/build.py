@@ -35,7 +35,13 @@ class Prompt:
 
 
 def build_prompt(
-    chat: Chat, created: int, family: Family, template: Template, vocabulary: Vocabulary, pictures: Pictures
+    chat: Chat,
+    created: int,
+    family: Family,
+    template: Template,
+    vocabulary: Vocabulary,
+    pictures: Pictures,
+    kept_for: str | None,
 ) -> Prompt:
     text = render_chat(with_marks(chat, pictures), created, family, template, vocabulary.escape)
     final = chat.messages[-1] if chat.continue_final else None
@@ -43,7 +49,7 @@ def build_prompt(
     text, phase, may_think = settle_thinking(text, family, wanted=options.get("enable_thinking") is not False)
     if final and (final.content or (final.reasoning and family.thinking)):
         text, phase = _continue(text, phase, final, family, vocabulary.escape)
-    tokens = vocabulary.with_one_bos(encode_marked(text, chat, pictures, vocabulary))
+    tokens = vocabulary.with_one_bos(encode_marked(text, chat, pictures, vocabulary, kept_for))
     return Prompt(tokens, phase, may_think and phase is Phase.GAP, text[-1:].isspace())
 
 

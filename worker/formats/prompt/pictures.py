@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 from shared.errors import RelayError
 from shared.protocol.job import Chat
@@ -23,18 +24,21 @@ def with_marks(chat: Chat, pictures: Pictures) -> Chat:
     return chat.model_copy(update={"messages": [message.with_text_for(marks) for message in chat.messages]})
 
 
-def encode_marked(text: str, chat: Chat, pictures: Pictures, vocabulary: Vocabulary) -> list[int]:
+def encode_marked(
+    text: str, chat: Chat, pictures: Pictures, vocabulary: Vocabulary, kept_for: str | None
+) -> list[int]:
+    encode = partial(vocabulary.encode, param="messages", kept_for=kept_for)
     if not pictures:
-        return vocabulary.encode(text, param="messages")
+        return encode(text)
     digests = list(pictures)
     first, *rest = _MARK.split(text)
     shown = [digests[ord(mark) - _FIRST] for mark in rest[::2]]
     if set(chat.digests) - set(shown) or (rest and not rest[-1]):
         message = "The model's chat template leaves out a picture, or ends with one."
         raise RelayError(400, message, param="messages")
-    tokens = vocabulary.encode(first, param="messages")
+    tokens = encode(first)
     for digest, following in zip(shown, rest[1::2], strict=True):
         tokens += pictures[digest]
         if following:
-            tokens += vocabulary.encode(following, continues=True, param="messages")
+            tokens += encode(following, continues=True)
     return tokens
