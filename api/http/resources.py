@@ -28,7 +28,7 @@ class Resources:
     def __init__(self, memory_mb: float) -> None:
         self.arriving = FairSemaphore(int(memory_mb * 0.6e6), int(memory_mb * 0.3e6))
         """For the bytes of bodies that are not yet parsed."""
-        self.parsed = FairSemaphore(int(memory_mb * 1e6), int(memory_mb * 0.5e6))
+        self.parsed = FairSemaphore(int(memory_mb * 1e6), int(memory_mb * 0.5e6), int(memory_mb * 0.25e6))
         self.parsers = FairThreadPool("parse", _THREADS, 1)
         self.checkers = FairThreadPool("schemas", _THREADS, 1)
         self.decoders = FairThreadPool("pictures", 2, 1)
@@ -65,7 +65,7 @@ class Account:
             async with asyncio.timeout(MAX_WAIT_S):
                 await memory.take(self.tenant, size, rank=size)
         except TimeoutError:
-            message = "This key has too many large requests in progress here (--request-memory-mb)."
+            message = "This pod has no room for another large request of this key (--request-memory-mb)."
             raise RelayError(429, message, code="rate_limit_exceeded") from None
         self._held[memory] += size
 

@@ -6,6 +6,8 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
+_RESERVE_SHARES = 8
+
 
 @dataclass(order=True)
 class _Waiter:
@@ -18,8 +20,10 @@ class _Waiter:
 class FairSemaphore:
     """A semaphore with a limit for each tenant. Tenants that wait are served in turns."""
 
-    def __init__(self, total: int, each: int) -> None:
+    def __init__(self, total: int, each: int, reserve: int = 0) -> None:
+        """`reserve` lies beyond `total`, for tenants that hold little, so that a few cannot shut them out."""
         self.each = each
+        self._reserve = reserve
         self._free = total
         self._held: Counter[str] = Counter()
         self._waiters: dict[str, list[_Waiter]] = {}
@@ -51,12 +55,17 @@ class FairSemaphore:
         """Whether someone waits who could use what this tenant holds."""
         return any(t == holder or waiters[0].amount > self._free for t, waiters in self._waiters.items())
 
+    def _room_for(self, tenant: str) -> int:
+        held = self._held[tenant]
+        in_reserve = min(self._free + self._reserve, self._reserve // _RESERVE_SHARES - held)
+        return max(min(self._free, self.each - held), in_reserve)
+
     def _admit(self) -> None:
         tenants = list(self._waiters)
         for tenant in tenants:
             waiters = self._waiters[tenant]
             waiters[:] = [waiter for waiter in waiters if not waiter.admitted.cancelled()]
-            if waiters and waiters[0].amount <= min(self._free, self.each - self._held[tenant]):
+            if waiters and waiters[0].amount <= self._room_for(tenant):
                 first = waiters.pop(0)
                 self._free -= first.amount
                 self._held[tenant] += first.amount

@@ -6,6 +6,7 @@ import pytest
 from shared.limits.budget import Budget, OverBudget, checkpoint
 from shared.limits.fair_semaphore import FairSemaphore
 from shared.limits.fair_threads import FairThreadPool
+from shared.process.shutdown import cancel_all
 
 
 def spin(started=None):
@@ -48,3 +49,13 @@ async def test_a_waiter_that_is_cancelled_as_it_is_admitted_leaks_nothing():
     await asyncio.wait([early, late])
     await shares.take("b", 10, rank=0)
     assert not shares.is_awaited("b")
+
+
+async def test_two_keys_that_hold_all_cannot_shut_out_those_that_ask_little():
+    shares = FairSemaphore(total=128, each=64, reserve=32)
+    asks = [("a", 64), ("b", 64), ("a", 1), ("large", 5), *((f"small {n}", 4) for n in range(9))]
+    takers = [asyncio.create_task(shares.take(key, amount, rank=0)) for key, amount in asks]
+    for _ in range(2):
+        await asyncio.sleep(0)
+    assert [taker.done() for taker in takers] == [True, True, False, False, *[True] * 8, False]
+    await cancel_all(takers)
