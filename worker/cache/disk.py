@@ -83,10 +83,21 @@ class DiskTier:
         self._writes.put(partial(self._write, entry.key))
         return True
 
-    def touch(self, keys: list[Key]) -> None:
-        """Mark files as used. The last is the most recent."""
+    def touch(self, pieces: list[tuple[Key, Entry | None]], *, mends: bool) -> None:
+        """Mark files as used. The last is the most recent. Each key comes with its entry in RAM, if any.
+
+        A sweep may have deleted an entry's file. With `mends` it is written again now, else when it is due.
+        """
         now_ns = time.time_ns()
-        self._queue(lambda: [self.directory.touch(key, now_ns + n) for n, key in enumerate(keys)])
+
+        def touch_all() -> None:
+            for n, (key, entry) in enumerate(pieces):
+                if not self.directory.touch(key, now_ns + n) and entry and not self._backlog.get(key):
+                    entry.on_disk = False
+                    if mends and entry.may_persist:
+                        self.write(entry)
+
+        self._queue(touch_all)
 
     def remove(self, key: Key) -> None:
         self._queue(partial(self.directory.remove, key))

@@ -95,7 +95,8 @@ class Store:
                 if self.write_through:
                     self._persist(entry)
         if self.disk and may_persist:
-            self.disk.touch(keys[::-1])
+            pieces = [(key, self.in_ram(key)) for key in reversed(keys)]
+            self.disk.touch(pieces, mends=self.write_through)
 
     def discard(self, key: Key) -> None:
         self.ram.remove(key)

@@ -43,6 +43,21 @@ def test_a_damaged_file_is_a_miss_and_is_written_again(memory, damage, tmp_path)
     assert run(tmp_path, memory)[1] > 1000
 
 
+@each_memory
+def test_a_prompt_that_stays_in_ram_gets_back_the_files_that_a_sweep_has_deleted(memory, tmp_path):
+    store = store_in(tmp_path, write_through=True)
+    stepper = Stepper(memory=memory, store=store)
+    stepper.run(JOB)
+    store.disk.flush(10)
+    for path in files_in(tmp_path):
+        path.unlink()
+    stepper.run(chat(text(1000, 0), text(300, 1)))
+    for _ in range(2):  # The first finds what is lacking.
+        store.disk.flush(10)
+    assert run(tmp_path, memory)[1] >= 1000
+    stepper.engine.close()
+
+
 def test_files_are_private_and_their_names_say_nothing(tmp_path):
     run(tmp_path, job=chat(text(1000, 0), "Go.", tenant="../secret"))
     paths = list(tmp_path.rglob("*"))

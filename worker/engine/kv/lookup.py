@@ -98,7 +98,9 @@ class Lookup:
         A request that is to repeat exactly must start from the same place each time: from its checkpoint.
         """
         kv = match.source
-        has_answered = kv is not None and len(kv.tokens) > kv.prompt_length == len(sequence.tokens)
+        if kv is None or kv.prompt_length != sequence.prompt_length:
+            return False
+        has_answered = len(kv.tokens) > len(sequence.tokens)  # Which may end in tokens that a grammar forces.
         return has_answered and self._backend.capacity.window > 0
 
     def _in_pool(self, sequence: Sequence, candidates: Iterable[KvSequence]) -> tuple[Match, Match]:

@@ -239,7 +239,11 @@ class KvManager:
     def _earlier_answers(self, sequence: Sequence) -> list[KvSequence]:
         """Attention sums in the order of the cells, so a repeated request must get those of its last run."""
         length, namespace = len(sequence.tokens), sequence.generation.namespace
-        alike = [kv for kv in self._idle if kv.namespace == namespace and kv.prompt_length == length]
+        alike = [
+            kv
+            for kv in self._idle
+            if kv.namespace == namespace and kv.prompt_length == sequence.prompt_length
+        ]
         return [kv for kv in alike if kv.tokens[:length] == sequence.tokens and not kv.suspended]
 
     def _evict_stale(self, sparing: KvSequence | None) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shared.protocol.job import Message, Priority, ToolCall
+from shared.protocol.job import Grammar, Message, Priority, ToolCall
 from tests.support.conversations import chat, files_in, store_in, text
 from tests.support.engine import job_of, tokens_of
 from tests.support.stepper import Stepper, each_memory
@@ -85,6 +85,17 @@ def test_a_retry_finds_the_pool_as_its_last_run_did(memory):
     for _ in range(3):
         stepper.run(chat("", text(100, 0), n=2, max_tokens=60))
     assert stepper.engine.stats().pool_tokens > len(SYSTEM)
+
+
+@each_memory
+def test_a_retry_replaces_its_earlier_answers_though_a_grammar_forces_their_opening(memory):
+    stepper, sizes = Stepper(memory=memory, store=store_in()), []
+    grammar = Grammar(syntax="regex", source="The answer is [a-z]{20}")
+    job = job_of(text(100, 0), chat={"answer_grammar": grammar}, n=3, max_tokens=60)
+    for _ in range(3):
+        stepper.run(job)
+        sizes.append(len(stepper.engine._scheduler.kv._idle))
+    assert sizes == [3, 3, 3]
 
 
 @each_memory
