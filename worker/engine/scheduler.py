@@ -125,7 +125,7 @@ class Scheduler:
         decoding = [sequence for sequence in sequences if self._backlog(sequence) <= _DECODING_BACKLOG]
         prefilling = [sequence for sequence in sequences if self._backlog(sequence) > _DECODING_BACKLOG]
         if prefilling and _holds_up_a_stream(decoding, prefilling):
-            budget = min(budget, _shared_size(sum(map(self._backlog, decoding)), self._pause_tokens))
+            budget = min(budget, self._shared_size([self._backlog(each) for each in decoding]))
         caps: dict[Sequence, int] = {}
         if (
             len({sequence.generation for sequence in prefilling}) > 1
@@ -145,6 +145,15 @@ class Scheduler:
             batch.append((sequence, chunk))
             budget -= len(chunk.tokens)
             spare_rows -= max(chunk.outputs - 1, 0)
+
+    def _shared_size(self, decoding: list[int]) -> int:
+        """The size of a step for streams with these backlogs and a prompt, one that attention is quick at."""
+        streams, prefill = sum(decoding), self._pause_tokens
+        if prefill < 1.5 * LEAST_CHUNK:  # Rounding could take most of it away.
+            return streams + prefill
+        if self._capacity.recurrent:  # llama.cpp first runs as many tokens of the prompt as of each stream.
+            return streams + max(decoding) + _rounded(prefill)
+        return _rounded(streams + prefill)
 
     def _chunk(self, sequence: Sequence, size: int, spare_rows: int) -> Chunk:
         kv = self.kv.running[sequence]
@@ -204,10 +213,8 @@ def _chunk_size(due: int, limit: int) -> int:
     return min(due, limit)
 
 
-def _shared_size(decoding: int, prefill: int) -> int:
-    """Rounded to a size that attention is quick at, unless that could take most of the prefill away."""
-    size = decoding + prefill
-    return round(size / _ATTENTION_ROWS) * _ATTENTION_ROWS if prefill >= 1.5 * LEAST_CHUNK else size
+def _rounded(tokens: int) -> int:
+    return round(tokens / _ATTENTION_ROWS) * _ATTENTION_ROWS
 
 
 def _is_answering(sequence: Sequence, chunk: Chunk) -> bool:

@@ -14,9 +14,19 @@ def test_a_long_prompt_ends_in_no_tiny_chunk():
     assert sizes == [256, sum(sizes) - 320, 64]
 
 
+def test_a_recurrent_model_fills_the_group_with_what_is_left_after_the_streams_micro_batch():
+    stepper = Stepper(110, memory="opaque")
+    stepper.add(chat("", "Hi", max_tokens=50))
+    stepper.step()
+    stepper.add(chat("", text(1000, 0)))
+    stepper.step()
+    assert [len(chunk.tokens) for chunk in stepper.batches[-1]] == [1, 1 + 64]
+
+
 @pytest.mark.parametrize(("tokens_per_s", "size"), [(70, 36), (110, 64), (180, 64), (220, 128)])
 def test_beside_a_stream_a_prompt_fills_attentions_groups_of_rows(tokens_per_s, size):
-    stepper = Stepper(tokens_per_s, memory="opaque")  # Such a model never drafts.
+    stepper = Stepper(tokens_per_s)
+    stepper.engine._scheduler.drafter.propose = lambda *_: {}
     stepper.add(chat("", "Hi", max_tokens=50))
     stepper.step()
     stepper.add(chat("", text(1000, 0)))

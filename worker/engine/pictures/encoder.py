@@ -9,7 +9,7 @@ from worker.engine.kv.pool import KvSequence
 from worker.engine.pictures.tiles import Embedding, Placed
 from worker.engine.sequence import Sequence
 
-_PATIENCE_S = 0.1
+_PATIENCE_S = 0.02  # How long a new request, a cancel or a restore may wait while only a tile is encoded.
 # The largest tiles take minutes on a small CPU.
 _STUCK_S = 1800
 
