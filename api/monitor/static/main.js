@@ -46,7 +46,7 @@ async function refreshStatus() {
 
 /** A list that cannot be read is hidden. The header says why. */
 async function refreshBatches() {
-  const batches = isLive ? await getJson("v1/batches").catch(() => null) : null;
+  const batches = isLive ? await getJson("v1/batches?limit=100").catch(() => null) : null;
   showBatches(batches?.data ?? []);
 }
 

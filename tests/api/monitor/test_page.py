@@ -48,6 +48,14 @@ HAND_OVER = """(box, [kind, bytes]) => {
   const options = { bubbles: true, clipboardData: data, dataTransfer: data };
   box.dispatchEvent(kind === "paste" ? new ClipboardEvent(kind, options) : new DragEvent(kind, options));
 }"""
+TYPE_WHILE_ANOTHER_TAB_SAVES = """(box) => {
+  const key = `llamarelay.chat.${sessionStorage["llamarelay.open"]}`;
+  const theirs = JSON.parse(localStorage[key]);
+  Object.assign(theirs, { updated: Date.now() + 1 }).messages.at(-1).content = "four, and its end";
+  box.value = "mine";
+  box.dispatchEvent(new InputEvent("input", { bubbles: true }));
+  dispatchEvent(new StorageEvent("storage", { key, newValue: JSON.stringify(theirs) }));
+}"""
 COUNT_PICTURES = """async () => {
   const result = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
   const database = await result(indexedDB.open("llamarelay"));
@@ -152,7 +160,7 @@ async def test_markdown_is_formatted_and_can_run_and_fetch_nothing(stack, page):
     await expect(answer.locator("a[href][rel='noopener noreferrer']")).to_have_text(["Image: far"])
     await expect(answer.locator("a:not([href])")).to_have_text(["Image: own", "run"])
     assert await page.locator("main :is(img, script)").count() == 0
-    assert fetched <= {"status", "v1/batches", "v1/chat/completions", "static/icon.svg"}
+    assert fetched <= {"status", "v1/batches?limit=100", "v1/chat/completions", "static/icon.svg"}
 
     await button(answer, "Copy code").click()
     assert await clipboard(page) == "x = '<b>'"
@@ -203,6 +211,10 @@ async def test_conversations_outlive_a_reload_and_can_be_edited_retried_and_dele
     await page.evaluate("localStorage['llamarelay.chat.damaged'] = '{'")
     await page.reload()
     await expect(page.locator("#conversations .title")).to_have_text(["say four"])
+    await page.locator("#conversations .title").click()
+    await page.locator("#message").evaluate(TYPE_WHILE_ANOTHER_TAB_SAVES)
+    await expect(page.locator(".text")).to_have_text(["four, and its end"])
+    await expect(page.locator("#message")).to_have_value("mine")
     await page.evaluate(FILL_STORAGE)
     await page.locator("#message").fill("x" * 2000)
     await expect(page.locator("#notice")).to_contain_text("storage is full")
@@ -259,6 +271,9 @@ async def test_schemas_and_calls(stack, page):
     assert json.loads(await answer.locator(".text").text_content()) == {"city": MARKUP}
 
     await schema.fill("")
+    await page.get_by_label("Tools", exact=True).fill('[{"type": "custom", "custom": {"name": "a"}}]')
+    await button(answer, "Retry").click()
+    await expect(page.locator("#notice")).to_contain_text("only tools of the type function")
     await page.get_by_label("Tools", exact=True).fill(json.dumps([as_tool(CITY, "locate")]))
     await page.get_by_label("Tool choice").select_option("required")
     await page.get_by_label("Max tokens").fill("60")
@@ -316,6 +331,8 @@ async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page
     await expect(page.locator("#notice")).to_contain_text(f"{SCRIPTED} has no worker, so z is chosen")
     await expect(page.locator("#model-state")).to_be_hidden()
     await expect(page.locator("#model")).to_have_value("z")
+    await page.route("**/status", lambda route: route.fulfill(json={"models": []}))
+    await expect(page.locator("#model option")).to_have_text(["z (not served)"])
 
 
 async def test_on_a_phone_the_chat_fits_and_the_fleet_shows_all_kinds_of_work(stack, page):

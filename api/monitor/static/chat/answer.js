@@ -24,9 +24,7 @@ export function continueWith(messages) {
 
 export function stop(conversation) {
   const run = state.runs.get(conversation.id);
-  if (!run) return;
-  run.controller.abort();
-  end(conversation, run, { ending: "stopped" });
+  if (run) end(conversation, run, { ending: "stopped" });
 }
 
 async function receive(conversation, body) {
@@ -62,7 +60,9 @@ async function receive(conversation, body) {
 function end(conversation, run, outcome) {
   if (state.runs.get(conversation.id) !== run) return;
   state.runs.delete(conversation.id);
+  run.controller.abort();
   Object.assign(run.answer, outcome, { totalMs: performance.now() - run.began });
+  conversation.updated = Date.now();
   changed(conversation);
 }
 

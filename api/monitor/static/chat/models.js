@@ -51,7 +51,8 @@ function draw() {
   const labels = new Map(
     chatModels().map((model) => [model.name, isLoaded(model) ? "" : ` (${stateOf(model)})`]),
   );
-  if (!labels.has(chosen)) labels.set(chosen, chosen ? "" : "No model yet");
+  if (!chosen) labels.set(chosen, "No model yet");
+  else if (!labels.has(chosen)) labels.set(chosen, state.fleet.askedAt ? " (not served)" : "");
   patch(
     $("model"),
     [...labels].map(([name, mark]) => element("option", { value: name }, name + mark)),

@@ -10,6 +10,8 @@ export function requestBody(settings, messages) {
   if (!settings.model) throw new Problem("No model for chat is known yet.");
   const schema = jsonField("schema", settings.schema);
   const tools = jsonField("tools", settings.tools);
+  if (Array.isArray(tools) && tools.some((tool) => tool?.type === "custom"))
+    throw new Problem("This page takes only tools of the type function.");
   const system = settings.system.trim() ? [{ role: "system", content: settings.system }] : [];
   // A call that is always required would never let the model say what it has learned.
   const hasCalled = settings.toolChoice === "required" && messages.at(-1)?.role === "tool";

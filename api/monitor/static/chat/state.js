@@ -75,10 +75,15 @@ function save() {
   redraw();
 }
 
-/** Takes over another tab's change, unless this tab is writing to the same conversation. */
+/** Takes over another tab's change, as far as that undoes nothing in this tab. */
 function adopt(id, theirs) {
-  if (state.runs.has(id) || unsaved.has(id)) return;
-  if (id !== state.current.id) {
+  if (state.runs.has(id)) return;
+  if (unsaved.has(id)) {
+    // This tab's next save would otherwise cut off the answer that the other has received meanwhile.
+    const own = state.conversations.get(id);
+    if (own && theirs?.updated > own.updated)
+      Object.assign(own, { messages: theirs.messages, updated: theirs.updated });
+  } else if (id !== state.current.id) {
     if (theirs) state.conversations.set(id, theirs);
     else state.conversations.delete(id);
   } else if (theirs) {
