@@ -16,7 +16,7 @@ from api.http.resources import Account, Resources
 from api.relay.client import Relay
 from shared.errors import RelayError
 from shared.process.shutdown import running
-from shared.redis.batches import BatchLease, take_batch
+from shared.redis.batches import BatchLease, leave_batch, take_batch
 from shared.redis.files import StoredItem
 
 logger = logging.getLogger(__name__)
@@ -55,6 +55,10 @@ async def _step(relay: Relay, lease: BatchLease, item: StoredItem) -> None:
             raise RelayError(500, message, code="batch_abandoned")
         async with running(transaction.keep_lease()):
             await BatchStep(relay, transaction).take()
+    except asyncio.CancelledError:
+        with contextlib.suppress(RedisError):
+            await leave_batch(relay.scripts, lease)
+        raise
     except RedisError:
         raise
     except Exception as error:  # A retry would hit the same error, so fail the batch.

@@ -116,6 +116,10 @@ async def renew_batch(scripts: Scripts, lease: BatchLease) -> None:
     await scripts.run("renew_batch", lease.name, lease.token)
 
 
+async def leave_batch(scripts: Scripts, lease: BatchLease) -> None:
+    await scripts.run("leave_batch", lease.name, lease.token)
+
+
 async def survey_batch(scripts: Scripts, name: str, model: str, quota: Quota, *, is_ending: bool) -> Survey:
     window, pending, room_bytes, due = await scripts.run("survey_batch", name, model, is_ending, *quota)
     return Survey(window, pending, room_bytes, [Pending.decode(*row) for row in due])

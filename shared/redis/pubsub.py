@@ -125,7 +125,7 @@ class Subscriber:
                     subscription.confirmed.set_result(True)
 
     async def _ping(self) -> None:
-        """A half-open connection raises nothing: it only falls silent. Nor does one to a demoted primary."""
+        """Neither a half-open connection nor a demoted primary raises an error, so this checks for both."""
         connected_at = time.monotonic()
         while time.monotonic() - self._heard_at < self._silence_s:
             if self._scripts.demoted_at > connected_at:

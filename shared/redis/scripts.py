@@ -1,6 +1,6 @@
 """Runs the Lua scripts in lua/. Every change to a job's state is one script, and so is atomic.
 
-Only the typed functions of this package name a script. Each subject has a module, and a folder in lua/.
+Only the typed functions of this package name a script.
 """
 
 import asyncio
@@ -43,21 +43,25 @@ class Scripts:
         sources = _sources(timers)
         self._scripts = {name: redis.register_script(source) for name, source in sources.items()}
         self._connections = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._may_reconnect_at = 0.0
         self.demoted_at = 0.0
         """When the connections were last closed because they led to a replica, on the monotonic clock."""
 
     async def run(self, name: str, *args: Argument) -> Any:
         encoded = [int(arg) if isinstance(arg, int) else arg for arg in args]  # redis-py refuses a bool.
         async with self._connections:
-            try:
-                return await self._scripts[name](args=encoded)
-            except ResponseError as error:
-                if not is_read_only(error) or time.monotonic() < self.demoted_at + _RECONNECT_EVERY_S:
-                    raise
-            # The URL's name or proxy may lead to the new primary by now. The refused script changed nothing.
-            self.demoted_at = time.monotonic()
-            await _close_idle_connections(self.redis.connection_pool)
-            return await self._scripts[name](args=encoded)
+            while True:
+                try:
+                    reply = await self._scripts[name](args=encoded)
+                    self._may_reconnect_at = 0  # A connection that was busy may still lead to the replica.
+                    return reply
+                except ResponseError as error:
+                    if not is_read_only(error) or time.monotonic() < self._may_reconnect_at:
+                        raise
+                # The URL may lead to the new primary by now. The refused script changed nothing.
+                self.demoted_at = time.monotonic()
+                self._may_reconnect_at = self.demoted_at + _RECONNECT_EVERY_S
+                await _close_idle_connections(self.redis.connection_pool)
 
     async def run_with_retry(self, name: str, *args: Argument) -> Any:
         """Wait out a restart of Redis. The script must be idempotent."""

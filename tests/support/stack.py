@@ -90,6 +90,11 @@ class Stack:
 
         await until(matches)
 
+    async def stop_newest(self):
+        task, shutdown = self._services.pop()
+        shutdown.ask(0)
+        await task
+
     async def close(self):
         for client in self._clients:
             await client.aclose()

@@ -9,8 +9,8 @@ local function whole(number)
   return string.format('%.0f', number)
 end
 
--- Out of memory, Redis refuses a script only at its first write. A script that answers in flight depend
--- on starts with this harmless one, so that they finish, and free their memory, while new jobs are refused.
+-- Out of memory, Redis refuses a script only at its first write. Scripts that running answers need start
+-- with this harmless one, so those answers finish, and free their memory, while new jobs are refused.
 local function write_even_if_full()
   redis.call('PEXPIRE', MODELS, JOB_TTL_MS)
 end

@@ -1,10 +1,13 @@
+import asyncio
+
 import pytest
 
+from api.batches.step import BatchStep
 from shared.protocol.timers import Timers
 from shared.redis.batches import take_batch
 from shared.redis.scripts import Scripts
 from tests.support.batches import ended, sayings, submit
-from tests.support.chat import until
+from tests.support.chat import SCRIPTED, until
 
 
 @pytest.mark.parametrize(("pods_die", "status"), [(True, "failed"), (False, "completed")])
@@ -29,3 +32,24 @@ async def test_a_batch_is_given_up_once_three_pods_have_died_in_its_step(
     batch = await ended(await stack.api(), batch)
     assert batch["status"] == status
     assert not pods_die or batch["errors"]["data"][0]["code"] == "batch_abandoned"
+
+
+async def test_a_pod_that_is_stopped_in_a_step_costs_the_batch_no_try(stack, monkeypatch):
+    stack.timers = Timers(lease_s=0.3, unready_s=0)
+    began = asyncio.Queue()
+
+    async def endless(step):
+        began.put_nowait(step)
+        await asyncio.Future()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BatchStep, "take", endless)
+        for tries in range(3):
+            client = await stack.api(declare_model=[SCRIPTED])
+            if not tries:
+                batch = await submit(client, sayings(1))
+            await began.get()
+            await stack.stop_newest()
+    stack.timers = Timers()
+    await stack.worker()
+    assert (await ended(await stack.api(), batch))["status"] == "completed"

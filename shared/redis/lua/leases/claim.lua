@@ -1,7 +1,8 @@
 -- Lease waiting jobs to a worker while it has room, and then lines of batches for the slots that are left.
 -- The arguments after the first twelve are (tenant, slots) for the interactive jobs that it holds.
 -- Returns whether it passed over a job that it may get a moment later, how many queues still hold jobs, the two
--- ceilings of a job's context, and {id, tenant, quarantined, priority, slots, log length, is bound to a variant} for each claim.
+-- ceilings of a job's context, and for each claim
+-- {id, tenant, quarantined, priority, slots, log length, is bound to a variant}.
 local model, token = ARGV[1], ARGV[3]
 local me = {id = ARGV[2], variant = ARGV[4], context = tonumber(ARGV[5]), sees = ARGV[12] == '1'}
 local slots, busy, bulk, slotless = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
