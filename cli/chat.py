@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from cli.http_client import Json, Server
+from cli.http_client import Server
 from cli.serve.registry import find_serve
 from shared.errors import StartupError
+from shared.protocol.job import JsonObject
 from shared.settings import ClientSettings, ServerChoice
 
 _FENCE = '"""'
@@ -53,7 +54,7 @@ class Conversation:
     def __init__(self, server: Server, model: str, system: str) -> None:
         self.model = model
         self.system = system
-        self.messages: list[Json] = []
+        self.messages: list[JsonObject] = []
         self._server = server
 
     def say(self, text: str) -> None:
@@ -81,7 +82,7 @@ class Conversation:
             aside.print("[The answer reached its token limit.]")
         self.messages = [*messages, {"role": "assistant", "content": answer}]
 
-    def _choices(self, body: Json) -> Iterator[Json]:
+    def _choices(self, body: JsonObject) -> Iterator[JsonObject]:
         for line in self._server.lines("/chat/completions", body):
             data = line.removeprefix("data: ")
             if data == "[DONE]":

@@ -7,9 +7,8 @@ from typing import IO, Any
 import httpx2
 
 from shared.errors import StartupError
+from shared.protocol.job import JsonObject
 from shared.settings import ClientSettings
-
-Json = dict[str, Any]
 
 _TIMEOUT_S = 60
 
@@ -25,7 +24,7 @@ class Missing(StartupError):
 class Server:
     def __init__(self, settings: ClientSettings, base: str = "/v1") -> None:
         headers = [(b"authorization", f"Bearer {key}".encode()) for key in settings.api_key[:1]]
-        root = settings.url.rstrip("/").removesuffix("/v1")
+        root = base_of(settings.url)
         try:
             self._http = httpx2.Client(base_url=root + base, headers=headers, timeout=_TIMEOUT_S)
         except httpx2.InvalidURL as error:
@@ -34,16 +33,16 @@ class Server:
     def close(self) -> None:
         self._http.close()
 
-    def call(self, method: str, path: str, **options: Any) -> Json:
+    def call(self, method: str, path: str, **options: Any) -> JsonObject:
         with self._reply(method, path, **options) as reply:
             reply.read()
             try:
-                body: Json = reply.json()
+                body: JsonObject = reply.json()
             except ValueError:
                 raise StartupError(f"the server's reply to {method} {reply.url.path} is not JSON") from None
         return body
 
-    def lines(self, path: str, body: Json) -> Iterator[str]:
+    def lines(self, path: str, body: JsonObject) -> Iterator[str]:
         """Of a streamed reply. httpx's own splitting also breaks at U+2028, which JSON may hold."""
         with self._reply("POST", path, json=body) as reply:
             rest = b""
@@ -70,6 +69,10 @@ class Server:
             raise Unavailable(
                 f"cannot reach the server at --url: {str(error) or type(error).__name__}"
             ) from None
+
+
+def base_of(url: str) -> str:
+    return url.rstrip("/").removesuffix("/v1")
 
 
 def _message(reply: httpx2.Response) -> str:

@@ -41,6 +41,7 @@ async def run_library(
     shelf: Shelf,
     settings: LibrarySettings,
     shutdown: Shutdown,
+    on_listed: Callable[[], None] = lambda: None,
     on_ready: Callable[[Library], None] = lambda _: None,
     timers: Timers = TIMERS,
 ) -> None:
@@ -51,6 +52,8 @@ async def run_library(
     library = Library(scripts, shelf, machine)
 
     async def when_ready() -> None:
+        await library.has_listed.wait()
+        on_listed()
         await library.has_offered.wait()
         on_ready(library)
         await show_health(settings.health_file)

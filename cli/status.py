@@ -64,7 +64,8 @@ def _model_row(model: ModelStatus) -> list[object]:
 def _worker_row(model: ModelStatus, worker: WorkerStatus) -> list[object]:
     stats = worker.stats
     state = "draining" if worker.draining else "busy" if worker.busy else "idle"
-    use = [f"{worker.busy}/{worker.slots}", f"{stats.kv_used_tokens}/{stats.kv_tokens}"]
+    kv = f"{stats.kv_used_tokens}/{stats.kv_tokens}" if stats.kv_tokens else "-"
+    use = [f"{worker.busy}/{worker.slots}", kv]
     return [worker.id, model.name, state, *use, stats.generated_tokens_total, stats.preemptions_total]
 
 

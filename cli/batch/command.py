@@ -15,8 +15,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from cli.batch.submit import create, discard, find_unclaimed, has_ended, mark_of, result_files
-from cli.http_client import Json, Server, Unavailable
+from cli.http_client import Server, Unavailable
 from shared.errors import StartupError
+from shared.protocol.job import JsonObject
 from shared.settings import BatchSettings
 
 T = TypeVar("T")
@@ -61,7 +62,7 @@ def _scratch_beside(target: Path) -> IO[bytes]:
         raise StartupError(f"cannot write --output {target}: {error.strerror}") from None
 
 
-def _watch(server: Server, batch: Json, console: Console) -> Json:
+def _watch(server: Server, batch: JsonObject, console: Console) -> JsonObject:
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with Progress(*columns, console=console, speed_estimate_period=300) as progress:
         task = progress.add_task("", total=None)
@@ -105,7 +106,7 @@ def _show_first_errors(source: Path, target: Path, console: Console) -> None:
             console.print(f"{source}:{result['line']}: {result['error']['message']}")
 
 
-def _report(batch: Json, source: Path, target: Path, console: Console) -> int:
+def _report(batch: JsonObject, source: Path, target: Path, console: Console) -> int:
     for problem in batch.get("errors", {}).get("data", []):
         console.print(
             f"{source}:{problem['line']}: {problem['message']}" if problem["line"] else problem["message"]

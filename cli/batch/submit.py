@@ -9,8 +9,9 @@ from typing import get_args
 
 from api.batches.jsonl import Line, Place, Splitter
 from api.batches.record import Ending, Endpoint
-from cli.http_client import Json, Missing, Server
+from cli.http_client import Missing, Server
 from shared.errors import RelayError, StartupError
+from shared.protocol.job import JsonObject
 
 _MARK = "llamarelay_command"
 
@@ -23,15 +24,15 @@ def mark_of(source: Path, target: Path) -> str:
     return digest.hexdigest()
 
 
-def has_ended(batch: Json) -> bool:
+def has_ended(batch: JsonObject) -> bool:
     return batch["status"] in get_args(Ending)
 
 
-def result_files(batch: Json) -> list[str]:
+def result_files(batch: JsonObject) -> list[str]:
     return [batch[name] for name in ("output_file_id", "error_file_id") if batch.get(name)]
 
 
-def find_unclaimed(server: Server, mark: str) -> Json | None:
+def find_unclaimed(server: Server, mark: str) -> JsonObject | None:
     """The newest batch with this mark, unless it has ended and has no results left to fetch."""
     batch = next(
         (batch for batch in _batches(server) if (batch.get("metadata") or {}).get(_MARK) == mark), None
@@ -45,7 +46,7 @@ def find_unclaimed(server: Server, mark: str) -> Json | None:
     return batch if files else None
 
 
-def create(server: Server, source: Path, mark: str, window: str) -> Json:
+def create(server: Server, source: Path, mark: str, window: str) -> JsonObject:
     fields = {"endpoint": _endpoint(source), "completion_window": window, "metadata": {_MARK: mark}}
     with source.open("rb") as file:
         name = source.name.encode(errors="replace").decode()
@@ -61,7 +62,7 @@ def discard(server: Server, file_id: str) -> None:
         server.call("DELETE", f"/files/{file_id}")
 
 
-def _batches(server: Server) -> Iterator[Json]:
+def _batches(server: Server) -> Iterator[JsonObject]:
     page = server.call("GET", "/batches", params={"limit": 100})
     yield from page["data"]
     while page["has_more"]:

@@ -1,12 +1,12 @@
 """Gathers the report, as the JSON that `--json` prints."""
 
 from dataclasses import asdict
-from typing import Any
 
 import llama_cpp
 
 from cli.doctor.missing_gpu import Host, why_no_gpu
 from shared.errors import StartupError
+from shared.protocol.job import JsonObject
 from shared.settings import WorkerSettings
 from worker.engine.backend import Capacity
 from worker.llama import ggml
@@ -21,13 +21,11 @@ from worker.plan.costs import kv_bytes_per_token
 from worker.plan.facts import Device, Facts, Machine
 from worker.plan.fit import Plan, plan_memory
 
-Json = dict[str, Any]
 
-
-def examine(model: str | None, settings: WorkerSettings) -> Json:
+def examine(model: str | None, settings: WorkerSettings) -> JsonObject:
     """It goes on past a problem that would stop a worker, and lists that under `errors`."""
     backends = list(ggml.backends())
-    report: Json = {
+    report: JsonObject = {
         "version": 1,
         "build": {"llama_cpp_python": llama_cpp.__version__, "backends": backends},
         "host": {"free_bytes": usable_memory(), "threads": settings.threads or usable_cores()},
@@ -65,7 +63,7 @@ def _unused_gpus(
     return [f"{device.name} is not used: {reason}." for device in found if device not in used]
 
 
-def _examine_model(report: Json, file: ModelFile, machine: Machine, settings: WorkerSettings) -> None:
+def _examine_model(report: JsonObject, file: ModelFile, machine: Machine, settings: WorkerSettings) -> None:
     facts = facts_with_projector(file, settings)
     report["model"] = _model(file, facts, settings)
     check_kind(facts, report["model"]["name"])
@@ -83,7 +81,7 @@ def _examine_model(report: Json, file: ModelFile, machine: Machine, settings: Wo
         report["format"] = _format(file, settings)
 
 
-def _model(file: ModelFile, facts: Facts, settings: WorkerSettings) -> Json:
+def _model(file: ModelFile, facts: Facts, settings: WorkerSettings) -> JsonObject:
     return {
         "name": settings.name or file.name,
         "path": str(file.path),
@@ -101,7 +99,7 @@ def _model(file: ModelFile, facts: Facts, settings: WorkerSettings) -> Json:
     }
 
 
-def _plan(plan: Plan) -> Json:
+def _plan(plan: Plan) -> JsonObject:
     placement, capacity = plan.placement, plan.capacity
     return {
         "context": capacity.context,
@@ -116,7 +114,7 @@ def _plan(plan: Plan) -> Json:
     }
 
 
-def _format(file: ModelFile, settings: WorkerSettings) -> Json:
+def _format(file: ModelFile, settings: WorkerSettings) -> JsonObject:
     with load_format(file, settings) as chat:
         return {
             "family": chat.family.name,

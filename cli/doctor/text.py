@@ -1,9 +1,9 @@
 """The report, for a person."""
 
-from cli.doctor.report import Json
+from shared.protocol.job import JsonObject
 
 
-def render(report: Json) -> str:
+def render(report: JsonObject) -> str:
     build, host = report["build"], report["host"]
     rows = [
         ("Build", f"llama-cpp-python {build['llama_cpp_python']}, with {', '.join(build['backends'])}"),
@@ -27,14 +27,14 @@ def render(report: Json) -> str:
     return "\n\n".join(parts)
 
 
-def _device(device: Json) -> str:
+def _device(device: JsonObject) -> str:
     what = f"lent by {device['endpoint']}" if device["endpoint"] else device["description"]
     memory = f"{_size(device['free_bytes'])} of {_size(device['total_bytes'])} free"
     shared = ", shared with the host" if device["shares_host_memory"] else ""
     return f"{what}, {memory}{shared}{'' if device['used'] else ', not used'}"
 
 
-def _model(model: Json) -> str:
+def _model(model: JsonObject) -> str:
     traits = [model["architecture"], f"{model['layers']} layers", _size(model["weight_bytes"])]
     traits += ["experts"] * model["experts"] + ["a recurrent state"] * model["recurrent"]
     traits += ["a vision projector"] * model["sees"]
@@ -49,7 +49,7 @@ def _model(model: Json) -> str:
     return f"{model['name']}: {', '.join(traits)}"
 
 
-def _table(plan: Json) -> str:
+def _table(plan: JsonObject) -> str:
     lines = [f"{'':<8} {'Layers':>6} {'Weights':>9} {'KV':>9} {'Compute':>9} {'Total':>9}"]
     for place in [*plan["devices"], {"name": "CPU", **plan["host"]}]:
         sizes = [place["weight_bytes"], place["kv_bytes"], place["compute_bytes"]]

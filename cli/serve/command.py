@@ -9,9 +9,8 @@ import shlex
 import signal
 import socket
 import sys
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 import typer
 from arq.connections import ArqRedis
@@ -51,20 +50,19 @@ _KEY_HINT = "Requests need a key. `llamarelay keys add NAME` makes one."
 
 
 async def serve(models: list[str], settings: ServeSettings) -> None:
-    with bind(settings) as listener, scratch_folder() as scratch:
-        names, url = memory_plan.names(models, settings.name), url_of(listener)
-        async with open_store(settings, scratch, listener.getsockname()[1]) as store:
-            files = {name: await fetch_in_thread(model) for name, model in zip(names, models, strict=True)}
-            settings = settings.model_copy(
-                update={"redis_url": store.url, "declare_model": [*settings.declare_model, *names]}
-            )
-            settings = with_disk_tier(settings)
-            if settings.draft_model:  # Here a download shows its progress.
-                await fetch_in_thread(settings.draft_model)
-            workers = cache_plan.share_ram(memory_plan.plan(files, settings))
-            await _run_pod(
-                store, settings, listener, scratch, _run_workers(store, workers, url, settings, scratch)
-            )
+    names = memory_plan.names(models, settings.name)
+    async with _opened(settings) as (listener, scratch, store):
+        files = {name: await fetch_in_thread(model) for name, model in zip(names, models, strict=True)}
+        settings = settings.model_copy(
+            update={"redis_url": store.url, "declare_model": [*settings.declare_model, *names]}
+        )
+        settings = with_disk_tier(settings)
+        if settings.draft_model:  # Here a download shows its progress.
+            await fetch_in_thread(settings.draft_model)
+        workers = cache_plan.share_ram(memory_plan.plan(files, settings))
+        shutdown = Shutdown.on_signals(settings.grace)
+        async with running(_run_workers(store, workers, url_of(listener), settings, scratch)):
+            await run_api(store.redis, settings, listener, shutdown)
 
 
 async def serve_library(settings: ServeSettings) -> None:
@@ -77,37 +75,35 @@ async def serve_library(settings: ServeSettings) -> None:
         raise StartupError(
             "loading models on demand needs redis-server on the PATH, or --redis-url. Or give a MODEL"
         )
+    async with _opened(settings) as (listener, _, store):
+        settings = settings.model_copy(update={"redis_url": store.url})
+        shutdown, listed = Shutdown.on_signals(settings.grace), asyncio.Event()
+
+        def greet(library: Library) -> None:
+            print(_library_greeting(library, url_of(listener), settings, store), flush=True)
+
+        library = run_library(store.redis, Shelf(settings), settings, Shutdown(), listed.set, greet)
+        async with running(library):
+            # A pod that knew no model yet would fail the batches that were kept from the last run.
+            while not (listed.is_set() or shutdown.asked.is_set()):
+                await asyncio.sleep(0.05)
+            if listed.is_set():
+                await run_api(store.redis, settings, listener, shutdown)
+
+
+@contextlib.asynccontextmanager
+async def _opened(settings: ServeSettings) -> AsyncIterator[tuple[socket.socket, Path, Store]]:
+    """The port, a scratch folder and Redis. From here on, `status` and `keys` find this `serve`."""
     with bind(settings) as listener, scratch_folder() as scratch:
         async with open_store(settings, scratch, listener.getsockname()[1]) as store:
-            settings = settings.model_copy(update={"redis_url": store.url})
-            shelf = Shelf(settings)
-
-            def greet(library: Library) -> None:
-                print(_library_greeting(library, url_of(listener), settings, store), flush=True)
-
-            await _run_pod(
-                store,
-                settings,
-                listener,
-                scratch,
-                run_library(store.redis, shelf, settings, Shutdown(), greet),
+            server = Running(
+                url=url_of(listener),
+                redis_url=store.url,
+                data_dir=store.folder,
+                asks_for_key=settings.asks_for_key,
             )
-
-
-async def _run_pod(
-    store: Store,
-    settings: ServeSettings,
-    listener: socket.socket,
-    scratch: Path,
-    workers: Coroutine[Any, Any, None],
-) -> None:
-    shutdown = Shutdown.on_signals(settings.grace)
-    server = Running(
-        url=url_of(listener), redis_url=store.url, data_dir=store.folder, asks_for_key=settings.asks_for_key
-    )
-    with registered(server, scratch):
-        async with running(workers):
-            await run_api(store.redis, settings, listener, shutdown)
+            with registered(server, scratch):
+                yield listener, scratch, store
 
 
 async def _run_workers(

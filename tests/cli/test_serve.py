@@ -15,7 +15,7 @@ from huggingface_hub import constants
 from tests.support.batches import ok
 from tests.support.chat import PATH, exactly
 from tests.support.needs import need_redis
-from tests.support.processes import ROOT, run_llamarelay, stop
+from tests.support.processes import ROOT, free_port, run_llamarelay, stop
 from tests.worker.models.builders import write_checkpoint
 from worker.models import fetch
 
@@ -97,6 +97,16 @@ def test_a_worker_that_cannot_start_ends_serve_though_another_has_its_name(clust
     cluster.worker(name=NAME)
     result = run_llamarelay("serve", tiny, "--port", "0", "--redis-url", url, "--family", "klingon")
     assert result.returncode == 1 and "klingon" in result.stderr and "Serving" not in result.stdout
+
+
+def test_a_library_answers_nothing_before_it_knows_its_models(cluster, tiny):
+    need_redis()
+    config, port = cluster.folder / "models.toml", free_port()
+    config.write_text(f'[models.a]\nsource = "{tiny}"\n')
+    server = cluster.llamarelay("serve", "--config", config, "--port", port, env={"LLAMARELAY_NAME": ""})
+    with httpx.Client(transport=httpx.HTTPTransport(retries=6), timeout=60) as client:
+        assert client.get(f"http://127.0.0.1:{port}/v1/models/a").is_success
+    assert stop(server) == 0
 
 
 def upload(server, **options):

@@ -42,6 +42,8 @@ class Library:
         self, scripts: Scripts, shelf: Shelf, machine: Machine, new_child: Callable[[], Child] = Child
     ) -> None:
         self.models: dict[str, Model] = {}
+        self.has_listed = asyncio.Event()
+        """Pods know the models' names and settings, though files may still be on their way."""
         self.has_offered = asyncio.Event()
         self._scripts = scripts
         self._shelf = shelf
@@ -132,6 +134,7 @@ class Library:
                 sorted(wanted, key=lambda model: (not _is_urgent(model), -model.demand.waited_s))
             )
             await self._publish()
+            self.has_listed.set()
             for model in models:
                 await self._settle(model, is_wanted=model in wanted)
             is_loading = any(each.ready is None for each in self._instances())
