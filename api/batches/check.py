@@ -6,19 +6,18 @@ from dataclasses import dataclass, field
 from api.batches.jsonl import Line, Place, Splitter
 from api.batches.lines import parse_line, read_lines
 from api.batches.record import Batch, Problem, problem_of
+from api.dialects.registry import BATCH_ENDPOINTS
 from api.files.store import ItemStore
 from api.http.errors import refuse
 from api.relay.catalog import Catalog
 from api.relay.errors import unknown_model
 from api.relay.keyring import Caller
 from shared.errors import RelayError
-from shared.protocol.offer import ModelKind
 from shared.redis.fleet import read_fleet
 
 MAX_REQUESTS = 50_000
 _MAX_LINES = 10 * MAX_REQUESTS
 _MAX_PROBLEMS = 100
-_KINDS: dict[str, ModelKind] = {"/v1/embeddings": "embedding", "/v1/rerank": "rerank"}
 
 
 @dataclass
@@ -87,7 +86,7 @@ class _Checker:
     def _check_model(self, model: object) -> None:
         if not isinstance(model, str) or not 0 < len(model) <= 512:
             raise refuse("body.model", "should be the name of a model", "invalid_request")
-        model = self._catalog.resolve(model, _KINDS.get(self._endpoint, "chat"))
+        model = self._catalog.resolve(model, BATCH_ENDPOINTS[self._endpoint].kind)
         if not self.findings.model:
             self.findings.model = model
             self._caller.check_model(model)

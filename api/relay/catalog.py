@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Container
 
 from redis.exceptions import RedisError
 
@@ -19,10 +20,13 @@ class Catalog:
         """(alias, model), the most specific first."""
         self._is_stale = asyncio.Event()
 
-    def resolve(self, asked: str, kind: ModelKind | None = None) -> str:
-        """The model that a request means, or else `asked`. `kind` is what it needs, if any."""
+    def resolve(self, asked: str, kind: ModelKind | None = None, allowed: list[str] | None = None) -> str:
+        """The model that a request means, or else `asked`.
+
+        `kind` is what it needs, if any. `allowed` are its key's models, if the key has a list.
+        """
         if not asked:
-            return self._only_model(kind)
+            return self._only_model(kind, self.listings if allowed is None else allowed)
         if asked in self.listings:
             return asked
         # As in Ollama, case does not count, and a name is the same with and without its :latest.
@@ -69,8 +73,8 @@ class Catalog:
     def _suits(self, model: str, kind: ModelKind | None) -> bool:
         return kind is None or self.listings[model].kind in (None, kind)
 
-    def _only_model(self, kind: ModelKind | None) -> str:
-        suited = [model for model in self.listings if self._suits(model, kind)]
+    def _only_model(self, kind: ModelKind | None, among: Container[str]) -> str:
+        suited = [model for model in self.listings if model in among and self._suits(model, kind)]
         if len(suited) == 1:
             return suited[0]
         count = "several models suit" if suited else "no model suits"

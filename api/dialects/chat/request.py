@@ -12,11 +12,13 @@ from api.dialects.common.request.fields import (
     Effort,
     Integer,
     ModelName,
+    StreamOptions,
     ThinkingBudget,
     TokenLimit,
     ToolName,
 )
 from api.dialects.common.request.media import PictureSource
+from api.dialects.common.request.response_format import ResponseFormat
 from api.dialects.common.request.sampling import SamplingFields
 from api.dialects.common.request.tools import Function, as_json_text
 from api.http.request_model import Fields, Tagged
@@ -191,32 +193,6 @@ Choice = Annotated[
 ]
 
 
-class JsonSchemaFormat(Fields):
-    description: str = ""
-    schema_: JsonObject | None = Field(None, alias="schema")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _find_misplaced_schema(cls, data: Any) -> Any:
-        """The field schema is optional, so a schema that is given without it would go unenforced."""
-        if isinstance(data, dict) and data.get("schema") is None and "properties" in data:
-            return {"schema": {key: data[key] for key in data if key not in ("name", "strict", "schema")}}
-        return data
-
-
-class ResponseFormat(Tagged):
-    NEEDS = {"text": (), "json_object": (), "json_schema": ()}
-
-    json_schema: JsonSchemaFormat | None = None
-    schema_: JsonObject | None = Field(None, alias="schema", description="Where llama-server takes it.")
-
-    @model_validator(mode="after")
-    def _has_its_schema(self) -> "ResponseFormat":
-        if self.type == "json_schema" and self.json_schema is None and self.schema_ is None:
-            raise ValueError("a format of type json_schema needs the field json_schema")
-        return self
-
-
 class Prediction(Fields):
     content: Content = []
 
@@ -226,10 +202,6 @@ class Reasoning(Fields):
 
     effort: Effort | None = None
     enabled: bool | None = None
-
-
-class StreamOptions(Fields):
-    include_usage: bool = False
 
 
 _EXAMPLE: JsonObject = {

@@ -6,20 +6,18 @@ from api.dialects.chat.render import ChatRenderer
 from api.dialects.chat.request import (
     ChatMessage,
     ChatRequest,
-    JsonSchemaFormat,
     MessageCall,
     NamedTool,
-    ResponseFormat,
     ToolChoice,
 )
 from api.dialects.common.prepared import PreparedRequest
-from api.dialects.common.request.constraints import ANY_OBJECT, Constraint
 from api.dialects.common.request.content import newest_user_turn, own_words, system_text
 from api.dialects.common.request.custom_tools import as_arguments, custom_tool
 from api.dialects.common.request.fields import as_effort
 from api.dialects.common.request.media import Media
 from api.dialects.common.request.origin import Origin
-from api.dialects.common.request.tools import Function, Toolbox, ToolPolicy, described, function_tool
+from api.dialects.common.request.response_format import format_constraint
+from api.dialects.common.request.tools import Function, Toolbox, ToolPolicy, function_tool
 from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.http.errors import refuse
 from api.http.resources import off_event_loop
@@ -183,13 +181,3 @@ def _tool_policy(request: ChatRequest, toolbox: Toolbox) -> ToolPolicy:
 def _name(choice: ToolChoice | NamedTool) -> str:
     named = choice.function or choice.custom
     return named.name if named else ""
-
-
-def format_constraint(form: ResponseFormat | None) -> Constraint:
-    if form is None or form.type == "text":
-        return Constraint("response_format")
-    inner = form.json_schema or JsonSchemaFormat()
-    schema = form.schema_ if inner.schema_ is None else inner.schema_
-    return Constraint(
-        "response_format", described(ANY_OBJECT if schema is None else schema, inner.description)
-    )

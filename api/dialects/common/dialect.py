@@ -14,6 +14,7 @@ from api.http.context import relay_of
 from api.http.errors import ErrorShape
 from api.http.request_model import Fields
 from api.relay.client import Relay
+from shared.protocol.offer import ModelKind
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class BatchEndpoint:
     request: type[Fields]
     translate: Callable[[Any, Origin, Relay], Awaitable[PreparedRequest]]
     """Takes an instance of `request`."""
+    kind: ModelKind = "chat"
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,15 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PlainValidator
 
-from api.dialects.chat.request import ResponseFormat, StreamOptions
-from api.dialects.common.request.fields import CountOrAll, Integer, ModelName, TokenCount, is_token_list
+from api.dialects.common.request.fields import (
+    CountOrAll,
+    Integer,
+    ModelName,
+    StreamOptions,
+    TokenCount,
+    is_token_list,
+)
+from api.dialects.common.request.response_format import ResponseFormat
 from api.dialects.common.request.sampling import SamplingFields
 from shared.protocol.job import JsonObject
 

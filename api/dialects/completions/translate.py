@@ -1,9 +1,9 @@
 """From a Completions request to a job."""
 
-from api.dialects.chat.translate import format_constraint
 from api.dialects.common.prepared import PreparedRequest
 from api.dialects.common.request.fields import MAX_CHOICES
 from api.dialects.common.request.origin import Origin
+from api.dialects.common.request.response_format import format_constraint
 from api.dialects.common.request.unsupported import UNSUPPORTED
 from api.dialects.completions.render import CompletionsRenderer
 from api.dialects.completions.request import CompletionRequest

@@ -1,14 +1,13 @@
 """From a job's events to a list of embeddings."""
 
-import struct
-from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from api.dialects.common.render.fold import usage_of
+from api.dialects.common.render.vectors import floats_of, vectors_in
 from api.http.json import Json, pieces_with_list
-from shared.protocol.events import Event, Vectors
+from shared.protocol.events import Event
 
 # Characters of base64 in a piece. Writing them as floats takes a millisecond or two.
 _PIECE_CHARS = 64 * 1024
@@ -31,20 +30,3 @@ class EmbeddingsRenderer:
     def _item(self, index: int, vector: str) -> Json:
         embedding = vector if self.encoding == "base64" else floats_of(vector)
         return {"object": "embedding", "index": index, "embedding": embedding}
-
-
-def vectors_in(events: list[Event], count: int) -> list[str]:
-    vectors: list[str] = []
-    for event in events:
-        if isinstance(event, Vectors):
-            if event.first != len(vectors):
-                raise ValueError("the vectors are out of order")
-            vectors += event.base64
-    if len(vectors) != count:
-        raise ValueError("the vectors are not one for each input")
-    return vectors
-
-
-def floats_of(vector: str) -> list[float]:
-    data = b64decode(vector)
-    return list(struct.unpack(f"<{len(data) // 4}f", data))

@@ -2,13 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, ConfigDict, Field, PlainValidator
+from pydantic import ConfigDict, Field, PlainValidator
 
-from api.dialects.common.request.fields import Integer, ModelName, TokenLimit
-from api.dialects.common.request.unsupported import OpenFields
-from shared.protocol.job import JsonObject, Truncation
-
-MAX_INPUTS = 2048
+from api.dialects.common.request.fields import MAX_INPUTS, Integer, ModelName
+from api.dialects.common.request.truncation import TruncationFields
+from shared.protocol.job import JsonObject
 
 
 def _as_inputs(value: Any) -> list[Any]:
@@ -22,33 +20,6 @@ def _as_inputs(value: Any) -> list[Any]:
     if len(value) > MAX_INPUTS:
         raise ValueError(f"has {len(value)} items, and one request takes at most {MAX_INPUTS}")
     return value
-
-
-class TruncationFields(OpenFields):
-    """How other servers' clients ask for an input to be cut."""
-
-    truncate: bool = Field(
-        False,
-        validation_alias=AliasChoices("truncate", "truncation"),
-        description="Cut an input that is longer than the context.",
-    )
-    truncate_prompt_tokens: TokenLimit | None = Field(
-        None, description="Cut to so many, or with -1 to the context."
-    )
-    truncation_side: Literal["right", "left", "Right", "Left"] = Field(
-        "right", validation_alias=AliasChoices("truncation_side", "truncation_direction")
-    )
-
-    @property
-    def keeps_end(self) -> bool:
-        return self.truncation_side.lower() == "left"
-
-    @property
-    def cut(self) -> Truncation | None:
-        limit = self.truncate_prompt_tokens
-        if limit is None and not self.truncate:
-            return None
-        return Truncation(tokens=None if limit == -1 else limit, keeps_end=self.keeps_end)
 
 
 _EXAMPLE: JsonObject = {"model": "sentence-transformers/all-MiniLM-L6-v2", "input": ["a cat", "a dog"]}

@@ -11,7 +11,7 @@ router = APIRouter(tags=["Embeddings"])
 DIALECT = Dialect(
     router,
     batch=BatchEndpoint(
-        "/v1/embeddings", EmbeddingRequest, lambda body, origin, relay: translate(body, origin)
+        "/v1/embeddings", EmbeddingRequest, lambda body, origin, relay: translate(body, origin), "embedding"
     ),
 )
 

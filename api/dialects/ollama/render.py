@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 
 from api.dialects.common.render.fold import Call, fold, usage_of
 from api.dialects.common.render.timings import TimedRenderer
-from api.dialects.embeddings.render import floats_of, vectors_in
+from api.dialects.common.render.vectors import floats_of, vectors_in
 from api.http.json import Json, pieces_with_list
 from shared.errors import RelayError
 from shared.protocol.events import Delta, Event, Finish, Logprob, Usage

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from api.dialects.common.request.constraints import ANY_OBJECT
 from api.dialects.common.request.fields import (
+    MAX_INPUTS,
     MAX_MESSAGES,
     MAX_TOOLS,
     CountOrAll,
@@ -17,7 +18,6 @@ from api.dialects.common.request.fields import (
 from api.dialects.common.request.media import MAX_PICTURES
 from api.dialects.common.request.sampling import SamplingFields
 from api.dialects.common.request.tools import Function
-from api.dialects.embeddings.request import MAX_INPUTS
 from api.http.request_model import Fields
 from shared.protocol.job import JsonObject, ReasoningEffort
 

@@ -125,7 +125,7 @@ def _sampling(request: AnswerRequest) -> Sampling:
 
 
 def _messages(messages: list[ChatMessage], media: Media) -> list[Message]:
-    """Calls need have no ids. A result then answers the first open call of its tool."""
+    """A call may lack an id. Its result then answers the first open call of its tool."""
     result: list[Message] = []
     unanswered: dict[str, str] = {}
     newest = newest_user_turn([message.role for message in messages])

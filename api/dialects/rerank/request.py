@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, ConfigDict, Field
 
-from api.dialects.common.request.fields import Integer, ModelName
-from api.dialects.embeddings.request import MAX_INPUTS, TruncationFields
+from api.dialects.common.request.fields import MAX_INPUTS, Integer, ModelName
+from api.dialects.common.request.truncation import TruncationFields
 from shared.protocol.job import JsonObject
 
 MAX_RANK_FIELDS = 32

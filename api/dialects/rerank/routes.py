@@ -10,7 +10,9 @@ from api.http.openapi import json_body
 router = APIRouter(tags=["Rerank"])
 DIALECT = Dialect(
     router,
-    batch=BatchEndpoint("/v1/rerank", RerankRequest, lambda body, origin, relay: translate(body, origin)),
+    batch=BatchEndpoint(
+        "/v1/rerank", RerankRequest, lambda body, origin, relay: translate(body, origin), "rerank"
+    ),
 )
 
 

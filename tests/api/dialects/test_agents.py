@@ -59,13 +59,16 @@ def user(*blocks):
 
 async def translated(turns, **fields):
     request = MessagesRequest.model_validate(message(messages=turns, **fields))
-    return messages.to_chat(request, Toolbox(Ignored()), Media(Ignored()))
+    return messages.to_chat(request, Toolbox(Ignored()), Media(Ignored(), lambda: False))
 
 
 async def turns_of(*items):
     request = ResponsesRequest.model_validate(respond(list(items)))
     chat = responses.to_chat(
-        request, await gather_input(request, None, Media(Ignored())), Toolbox(Ignored()), Media(Ignored())
+        request,
+        await gather_input(request, None, Media(Ignored(), lambda: False)),
+        Toolbox(Ignored()),
+        Media(Ignored(), lambda: False),
     )
     return [(turn.role, turn.name, turn.content) for turn in chat.messages]
 
@@ -342,7 +345,9 @@ async def test_an_unknown_item_is_left_out_at_the_end_too():
 def test_chat_keeps_the_text_parts_of_other_apis_and_writes_no_note_in_the_models_own_turn():
     own = [{"type": "thinking", "thinking": "Hm."}, {"type": "output_text", "text": "Yes."}]
     turns = [{"role": "assistant", "content": own}, user({"type": "input_text", "text": "Go."})]
-    chat = to_chat(ChatRequest.model_validate({"messages": turns}), Toolbox(Ignored()), Media(Ignored()))
+    chat = to_chat(
+        ChatRequest.model_validate({"messages": turns}), Toolbox(Ignored()), Media(Ignored(), lambda: False)
+    )
     assert [turn.content for turn in chat.messages] == ["Yes.", "Go."]
 
 

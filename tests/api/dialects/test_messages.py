@@ -141,7 +141,7 @@ async def test_blocks_become_turns():
     ]
     system = [{"type": "text", "text": "First.", "cache_control": {"type": "ephemeral"}}]
     request = CountRequest.model_validate(message(messages=turns, system=system))
-    assert to_chat(request, Toolbox(Ignored()), Media(Ignored())).messages == [
+    assert to_chat(request, Toolbox(Ignored()), Media(Ignored(), lambda: False)).messages == [
         Message(role="system", content="First."),
         Message(role="user", content="a\nb"),
         Message(

@@ -133,7 +133,9 @@ def test_thinking_is_set_by_other_servers_names():
         ({"reasoning": {"effort": "low"}}, ("low", None)),
         ({"reasoning": {"effort": "low"}, "reasoning_effort": "high"}, ("high", None)),
     ]:
-        chat = to_chat(validate(ask(**fields), ChatRequest), Toolbox(Ignored()), Media(Ignored()))
+        chat = to_chat(
+            validate(ask(**fields), ChatRequest), Toolbox(Ignored()), Media(Ignored(), lambda: False)
+        )
         assert (chat.reasoning_effort, chat.reasoning_budget) == expected, fields
 
 

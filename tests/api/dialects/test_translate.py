@@ -8,7 +8,9 @@ from tests.support.chat import as_tool, ask
 
 
 def chat(**fields):
-    return to_chat(ChatRequest.model_validate(ask(**fields)), Toolbox(Ignored()), Media(Ignored()))
+    return to_chat(
+        ChatRequest.model_validate(ask(**fields)), Toolbox(Ignored()), Media(Ignored(), lambda: False)
+    )
 
 
 def test_a_history_as_clients_echo_it_loses_nothing():

@@ -60,6 +60,7 @@ async def test_a_key_sees_and_uses_only_its_models_also_in_a_batch(stack):
     assert [model["id"] for model in ok(await client.get("/v1/models"))["data"]] == ["small"]
     assert SCRIPTED not in (await client.get("/status")).text + (await client.get("/metrics")).text
     assert (await whole(client, ask("say x", model="small"))).text == "x"
+    assert ok(await client.post(PATH, json=ask("say x", model="")))["model"] == "small"
     assert (await whole(client, ask())).error["code"] == "model_not_allowed"
     background = {"model": SCRIPTED, "input": "x", "background": True}
     assert (await client.post("/v1/responses", json=background)).status_code == 403

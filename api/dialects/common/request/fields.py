@@ -4,10 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
+from api.http.request_model import Fields
 from shared.protocol.job import ReasoningEffort
 
 MAX_MESSAGES = 10_000
 MAX_TOOLS = 512
+MAX_INPUTS = 2048
 MAX_CHOICES = 128
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1024
@@ -65,3 +67,7 @@ def as_effort(asked: Effort | bool | None) -> ReasoningEffort | None:
 
 def is_token_list(value: Any) -> bool:
     return isinstance(value, list) and all(type(token) is int and 0 <= token < 2**31 for token in value)
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False

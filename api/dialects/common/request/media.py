@@ -6,12 +6,12 @@ While a dialect joins texts, a picture stands in them as a mark that no client c
 import hashlib
 import re
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from api.http.errors import refuse
 from api.http.ignored import Ignored, plain_name
-from api.relay.catalog import Catalog
 from shared.protocol.job import Message, Picture
 from shared.protocol.timers import JOB_TIMEOUT_S
 
@@ -43,24 +43,17 @@ class PictureSource:
 class Media:
     """The pictures and other media of one request."""
 
-    def __init__(self, ignored: Ignored, catalog: Catalog | None = None, model: str = "") -> None:
+    def __init__(self, ignored: Ignored, model_sees: Callable[[], bool]) -> None:
         self.ignored = ignored
         self.sources: dict[str, PictureSource] = {}
         """By digest. `keep_pictures` reads and stores them."""
         self.keep_s: float = _KEEP_S
         """How long Redis keeps the pictures from now on."""
-        self._catalog = catalog
-        self._model = model
+        self._model_sees = model_sees
 
     @cached_property
     def sees(self) -> bool:
-        """A model whose file is still on its way may see, and its worker will say if it does not."""
-        if self._catalog is None:
-            return False
-        listing = self._catalog.listings.get(self._catalog.resolve(self._model, "chat"))
-        if listing is None or listing.kind is None:
-            return True
-        return listing.sees or (bool(listing.offers) and listing.card is None)
+        return self._model_sees()
 
     def text_for(self, kind: str, source: PictureSource | None, refused_as: str | None) -> str:
         """What stands in a message for a part of this type: a picture's mark, or a note."""

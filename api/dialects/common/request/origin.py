@@ -30,9 +30,11 @@ class Origin:
     ignored: Ignored = field(default_factory=Ignored)
     """Collects what the translation leaves out."""
     catalog: Catalog = field(default_factory=Catalog)
+    allowed_models: list[str] | None = None
+    """The key's models, if it has a list."""
 
     def media(self, model: str) -> Media:
-        return Media(self.ignored, self.catalog, model)
+        return Media(self.ignored, lambda: self._sees(model))
 
     def job(
         self,
@@ -46,7 +48,7 @@ class Origin:
         """`model` may be an alias, or empty. No default replaces the fields named in `given`."""
         if isinstance(task, Chat) and any(len(message.calls) > MAX_TOOLS for message in task.messages):
             raise refuse("messages", f"one turn must not hold more than {MAX_TOOLS} calls")
-        model = self.catalog.resolve(model, _kind_for(task))
+        model = self.catalog.resolve(model, _kind_for(task), self.allowed_models)
         if offer := self.catalog.offer_of(model):
             task, sampling = preset_task(task, offer), preset_sampling(sampling, offer, given)
         return Job(
@@ -61,6 +63,13 @@ class Origin:
             sampling=sampling,
             retention=retention,
         )
+
+    def _sees(self, model: str) -> bool:
+        """A model whose file is still on its way may see, and its worker will say if it does not."""
+        listing = self.catalog.listings.get(self.catalog.resolve(model, "chat", self.allowed_models))
+        if listing is None or listing.kind is None:
+            return True
+        return listing.sees or (bool(listing.offers) and listing.card is None)
 
 
 def _kind_for(task: Task) -> ModelKind | None:
@@ -78,4 +87,5 @@ def origin_of(request: Request) -> Origin:
         context.trace,
         ignored=ignored_of(request.scope),
         catalog=relay_of(request).catalog,
+        allowed_models=context.caller.models,
     )
