@@ -10,7 +10,7 @@ from shared.errors import RelayError
 
 POD_CPU_S = 3.0
 POD_CPU_S_PER_SCHEMA = 0.015
-"""Each schema earns about twice what a usual tool takes, so a long list of those passes and no other does."""
+"""Each schema adds twice a usual tool's cost to the budget, so that a long list of usual tools passes."""
 WORKER_CPU_S = 20.0
 """A worker does a pod's work on schemas again, and also renders, tokenizes and compiles the grammar."""
 

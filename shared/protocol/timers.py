@@ -16,7 +16,7 @@ class Timers:
     pod_ttl_s: float = 10
     """How long a pod's registration lasts. Then its jobs stop, unless it is still subscribed."""
     watchdog_s: float = 1
-    """How often a pod renews its registration and looks at its jobs."""
+    """How often a pod renews its registration and looks at its jobs, and an idle worker at its queues."""
     silence_s: float = 3
     """How long a job or the pub/sub connection may be silent before it is doubted."""
     outage_s: float = 30

@@ -16,6 +16,7 @@ from worker.llama.embedder import Embedder
 from worker.llama.model import Model, OutOfMemory
 from worker.llama.resources import usable_cores
 from worker.llama.spinning import adaptive_spinning
+from worker.loading.sight import open_sight
 from worker.loading.starts import Starts
 from worker.models import ModelFile
 from worker.models.projector import projector_of
@@ -23,7 +24,7 @@ from worker.plan.advice import advise
 from worker.plan.capacity import with_window
 from worker.plan.facts import Facts, Machine
 from worker.plan.fit import Plan, shrinking_plans
-from worker.serving.sight import Sight, open_sight
+from worker.serving.sight import Sight
 
 logger = logging.getLogger(__name__)
 

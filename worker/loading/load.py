@@ -18,6 +18,7 @@ from worker.llama.vocabulary import load_frame, load_vocabulary
 from worker.loading.allocate import Allocation, allocate
 from worker.loading.draft_model import check_vocabulary, load_draft, set_draft_aside
 from worker.loading.prompt_cache import folder_of, open_store
+from worker.loading.sampling_defaults import defaults_of
 from worker.loading.step_costs import step_costs
 from worker.models import ModelFile
 from worker.models.projector import facts_with_projector
@@ -27,7 +28,7 @@ from worker.serving.embedding import EmbeddingModel
 from worker.serving.generation import GenerationModel
 from worker.serving.model import ServedModel
 from worker.serving.rerank import RerankModel
-from worker.serving.sampling import OPENAI_DEFAULTS, defaults_of
+from worker.serving.sampling import OPENAI_DEFAULTS
 
 logger = logging.getLogger(__name__)
 

@@ -66,7 +66,8 @@ class Consumer(Worker):
         subscriber = Subscriber(self._runner.scripts)
         for priority in Priority:
             queue = keys.queue_name(self._runner.model.name, priority)
-            subscriber.subscribe(keys.DOORBELL + queue, lambda _: self._doorbell.set())
+            subscribed = subscriber.subscribe(keys.DOORBELL + queue, lambda _: self._doorbell.set())
+            subscribed.add_done_callback(lambda _: self._doorbell.set())  # A job may have come before that.
         subscriber.subscribe(keys.PRESENCE + self._heartbeat.worker_id, lambda _: None)
         async with running(subscriber.run()), asyncio.TaskGroup() as self._group:
             try:

@@ -1,11 +1,9 @@
 """How a model sees: the size at which it takes a picture, and the tokens and tiles that stand for it."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,14 +12,7 @@ from shared.errors import StartupError
 from shared.limits.sized_cache import SizedCache
 from shared.pictures import KEPT_PIXELS, PictureFile
 from shared.pictures.decode import rgb_pixels, scaled
-from shared.settings import WorkerSettings
-from worker import gguf_file
 from worker.engine.pictures.tiles import Embedding, Tile, TileShape
-from worker.llama import ggml
-from worker.llama.context import Context
-from worker.llama.model import Model
-from worker.plan.capacity import generation_sizes
-from worker.plan.facts import Device
 
 if TYPE_CHECKING:
     from worker.llama.projector import Cut, Projector
@@ -31,7 +22,7 @@ Size = tuple[int, int]
 _CACHE_BYTES = 128 * 2**20
 # mtmd rounds the short side of a sliver down to nothing, so a picture is padded to within these.
 _LEAST_SIDE, _MOST_ASPECT = 32, 32
-_LARGE = (int(KEPT_PIXELS**0.5),) * 2
+LARGE = (int(KEPT_PIXELS**0.5),) * 2
 _SHRINK = 0.9
 
 
@@ -111,29 +102,6 @@ class _Picture:
         is_last = not any(isinstance(later, TileShape) for later in cut.parts[part + 1 :])
         self._cut = None if is_last else cut
         return cut.encode(part)
-
-
-@contextmanager
-def open_sight(
-    path: Path, model: Model, context: Context, device: Device | None, settings: WorkerSettings
-) -> Iterator[Sight]:
-    try:  # Imported late, so that a llama.cpp without mtmd still serves text.
-        from worker.llama.projector import Projector
-    except FileNotFoundError:
-        raise StartupError(
-            f"{ggml.lacks('mtmd, which encodes pictures', '-DLLAVA_BUILD=ON')}. Or give --mmproj none"
-        ) from None
-    digest = gguf_file.digest(path, is_projector=True)
-    threads, max_tokens = context.threads, settings.image_tokens
-    micro_batch = generation_sizes(context.capacity, settings.kv_type).micro_batch
-    projector = Projector(path, model, device, threads, max_tokens)
-    if any(not tile.is_causal and tile.length > micro_batch for tile in projector.cut(_LARGE).tiles):
-        # Such a model may also enlarge a small picture, so only mtmd's own limit makes it fit.
-        projector.close()
-        max_tokens = micro_batch
-        projector = Projector(path, model, device, threads, max_tokens)
-    with closing(projector):
-        yield Sight(projector, digest, max_tokens, micro_batch)
 
 
 def _canvas(size: Size) -> Size:

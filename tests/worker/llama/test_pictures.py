@@ -218,7 +218,8 @@ def test_drafts_and_penalties_work_after_a_picture(start, monkeypatch):
 
 @each_kind
 def test_a_draft_model_guesses_past_a_picture_that_it_cannot_see(start, folders, architecture):
-    job = asking(user("a", "Describe it."), max_tokens=40, logprobs=None)
+    # A draft rounds differently, so the question is one whose answers have no near tie between two tokens.
+    job = asking(user("a", "What do you see?"), max_tokens=40, logprobs=None)
     bench = start(draft_model=str(folders[architecture]))
     bench.model.draft_model.costs = SMALL_ON_GPU
     bench.engine._scheduler.drafter.costs = GPU

@@ -8,9 +8,10 @@ from gguf import GGUFReader, LlamaFileType
 from llama_cpp import Llama
 
 from tests.worker.models.builders import BYTE_LEVEL, TOKENIZER, llama_weights, write_checkpoint
+from worker.loading.sampling_defaults import defaults_of
 from worker.models import fetch, listing
 from worker.models.convert import output
-from worker.serving.sampling import SamplingDefaults, defaults_of
+from worker.serving.sampling import SamplingDefaults
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -5,8 +5,9 @@ from huggingface_hub import constants
 
 from shared.protocol.job import Dry, Sampling
 from tests.support.vocabulary import byte_vocabulary
+from worker.loading.sampling_defaults import defaults_of
 from worker.models import ModelFile
-from worker.serving.sampling import SamplingDefaults, completed, defaults_of
+from worker.serving.sampling import SamplingDefaults, completed
 
 
 def defaults(folder, config, metadata):

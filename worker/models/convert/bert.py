@@ -8,7 +8,7 @@ from gguf import GGUFWriter, PoolingType
 from pydantic import BaseModel
 
 from worker.models.convert import pipeline, wordpiece
-from worker.models.convert.output import Layout, Slot
+from worker.models.convert.output import Layout, Slot, with_bias
 from worker.models.convert.settings import Config, Count, Positive, Unsupported, parse
 
 _POSITIONS = "embeddings.position_ids"
@@ -47,8 +47,8 @@ def describe_cross_encoder(folder: Path, values: dict[str, Any]) -> tuple[GGUFWr
     wordpiece.add_tokenizer(writer, folder, config.vocab_size, reads_pairs=True)
     width = config.hidden_size
     body = [replace(slot, source=f"bert.{slot.source}") for slot in _slots(config)]
-    head = _with_bias("cls", "bert.pooler.dense", width, width)
-    head += _with_bias("cls.output", "classifier", 1, width)
+    head = with_bias("cls", "bert.pooler.dense", width, width)
+    head += with_bias("cls.output", "classifier", 1, width)
     return writer, Layout(body + [replace(slot, exact=True) for slot in head], unused=(_POSITIONS,))
 
 
@@ -82,7 +82,7 @@ def _slots(config: _Config) -> list[Slot]:
         table("token_embd", "word_embeddings", config.vocab_size, exact=False),
         table("token_types", "token_type_embeddings", config.type_vocab_size),
         table("position_embd", "position_embeddings", config.max_position_embeddings),
-        *_with_bias("token_embd_norm", "embeddings.LayerNorm", config.hidden_size),
+        *with_bias("token_embd_norm", "embeddings.LayerNorm", config.hidden_size),
     ]
     for layer in range(config.num_hidden_layers):
         slots += _layer(config, layer)
@@ -91,7 +91,7 @@ def _slots(config: _Config) -> list[Slot]:
 
 def _layer(config: _Config, layer: int) -> list[Slot]:
     def slots(name: str, source: str, *shape: int) -> list[Slot]:
-        return _with_bias(f"blk.{layer}.{name}", f"encoder.layer.{layer}.{source}", *shape)
+        return with_bias(f"blk.{layer}.{name}", f"encoder.layer.{layer}.{source}", *shape)
 
     width, inner = config.hidden_size, config.intermediate_size
     return [
@@ -103,11 +103,4 @@ def _layer(config: _Config, layer: int) -> list[Slot]:
         *slots("ffn_up", "intermediate.dense", inner, width),
         *slots("ffn_down", "output.dense", width, inner),
         *slots("layer_output_norm", "output.LayerNorm", width),
-    ]
-
-
-def _with_bias(name: str, source: str, *shape: int) -> list[Slot]:
-    return [
-        Slot(f"{name}.weight", f"{source}.weight", shape),
-        Slot(f"{name}.bias", f"{source}.bias", shape[:1]),
     ]

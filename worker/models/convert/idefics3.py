@@ -7,7 +7,7 @@ from gguf import GGUFWriter
 from pydantic import BaseModel, Field
 
 from worker.models.convert import llama
-from worker.models.convert.output import Layout, Slot
+from worker.models.convert.output import Layout, Slot, with_bias
 from worker.models.convert.settings import Count, Positive, Unsupported, parse, read_json
 
 _TEXT, _VISION, _CONNECTOR = "model.text_model.", "model.vision_model.", "model.connector."
@@ -88,16 +88,13 @@ def describe_projector(folder: Path, values: dict[str, Any]) -> tuple[GGUFWriter
 
 
 def _slots(config: _Config) -> list[Slot]:
-    def with_bias(name: str, source: str, *shape: int, exact: bool = False) -> list[Slot]:
-        return [
-            Slot(f"v.{name}.weight", f"{_VISION}{source}.weight", shape, exact=exact),
-            Slot(f"v.{name}.bias", f"{_VISION}{source}.bias", shape[:1]),
-        ]
+    def vision_slots(name: str, source: str, *shape: int, exact: bool = False) -> list[Slot]:
+        return with_bias(f"v.{name}", _VISION + source, *shape, exact=exact)
 
     vision = config.vision_config
     width, inner, patch = vision.hidden_size, vision.intermediate_size, vision.patch_size
     positions = ((vision.image_size // patch) ** 2, width)
-    slots = with_bias("patch_embd", "embeddings.patch_embedding", width, 3, patch, patch, exact=True)
+    slots = vision_slots("patch_embd", "embeddings.patch_embedding", width, 3, patch, patch, exact=True)
     slots.append(
         Slot(
             "v.position_embd.weight", f"{_VISION}embeddings.position_embedding.weight", positions, exact=True
@@ -106,11 +103,11 @@ def _slots(config: _Config) -> list[Slot]:
     for layer in range(vision.num_hidden_layers):
         block, source = f"blk.{layer}", f"encoder.layers.{layer}"
         for name in ("q", "k", "v", "out"):
-            slots += with_bias(f"{block}.attn_{name}", f"{source}.self_attn.{name}_proj", width, width)
-        slots += with_bias(f"{block}.ln1", f"{source}.layer_norm1", width)
-        slots += with_bias(f"{block}.ln2", f"{source}.layer_norm2", width)
-        slots += with_bias(f"{block}.ffn_up", f"{source}.mlp.fc1", inner, width)
-        slots += with_bias(f"{block}.ffn_down", f"{source}.mlp.fc2", width, inner)
-    slots += with_bias("post_ln", "post_layernorm", width)
+            slots += vision_slots(f"{block}.attn_{name}", f"{source}.self_attn.{name}_proj", width, width)
+        slots += vision_slots(f"{block}.ln1", f"{source}.layer_norm1", width)
+        slots += vision_slots(f"{block}.ln2", f"{source}.layer_norm2", width)
+        slots += vision_slots(f"{block}.ffn_up", f"{source}.mlp.fc1", inner, width)
+        slots += vision_slots(f"{block}.ffn_down", f"{source}.mlp.fc2", width, inner)
+    slots += vision_slots("post_ln", "post_layernorm", width)
     projection = (config.text_config.hidden_size, width * config.scale_factor**2)
     return [*slots, Slot("mm.model.fc.weight", f"{_CONNECTOR}modality_projection.proj.weight", projection)]

@@ -48,6 +48,13 @@ class Slot:
         return prod(self.shape) // block * block_bytes
 
 
+def with_bias(name: str, source: str, *shape: int, exact: bool = False) -> list[Slot]:
+    return [
+        Slot(f"{name}.weight", f"{source}.weight", shape, exact=exact),
+        Slot(f"{name}.bias", f"{source}.bias", shape[:1]),
+    ]
+
+
 @dataclass(frozen=True)
 class Layout:
     slots: list[Slot]
