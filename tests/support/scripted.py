@@ -70,8 +70,7 @@ class ScriptedBackend:
     ):
         seq_ids = seq_ids or slots + 4
         kv_tokens = kv_tokens or context * slots
-        sizes = slots, context, kv_tokens, seq_ids, 256, slots + rows
-        self.capacity = Capacity(*sizes, cell_bytes=16, **MEMORIES[memory])
+        self.capacity = Capacity(slots, context, kv_tokens, seq_ids, 256, slots + rows, **MEMORIES[memory])
         self.step_s = step_s
         self.cells = {seq_id: [] for seq_id in range(seq_ids)}
         self.batches = None  # Set it to a list to record them.

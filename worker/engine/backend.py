@@ -59,7 +59,6 @@ class Capacity:
     recurrent: bool = False
     can_fork: bool = True
     """False for a memory that can be neither shared nor cut. A sequence can then only be extended."""
-    cell_bytes: int = 0
 
     @property
     def has_local_state(self) -> bool:

@@ -59,7 +59,6 @@ class Scheduler:
     def record(self, batch: Batch) -> None:
         """After the batch has been decoded and sampled from."""
         self._was_picture = batch[0][1].picture is not None
-        self.kv.steps += 1
         for sequence, chunk in batch:
             self.kv.record(sequence, chunk)
             self.drafter.record(sequence, chunk)

@@ -19,7 +19,6 @@ from worker.llama.picture_batch import decode_picture
 from worker.llama.resources import usable_cores, usable_memory
 from worker.llama.spinning import dismiss_team
 from worker.plan.capacity import generation_sizes
-from worker.plan.costs import kv_bytes_per_token
 from worker.plan.facts import Machine
 from worker.plan.fit import plan_memory
 
@@ -35,12 +34,7 @@ class Context(Memory):
         planned = capacity or plan_memory(model.facts, Machine(usable_memory()), settings).capacity
         assert isinstance(planned, Capacity)
         # The plan had only the header to go by. What the engine may do with a sequence must be certain.
-        self.capacity = replace(
-            planned,
-            window=model.window,
-            recurrent=model.has_recurrent_state,
-            cell_bytes=kv_bytes_per_token(model.facts, settings.kv_type),
-        )
+        self.capacity = replace(planned, window=model.window, recurrent=model.has_recurrent_state)
         self._model = model
         self.threads = settings.threads or usable_cores()
         with log.transcript() as said:
@@ -82,8 +76,6 @@ class Context(Memory):
         if len(outputs) > self.capacity.batch_outputs:
             raise ValueError("the batch asks for more logits than the context has rows for")
         for chunk in chunks:
-            if not self._model.on_gpu:  # There the copy would cost more than it saves.
-                self.compact_window(chunk)
             if chunk.guesses:
                 self.begin_draft(chunk)
         with log.transcript() as said:

@@ -11,7 +11,6 @@ from worker.engine.backend import Capacity, Chunk
 
 _WHOLE = 0
 _LOCAL_STATE = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-_MAX_STALE_CELLS = 128
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
@@ -19,7 +18,6 @@ class Memory:
     def __init__(self, context: Any, capacity: Capacity) -> None:
         self.scratch = capacity.seq_ids
         """One more sequence than the engine knows of. It is empty between calls, except under a draft."""
-        self.compacts_windows = True
         self._context = context
         self._memory = llama_cpp.llama_get_memory(context)
         self._window = capacity.window
@@ -37,20 +35,6 @@ class Memory:
         self.clear(self.scratch)
         if self._recurrent:
             self._blank_states.append(self.save_checkpoint(self.scratch))
-
-    def compact_window(self, chunk: Chunk) -> None:
-        """Free the cells that a sequence's window has slid past, by loading the window anew.
-
-        llama.cpp reuses them only when it has no others, and attention walks all cells up to the last one in
-        use. With room for 16 windows, that costs a small model on a CPU a tenth of its speed.
-        """
-        if self._window and not self._recurrent and self.compacts_windows:
-            oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, chunk.seq_id)
-            is_sparse = (
-                oldest >= 0 and chunk.position - chunk.shift - oldest > self._window + _MAX_STALE_CELLS
-            )
-            if is_sparse and not self._reload_local_state(chunk.seq_id):
-                raise RuntimeError("llama.cpp refused a window that it had just saved")
 
     def begin_draft(self, chunk: Chunk) -> None:
         """A recurrent state is copied on write, so the scratch sequence keeps the old one on the device."""

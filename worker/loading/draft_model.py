@@ -81,7 +81,6 @@ def load_draft(draft: PlannedDraft, target: Facts, settings: WorkerSettings) -> 
         closing(Model(draft.file.path, placement)) as model,
         closing(Context(model, settings, with_window(capacity, model.window))) as context,
     ):
-        context.compacts_windows = False  # It takes guesses back after several steps.
         with adaptive_spinning(context.threads):
             context.warm_up()
             costs = step_costs(context, draft.file.digest, model.facts, placement)

@@ -14,10 +14,6 @@ from worker.engine.kv.pool import KvSequence, Pool
 from worker.engine.kv.restore import Restore, find_pieces
 from worker.engine.sequence import Sequence
 
-# By then, an idle sequence has cost the others about as much time as moving it to RAM and back would.
-_STALE_STEPS = 32
-_FREE_IDLE_CELLS = 256  # llama.cpp attends to whole multiples of this anyway.
-
 
 class KvManager:
     def __init__(self, backend: Backend, store: Store) -> None:
@@ -27,7 +23,6 @@ class KvManager:
         """By tier."""
         self.tokens_per_s = 0.0
         """How fast prompts are computed, as last measured."""
-        self.steps = 0
         self._backend = backend
         self._capacity = backend.capacity
         self._store = store
@@ -145,7 +140,7 @@ class KvManager:
         if self._restores.pop(sequence, None) or not is_wanted or not kv.tokens:
             self.pool.free(kv)
             return
-        kv.suspended, kv.used_at = suspended, self.steps
+        kv.suspended = suspended
         kv.marks = sorted({mark for mark in (*kv.marks, kv.progress) if 0 < mark <= len(kv.tokens)})
         self._offloader.thin(kv)
         self._idle.append(kv)
@@ -191,13 +186,7 @@ class KvManager:
     def _place(self, sequence: Sequence, match: Match, keys: Keys) -> KvSequence | None:
         """The source rewound, a fork of it, or a new sequence: one with the cells that the match shares."""
         source, length = match.source if match.shared else None, match.shared
-        earlier_answers = self._earlier_answers(sequence)
-        for kv in earlier_answers:
-            if kv is not source:
-                self._discard(kv)
-        # A request that is to repeat exactly must find the pool as its last run did.
-        if not earlier_answers and _opens_a_cached_job(sequence):
-            self._evict_stale(sparing=source)
+        self._discard_earlier_answers(sequence, sparing=source)
         if source and self._is_superseded(source, match):
             self._offloader.discard_after(source, max(match.common, source.prompt_length))
             return self._take(source, length)
@@ -217,7 +206,6 @@ class KvManager:
                 return self._take(source, length)
             self._idle.remove(source)
             self._idle.append(source)
-            source.used_at = self.steps
         is_other_turn = match.common < source.boundaries.turn_end  # Not just another choice of one prompt.
         if is_other_turn and (entry := self._store.in_ram(keys.at(match.length, "checkpoint"))):
             entry.anchor = "shared"
@@ -236,27 +224,13 @@ class KvManager:
         kv.marks = [mark for mark in kv.marks if mark <= len(kv.tokens)]
         return kv
 
-    def _earlier_answers(self, sequence: Sequence) -> list[KvSequence]:
+    def _discard_earlier_answers(self, sequence: Sequence, sparing: KvSequence | None) -> None:
         """Attention sums in the order of the cells, so a repeated request must get those of its last run."""
         length, namespace = len(sequence.tokens), sequence.generation.namespace
-        alike = [
-            kv
-            for kv in self._idle
-            if kv.namespace == namespace and kv.prompt_length == sequence.prompt_length
-        ]
-        return [kv for kv in alike if kv.tokens[:length] == sequence.tokens and not kv.suspended]
-
-    def _evict_stale(self, sparing: KvSequence | None) -> None:
-        """Attention walks all cells up to the last one in use, so idle sequences slow the running ones.
-
-        They leave before a new sequence is placed, which then fills their cells.
-        """
-        needed = [*self.running.values(), sparing] if sparing else self.running.values()
-        limit = self.pool.cells_of((kv, len(kv.tokens)) for kv in needed) + _FREE_IDLE_CELLS
         for kv in list(self._idle):
-            is_stale = self.steps - kv.used_at >= _STALE_STEPS and kv is not sparing and not kv.suspended
-            if is_stale and self.pool.used_cells > limit and self._offloader.fits_in_ram(kv):
-                self._offloader.before_eviction(kv)
+            is_alike = kv.namespace == namespace and kv.prompt_length == sequence.prompt_length
+            is_same = is_alike and kv.tokens[:length] == sequence.tokens
+            if is_same and kv is not sparing and not kv.suspended:
                 self._discard(kv)
 
     def _plan_marks(self, kv: KvSequence, start: int, parting: int) -> None:
@@ -276,8 +250,3 @@ class KvManager:
     def _discard(self, kv: KvSequence) -> None:
         self._idle.remove(kv)
         self.pool.free(kv)
-
-
-def _opens_a_cached_job(sequence: Sequence) -> bool:
-    generation = sequence.generation
-    return sequence is generation.sequences[0] and generation.retention != "none"

@@ -57,11 +57,6 @@ class Offloader:
         if 0 < earlier < length and earlier not in kv.marks:
             self._discard(self._keys(kv), earlier)
 
-    def fits_in_ram(self, kv: KvSequence) -> bool:
-        """With room to spare for its checkpoints, and for other prompts."""
-        size = len(kv.tokens) * self._backend.capacity.cell_bytes
-        return self._may_save(kv) and 0 < size <= self._store.ram.limit_bytes // 4
-
     def before_eviction(self, kv: KvSequence) -> None:
         if not self._may_save(kv) or not self._store.room_bytes(may_persist=kv.retention == "disk"):
             return

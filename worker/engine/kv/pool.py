@@ -44,8 +44,6 @@ class KvSequence:
     """How many tokens have been written through to the disk."""
     progress: int = 0
     """The last position inside its answer that was written through."""
-    used_at: int = 0
-    """The step at which it last ran, or was forked."""
     restoring: bool = False
     suspended: bool = False
     """Its sequence was preempted, and will come back for these cells."""

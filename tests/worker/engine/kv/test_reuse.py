@@ -65,29 +65,6 @@ def test_readers_come_back_to_documents_that_have_left_the_pool(memory, tier, wh
 
 
 @each_memory
-@pytest.mark.parametrize(("ram", "stays"), [(10**7, False), (20_000, True)], ids=["ample RAM", "little RAM"])
-def test_an_idle_conversation_gets_out_of_attentions_way_if_ram_takes_it(memory, ram, stays):
-    stepper = Stepper(memory=memory, store=store_in(ram=ram))
-    stepper.run(chat(SYSTEM, "Go."))
-    stepper.run(chat("", "A short answer passes it by.", max_tokens=4))
-    stepper.run(chat("", "This long one makes it stale.", max_tokens=60))
-    assert stepper.engine.stats().pool_tokens > len(SYSTEM)
-    stepper.run(chat("", "And this one takes its cells.", max_tokens=4))
-    assert (stepper.engine.stats().pool_tokens > len(SYSTEM)) == stays
-    (log,) = stepper.run(chat(SYSTEM, "Go.", "Gone.", "Go on."))
-    assert log[-1].cached_tokens > len(SYSTEM)
-
-
-@each_memory
-def test_a_retry_finds_the_pool_as_its_last_run_did(memory):
-    stepper = Stepper(memory=memory, store=store_in())
-    stepper.run(chat(SYSTEM, "Go."))
-    for _ in range(3):
-        stepper.run(chat("", text(100, 0), n=2, max_tokens=60))
-    assert stepper.engine.stats().pool_tokens > len(SYSTEM)
-
-
-@each_memory
 def test_a_retry_replaces_its_earlier_answers_though_a_grammar_forces_their_opening(memory):
     stepper, sizes = Stepper(memory=memory, store=store_in()), []
     grammar = Grammar(syntax="regex", source="The answer is [a-z]{20}")
