@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import resource
 import sys
@@ -202,6 +203,7 @@ def _run(role: str, settings: Settings, service: Coroutine[Any, Any, None]) -> N
     with contextlib.suppress(ValueError, OSError):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65536 if hard < 0 else hard), hard))
+    gc.freeze()  # Or each full collection would stall every stream, to walk what the imports have made.
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.run(service)
 

@@ -8,7 +8,7 @@ import re
 import sys
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, chain, groupby, pairwise
 
@@ -62,9 +62,9 @@ class Vocabulary:
         self._encode = encode
         self._known: SizedCache[Sequence[int]] = SizedCache(_KNOWN_BYTES)
         self._most_tokens = max(context, MAX_LISTED_TOKENS) + _CHUNK
-        self._special = re.compile(f"(?=({_any_of(self.special_tokens)}))")
-        unusual = [text for text in self.special_tokens if text[0] not in "<["]
-        self._special_start = re.compile(rf"[<\[]|(?={_any_of(unusual)}).")
+        self._special = _first_char_of(self.special_tokens)
+        unusual = [text for text in self.special_tokens if text[0] not in "<[\n"]
+        self._special_start = _first_char_of(["<", "[", *unusual])
         anchor = encode(_ANCHOR)
         adds_space = b"".join(pieces[token] for token in anchor).startswith(b" ")
         self._anchor_length = len(anchor) if adds_space else 0
@@ -163,6 +163,15 @@ class Vocabulary:
         return [plain[start:end] for start, end in pairwise(sorted(cuts))]
 
 
+def _first_char_of(words: Collection[str]) -> re.Pattern[str]:
+    """Matches a word's first character, so that words may overlap, and has the whole word as group 1.
+
+    It begins with a set of characters, which lets `re` skip the text between them many times as fast.
+    """
+    firsts = re.escape("".join({word[0] for word in words}))
+    return re.compile(f"[{firsts}](?<=(?=({_any_of(words)})).)" if words else "(?!)", re.DOTALL)
+
+
 def _any_of(words: Iterable[str]) -> str:
     """A pattern shaped as a trie: Gemma has thousands of special tokens, too many to try in turn."""
     branches = [
@@ -171,4 +180,4 @@ def _any_of(words: Iterable[str]) -> str:
     ]
     if len(branches) == 1:
         return branches[0]
-    return f"(?:{'|'.join(branches)})" if branches else "(?!)"
+    return f"(?:{'|'.join(branches)})"
