@@ -7,7 +7,7 @@ VENV ?= .venv
 # Under PYTHONDONTWRITEBYTECODE every process that the tests start would compile the source anew.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -q -rfE
 # Many tests wait on a timer, so more run at once than a small machine has cores.
-PARALLEL = --numprocesses 4 --dist worksteal
+PARALLEL = --numprocesses 3 --dist worksteal
 
 .PHONY: run quick test agents check lock settings install install-dev
 
@@ -21,15 +21,18 @@ run: install
 
 # Requests from HTTP to the engine and back, in process. Batches, model files and the release wait for `test`.
 quick: install-dev
-	$(PYTEST) --numprocesses 3 --dist worksteal -m "not model and not slow" tests/api tests/shared tests/worker \
+	$(PYTEST) $(PARALLEL) -m "not model and not slow" tests/api tests/shared tests/worker \
 		--ignore tests/api/batches --ignore tests/worker/models
 
-# Both runs happen even if the first fails. Real models keep a core busy each, so only two run at once.
-# The first run leaves tests/e2e unread, as its clients take long to import.
+# The two runs share the machine, so that real models compute while scripted tests wait.
+# The scripted run leaves tests/e2e unread, as its clients take long to import.
 test: install-dev
 	@results=$$(mktemp -d); status=0; \
+	$(PYTEST) --numprocesses 2 --dist loadfile -m model --junitxml "$$results/real-models.xml" \
+		>"$$results/real-models.log" 2>&1 & real=$$!; \
+	trap 'kill $$real; exit 130' INT TERM; \
 	$(PYTEST) $(PARALLEL) -m "not model" --ignore tests/e2e --junitxml "$$results/scripted.xml" || status=1; \
-	$(PYTEST) --numprocesses 2 --dist loadfile -m model --junitxml "$$results/real-models.xml" || status=1; \
+	wait $$real || status=1; cat "$$results/real-models.log"; \
 	$(VENV)/bin/python -m tests.support.report "$$results/scripted.xml" "$$results/real-models.xml"; \
 	rm -r "$$results"; exit $$status
 

@@ -1,7 +1,6 @@
 """The routes and the middleware, put together."""
 
-from functools import partial
-from importlib.metadata import version
+from functools import cache, partial
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -16,9 +15,9 @@ from api.files import routes as files
 from api.http import ignored
 from api.http.auth import AuthMiddleware
 from api.http.context import ContextMiddleware
-from api.http.errors import ErrorBody, error_response
+from api.http.errors import error_response
 from api.http.intake import IntakeMiddleware
-from api.http.openapi import hoist_definitions
+from api.http.openapi import openapi_document
 from api.http.paths import PathMiddleware
 from api.http.resources import Resources
 from api.monitor import health, page
@@ -33,13 +32,10 @@ from shared.settings import ApiSettings
 
 def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastAPI:
     app = FastAPI(
-        title="llamarelay",
-        version=version("llamarelay"),
         docs_url=None,  # FastAPI's own loads from a CDN, and cannot send a key.
         redoc_url=None,
         # FastAPI's own would export query strings and the messages of exceptions, which can quote a request.
         telemetry={"tracing": False, "metrics": False, "logs": False},
-        responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
         exception_handlers={HTTPException: _handle, RequestValidationError: _handle},
     )
     app.state.relay, app.state.shutdown = relay, shutdown
@@ -47,9 +43,10 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
     app.state.error_shapes = [dialect.errors for dialect in DIALECTS if dialect.errors]
     routers = [dialect.router for dialect in DIALECTS]
     routers += [module.router for module in (files, batches, tokenize, models, health, monitor, page)]
-    for router in routers:
-        app.include_router(router)
-    app.openapi = partial(hoist_definitions, app.openapi)  # type: ignore[method-assign]
+    # `include_router` would have each request walk a tree of routers, and each app build all routes anew.
+    routes = [route for router in routers for route in router.routes]
+    app.router.routes += routes
+    app.openapi = cache(partial(openapi_document, routers))  # type: ignore[method-assign]
 
     # The last one added is the outermost. CORS is outside auth, as a preflight carries no key.
     app.add_middleware(IntakeMiddleware, Resources(settings.request_memory_mb), streaming_paths={"/v1/files"})
@@ -65,7 +62,7 @@ def create_app(relay: Relay, settings: ApiSettings, shutdown: Shutdown) -> FastA
     if is_tracing():
         app.add_middleware(TracingMiddleware)
     app.add_middleware(MetricsMiddleware, app.state.metrics)
-    paths = [route.path for router in routers for route in router.routes if isinstance(route, Route)]
+    paths = [route.path for route in routes if isinstance(route, Route)]
     app.add_middleware(PathMiddleware, paths)
     app.add_middleware(ContextMiddleware)
     return app

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import httpx2
 
+from cli.serve.registry import base_of
 from shared.errors import StartupError
 from shared.protocol.job import JsonObject
 from shared.settings import ClientSettings
@@ -69,10 +70,6 @@ class Server:
             raise Unavailable(
                 f"cannot reach the server at --url: {str(error) or type(error).__name__}"
             ) from None
-
-
-def base_of(url: str) -> str:
-    return url.rstrip("/").removesuffix("/v1")
 
 
 def _message(reply: httpx2.Response) -> str:

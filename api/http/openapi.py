@@ -1,9 +1,11 @@
-"""Request bodies in the OpenAPI document. Routes read their own bodies, so FastAPI cannot describe them."""
+"""The OpenAPI document. Routes read their own bodies, so FastAPI cannot describe those by itself."""
 
-from collections.abc import Callable
+from importlib.metadata import version
 
+from fastapi import APIRouter, FastAPI
 from pydantic import BaseModel
 
+from api.http.errors import ErrorBody
 from api.http.json import Json
 
 
@@ -17,9 +19,16 @@ def request_body(media_type: str, schema: Json) -> Json:
     return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
 
 
-def hoist_definitions(generate: Callable[[], Json]) -> Json:
+def openapi_document(routers: list[APIRouter]) -> Json:
+    errors = {"model": ErrorBody}
+    app = FastAPI(title="llamarelay", version=version("llamarelay"), responses={"4XX": errors, "5XX": errors})
+    for router in routers:
+        app.include_router(router)
+    return _hoist_definitions(app.openapi())
+
+
+def _hoist_definitions(spec: Json) -> Json:
     """Move the nested schemas to where `json_body` has pointed their references."""
-    spec = generate()
     components = spec["components"]["schemas"]
     for path in spec["paths"].values():
         for operation in path.values():

@@ -50,8 +50,8 @@ _KEY_HINT = "Requests need a key. `llamarelay keys add NAME` makes one."
 
 
 async def serve(models: list[str], settings: ServeSettings) -> None:
-    names = memory_plan.names(models, settings.name)
     async with _opened(settings) as (listener, scratch, store):
+        names = memory_plan.names(models, settings.name)
         files = {name: await fetch_in_thread(model) for name, model in zip(names, models, strict=True)}
         settings = settings.model_copy(
             update={"redis_url": store.url, "declare_model": [*settings.declare_model, *names]}

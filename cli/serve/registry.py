@@ -8,7 +8,6 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from cli.http_client import base_of
 from cli.serve.data_dir import state_folder, try_to_lock
 from shared.errors import StartupError
 from shared.settings import ServerChoice
@@ -59,6 +58,10 @@ def find_serve(choice: ServerChoice) -> Running:
         urls = ", ".join(sorted(server.url for server in found))
         raise StartupError(f"several `serve`s are running, at {urls}. Pick one with --url")
     return found[0]
+
+
+def base_of(url: str) -> str:
+    return url.rstrip("/").removesuffix("/v1")
 
 
 def _all_running() -> Iterator[Running]:

@@ -4,7 +4,6 @@ import json
 import shutil
 import socketserver
 import struct
-import sys
 import threading
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -98,9 +97,7 @@ class Compose:
         if folder := env.get("LLAMARELAY_CACHE_DIR"):
             (mount,) = (each for each in service["volumes"] if each["target"] == folder)
             env["LLAMARELAY_CACHE_DIR"] = str(self.cluster.folder / mount["source"])
-        (entrypoint,) = image.commands["ENTRYPOINT"]
-        process = self.cluster.spawn(
-            [Path(sys.executable).with_name(entrypoint), *service["command"]], env=env
-        )
+        assert image.commands["ENTRYPOINT"] == ["llamarelay"]
+        process = self.cluster.llamarelay(*service["command"], env=env)
         process.image = image
         return process

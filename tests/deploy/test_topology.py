@@ -14,7 +14,7 @@ from shared.redis.event_log import Entry
 from tests.deploy.compose import Compose
 from tests.support.chat import PATH, exactly, midway, streamed, until, whole
 from tests.support.needs import EMBEDDING_MODEL, MODEL
-from tests.support.processes import Cluster
+from tests.support.processes import ForkingCluster
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8")
 
@@ -36,7 +36,7 @@ def tokens(count):
 
 @pytest.fixture(scope="module")
 def compose(model_path, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("compose")) as cluster, Compose(cluster, DOTENV) as compose:
+    with ForkingCluster(tmp_path_factory.mktemp("compose")) as cluster, Compose(cluster, DOTENV) as compose:
         compose.start_redis()
         compose.start_gateway()
         yield compose

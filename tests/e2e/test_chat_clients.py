@@ -69,7 +69,7 @@ def test_the_contract(server, reference):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_what_real_clients_send_gets_a_valid_reply(server, reference):
+def test_what_real_clients_send_gets_a_valid_reply(stand_in_server, reference):
     shapes = json.loads((reference / "contract/openai-schemas.json").read_text())["$defs"]
     lines = map(json.loads, (reference / "clients/requests.jsonl").read_text().splitlines())
     # Most send no limit, and this model can go on for thousands of tokens.
@@ -79,7 +79,10 @@ def test_what_real_clients_send_gets_a_valid_reply(server, reference):
         if line["path"] == PATH
     ]
     assert len(bodies) > 15
-    with httpx.Client(base_url=server.url, timeout=100) as http, ThreadPoolExecutor(len(bodies)) as pool:
+    with (
+        httpx.Client(base_url=stand_in_server.url, timeout=100) as http,
+        ThreadPoolExecutor(len(bodies)) as pool,
+    ):
         responses = list(pool.map(lambda body: http.post(PATH, json=body), bodies))
     for body, response in zip(bodies, responses, strict=True):
         assert response.status_code == 200, response.text

@@ -171,11 +171,14 @@ def test_a_prompts_scores_are_those_that_the_model_gave_when_it_wrote_it(server,
     assert post(COMPLETIONS, model=MODEL, prompt="a", suffix="b")["error"]["param"] == "suffix"
 
 
-def test_what_real_clients_send_gets_a_valid_reply(server, reference):
+def test_what_real_clients_send_gets_a_valid_reply(stand_in_server, reference):
     lines = map(json.loads, (reference / "clients/requests.jsonl").read_text().splitlines())
     lines = [line for line in lines if line["path"].startswith((RESPONSES, MESSAGES, COMPLETIONS))]
     assert len(lines) > 15
-    with httpx.Client(base_url=server.url, timeout=100) as http, ThreadPoolExecutor(len(lines)) as pool:
+    with (
+        httpx.Client(base_url=stand_in_server.url, timeout=100) as http,
+        ThreadPoolExecutor(len(lines)) as pool,
+    ):
         real_ids = earlier_turn(http)
 
         def send(line):

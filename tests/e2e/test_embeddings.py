@@ -16,7 +16,7 @@ from langchain_openai import OpenAIEmbeddings
 from tokenizers import Tokenizer
 
 from tests.support.needs import EMBEDDING_MODEL, REACH_THE_HUB, missing
-from tests.support.processes import ROOT, Cluster
+from tests.support.processes import ROOT, ForkingCluster
 
 ONNX = "Xenova/all-MiniLM-L6-v2"
 TEXTS = [
@@ -36,7 +36,7 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def server(embedding_model_path, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("serve")) as cluster:
+    with ForkingCluster(tmp_path_factory.mktemp("serve")) as cluster:
         yield cluster.serve(EMBEDDING_MODEL)
 
 

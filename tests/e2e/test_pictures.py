@@ -11,7 +11,7 @@ import pytest
 from tests.support.batches import ok
 from tests.support.chat import PATH, midway, whole
 from tests.support.needs import SEEING_MODEL, need_redis
-from tests.support.processes import ROOT, Cluster
+from tests.support.processes import ROOT, ForkingCluster
 from tests.support.seeing import asks, said, sign
 
 NUMBERS = ("4821", "736", "95")
@@ -20,7 +20,7 @@ QUESTION = "What number is written in this picture?"
 
 @pytest.fixture(scope="module")
 def seeing(seeing_model_path, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("serve")) as cluster:
+    with ForkingCluster(tmp_path_factory.mktemp("serve")) as cluster:
         options = {"redis_url": cluster.redis().url} if shutil.which("redis-server") else {}
         yield cluster.serve(SEEING_MODEL, image_tokens=128, **options)
 

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.stand_ins import Size, write_stand_in
 from tests.support.needs import EMBEDDING_MODEL, MODEL
-from tests.support.processes import Cluster
+from tests.support.processes import ForkingCluster
 
 
 def arguments(reply):
@@ -99,7 +99,7 @@ def test_every_kind_has_its_check(cases):
 def test_a_reported_request_gets_what_is_due(kind, cases, server, reference, model_path, tmp_path):
     for case in (case for case in cases if case["kind"] == kind):
         name, url = case.get("model", MODEL), server.url
-        with Cluster(tmp_path) as cluster:
+        with ForkingCluster(tmp_path) as cluster:
             if name == EMBEDDING_MODEL:
                 url = cluster.serve(name).url
             elif kind == "model_alias":

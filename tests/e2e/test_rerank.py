@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from tests.support.needs import EMBEDDING_MODEL, MODEL, RERANK_MODEL
-from tests.support.processes import ROOT, Cluster, free_port
+from tests.support.processes import ROOT, ForkingCluster, free_port
 from tests.support.reranker import RERANK, scores_in
 
 FACTS = {
@@ -48,7 +48,7 @@ DOCUMENTS = [*FACTS.values(), *NEAR_MISSES]
 @pytest.fixture(scope="module")
 def url(model_path, embedding_model_path, rerank_model_path, tmp_path_factory):
     port = free_port()
-    with Cluster(tmp_path_factory.mktemp("serve")) as cluster:
+    with ForkingCluster(tmp_path_factory.mktemp("serve")) as cluster:
         server = cluster.llamarelay("serve", MODEL, EMBEDDING_MODEL, RERANK_MODEL, "--port", port)
         server.wait_for("/v1/rerank -d")
         yield f"http://127.0.0.1:{port}"

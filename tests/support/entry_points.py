@@ -15,6 +15,7 @@ import cli.status
 import cli.worker
 from tests.support import scripted
 
+scripted.scripted_model()  # Its format is worked out once, for every child.
 gc.freeze()  # Or each child's first collection would copy all the memory that it shares with the server.
 
 

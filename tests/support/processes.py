@@ -149,17 +149,23 @@ class Cluster:
         return next(process for process in self.processes if f'worker="{worker_id}" model=' in process.log)
 
 
-class QuickCluster(Cluster):
-    """Its processes are forks, and its pods and workers have short timers. `serve` keeps the real ones."""
+class ForkingCluster(Cluster):
+    """Its processes are forks, which start at once."""
 
-    # A lease still lasts 1.5 s, which is longer than a loaded machine keeps a process waiting.
-    timers = TIMERS.scaled(0.5)
+    timers = TIMERS
 
     def llamarelay(self, *words, **options):
         return self.spawn(["llamarelay", list(map(str, words)), self.timers], kind=ForkedProcess, **options)
 
     def _scripted_worker(self, env):
         return self.spawn(["scripted_worker", self.timers], kind=ForkedProcess, env=env)
+
+
+class QuickCluster(ForkingCluster):
+    """Its pods and workers have short timers. `serve` keeps the real ones."""
+
+    # A lease still lasts 1.5 s, which is longer than a loaded machine keeps a process waiting.
+    timers = TIMERS.scaled(0.5)
 
 
 def run_llamarelay(*words, env=None):

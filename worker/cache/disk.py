@@ -93,9 +93,9 @@ class DiskTier:
         def touch_all() -> None:
             for n, (key, entry) in enumerate(pieces):
                 if not self.directory.touch(key, now_ns + n) and entry and not self._backlog.get(key):
-                    entry.on_disk = False
-                    if mends and entry.may_persist:
-                        self.write(entry)
+                    was_written, entry.on_disk = entry.on_disk, False
+                    if mends and was_written and self.write(entry):
+                        self._write(key)  # Now, since a flush may be next in the queue.
 
         self._queue(touch_all)
 

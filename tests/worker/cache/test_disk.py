@@ -52,8 +52,7 @@ def test_a_prompt_that_stays_in_ram_gets_back_the_files_that_a_sweep_has_deleted
     for path in files_in(tmp_path):
         path.unlink()
     stepper.run(chat(text(1000, 0), text(300, 1)))
-    for _ in range(2):  # The first finds what is lacking.
-        store.disk.flush(10)
+    store.disk.flush(10)
     assert run(tmp_path, memory)[1] >= 1000
     stepper.engine.close()
 
