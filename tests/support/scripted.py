@@ -149,18 +149,18 @@ class ScriptedBackend:
             self._oldest[seq_id] = None
         return True
 
-    def save_checkpoint(self, seq_id):
+    def save_checkpoint(self, seq_id, length=None):
         assert self.capacity.has_local_state and self.capacity.can_fork and not self._drafted
-        assert self.can_rewind(seq_id, len(self.cells[seq_id]))
-        return self._checkpoint(seq_id)
+        assert self.can_rewind(seq_id, length or len(self.cells[seq_id]))
+        return self._checkpoint(seq_id, length)
 
     def load_checkpoint(self, seq_id, data):
         assert data == self._checkpoint(seq_id), "this checkpoint is of other tokens"
         self._oldest[seq_id] = len(self.cells[seq_id])
         return True
 
-    def _checkpoint(self, seq_id):
-        return b"%512d" % self.cells[seq_id][-1].state
+    def _checkpoint(self, seq_id, length=None):
+        return b"%512d" % self.cells[seq_id][:length][-1].state
 
     def _recycle_windows(self):
         """llama.cpp may reuse any cell that a window has slid past, so here all of them go at once."""

@@ -62,8 +62,8 @@ class Scheduler:
         for sequence, chunk in batch:
             self.kv.record(sequence, chunk)
             self.drafter.record(sequence, chunk)
+        self.kv.offload(batch)
         for sequence, _ in batch:
-            self.kv.offload(sequence)
             if sequence.finished:
                 self.remove(sequence)
 

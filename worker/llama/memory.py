@@ -90,8 +90,13 @@ class Memory:
         self.clear(self.scratch)
         return is_loaded
 
-    def save_checkpoint(self, seq_id: int) -> Blob | None:
-        return self._save(seq_id, _LOCAL_STATE)
+    def save_checkpoint(self, seq_id: int, length: int | None = None) -> Blob | None:
+        if length is None:
+            return self._save(seq_id, _LOCAL_STATE)
+        self._share(seq_id, self.scratch, max(length - self._window, 0), length)
+        data = self._save(self.scratch, _LOCAL_STATE)
+        self.clear(self.scratch)
+        return data
 
     def load_checkpoint(self, seq_id: int, data: Blob) -> bool:
         return self._load(seq_id, data, _LOCAL_STATE)

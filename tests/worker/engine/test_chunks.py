@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.conversations import chat, text
+from tests.support.conversations import chat, store_in, text
 from tests.support.stepper import Stepper
 
 
@@ -12,6 +12,16 @@ def test_a_long_prompt_ends_in_no_tiny_chunk():
     sizes = [len(chunk.tokens) for (chunk,) in stepper.batches]
     assert 512 < sum(sizes) == log[-1].prompt_tokens < 512 + 64
     assert sizes == [256, sum(sizes) - 320, 64]
+
+
+@pytest.mark.parametrize(("memory", "chunks"), [("window", 1), ("recurrent", 3)])
+def test_only_a_recurrent_model_splits_a_chunk_for_its_checkpoints(memory, chunks):
+    stepper = Stepper(memory=memory, store=store_in())
+    stepper.run(chat(text(100, 0), text(80, 1), max_tokens=1))
+    assert len(stepper.batches) == chunks
+    stepper.run(chat("", "Meanwhile the window's old cells are reused."))
+    (log,) = stepper.run(chat(text(100, 0), "Go."))
+    assert log[-1].cached_tokens > 100
 
 
 def test_a_recurrent_model_fills_the_group_with_what_is_left_after_the_streams_micro_batch():

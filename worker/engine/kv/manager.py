@@ -104,16 +104,16 @@ class KvManager:
         return failed
 
     def mark(self, sequence: Sequence, position: int) -> None:
-        """Have a running sequence stop at a position that it has yet to reach, for others to start from."""
+        """Have a running sequence keep a position that it has yet to reach, for others to start from."""
         kv = self.running[sequence]
         if (position := kv.tiles.ceiling(position)) not in kv.marks:
             insort(kv.marks, position)
 
     def chunk_limit(self, sequence: Sequence) -> int:
-        """How much text may be decoded in one go. A checkpoint and a tile each come between two batches."""
+        """How much text may be decoded in one go. A tile comes between two batches, and so may a mark."""
         kv = self.running[sequence]
         length, limit = len(kv.tokens), self._capacity.context
-        if self._capacity.has_local_state:
+        if self._offloader.must_stop_at_marks(kv):
             limit = next((mark - length for mark in kv.marks if mark > length), limit)
         return min(limit, tile.start - length) if (tile := kv.tiles.next_from(length)) else limit
 
@@ -126,9 +126,12 @@ class KvManager:
             right = common_prefix(chunk.tokens, sequence.tokens[chunk.position : -1])
             self.pool.settle_draft(kv, chunk, chunk.position + right)
 
-    def offload(self, sequence: Sequence) -> None:
+    def offload(self, batch: list[tuple[Sequence, Chunk]]) -> None:
         """Save what is due after a step. Drafts must have been settled."""
-        self._offloader.after_step(self.running[sequence], self.tokens_per_s)
+        for sequence, chunk in batch:  # First, as saving cells can reuse those that a window has slid past.
+            self._offloader.checkpoint_inside(self.running[sequence], chunk.position)
+        for sequence, _ in batch:
+            self._offloader.after_step(self.running[sequence], self.tokens_per_s)
 
     def release(self, sequence: Sequence, *, suspended: bool = False) -> None:
         """Keep a sequence's cells for a follow-up or, if it is suspended, for itself."""

@@ -1,4 +1,4 @@
-"""Where in a prompt to keep checkpoints. Each costs a split batch, and 60 to 150 MB on Qwen3.5."""
+"""Where in a prompt to keep checkpoints. On Qwen3.5 each costs a split batch, and 60 to 150 MB."""
 
 from dataclasses import dataclass, field
 

@@ -26,6 +26,17 @@ class Offloader:
         self._has_local_state = backend.capacity.has_local_state
         self._checkpoint_bytes = 0
 
+    def must_stop_at_marks(self, kv: KvSequence) -> bool:
+        """A window still reaches back over the chunk just decoded, so its checkpoints can wait for that."""
+        return self._has_local_state and (self._backend.capacity.recurrent or not self._may_save(kv))
+
+    def checkpoint_inside(self, kv: KvSequence, start: int) -> None:
+        """Take the checkpoints that the last chunk, from `start` on, has passed."""
+        if self._has_local_state and self._may_save(kv):
+            for mark in kv.marks:
+                if start < mark < len(kv.tokens) and self._backend.can_rewind(kv.id, kv.tiles.position(mark)):
+                    self._checkpoint(kv, mark)
+
     def after_step(self, kv: KvSequence, tokens_per_s: float) -> None:
         """Take the checkpoint that is due and, with write-through, save what a takeover would need."""
         if not self._may_save(kv):
@@ -103,10 +114,10 @@ class Offloader:
     def _has_checkpoint(self, kv: KvSequence, position: int) -> bool:
         return position > 0 and self._store.in_ram(self._keys(kv).at(position, "checkpoint")) is not None
 
-    def _checkpoint(self, kv: KvSequence) -> None:
-        length = len(kv.tokens)
+    def _checkpoint(self, kv: KvSequence, earlier: int | None = None) -> None:
+        length, position = (earlier, kv.tiles.position(earlier)) if earlier else (len(kv.tokens), None)
         key = self._keys(kv).at(length, "checkpoint")
-        if not self._store.in_ram(key) and (data := self._backend.save_checkpoint(kv.id)):
+        if not self._store.in_ram(key) and (data := self._backend.save_checkpoint(kv.id, position)):
             self._checkpoint_bytes = len(data)
             may_persist = kv.retention == "disk" and length >= MIN_SAVED_TOKENS
             self._store.put(Entry(key, data, may_persist, anchor=kv.boundaries.anchors.get(length)))
