@@ -20,6 +20,7 @@ from shared.redis import keys
 _MAX_CONNECTIONS = 16
 _RETRY_FOR_S = 10
 _RETRY_EVERY_S = 0.25
+_RECONNECTS = 2
 _RECONNECT_EVERY_S = 1
 
 # A primary that was demoted goes on answering reads, from data that is stale or gone. So a script that has
@@ -50,7 +51,7 @@ class Scripts:
     async def run(self, name: str, *args: Argument) -> Any:
         encoded = [int(arg) if isinstance(arg, int) else arg for arg in args]  # redis-py refuses a bool.
         async with self._connections:
-            while True:
+            for _ in range(_RECONNECTS):
                 try:
                     reply = await self._scripts[name](args=encoded)
                     self._may_reconnect_at = 0  # A connection that was busy may still lead to the replica.
@@ -62,6 +63,7 @@ class Scripts:
                 self.demoted_at = time.monotonic()
                 self._may_reconnect_at = self.demoted_at + _RECONNECT_EVERY_S
                 await _close_idle_connections(self.redis.connection_pool)
+            return await self._scripts[name](args=encoded)
 
     async def run_with_retry(self, name: str, *args: Argument) -> Any:
         """Wait out a restart of Redis. The script must be idempotent."""

@@ -21,6 +21,7 @@ PATIENCE_S = 2.0
 
 _READERS = 2
 _IDLE_S = 1.0
+_MEND_EVERY_S = 60  # Prompts that outgrow the disk would otherwise cycle through it without end.
 _MAX_QUEUED_JOBS = 4096
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class DiskTier:
         self._writes: _Jobs = SimpleQueue()
         self._reading_since: dict[int, float] = {}
         self._is_failing = False
+        self._may_mend_at = 0.0
         for work in (self._run_writes, *[self._run_reads] * _READERS):
             threading.Thread(target=work, name="cache-disk", daemon=True).start()
 
@@ -91,10 +93,13 @@ class DiskTier:
         now_ns = time.time_ns()
 
         def touch_all() -> None:
+            may_mend = time.monotonic() >= self._may_mend_at
             for n, (key, entry) in enumerate(pieces):
-                if not self.directory.touch(key, now_ns + n) and entry and not self._backlog.get(key):
-                    was_written, entry.on_disk = entry.on_disk, False
-                    if mends and was_written and self.write(entry):
+                is_gone = not self.directory.touch(key, now_ns + n) and not self._backlog.get(key)
+                if is_gone and may_mend and entry and entry.on_disk:
+                    entry.on_disk = False
+                    self._may_mend_at = time.monotonic() + _MEND_EVERY_S
+                    if mends and self.write(entry):
                         self._write(key)  # Now, since a flush may be next in the queue.
 
         self._queue(touch_all)

@@ -105,7 +105,7 @@ class Backend(Protocol):
         """Append cells to a sequence of length `start`, which then needs a checkpoint."""
 
     def save_checkpoint(self, seq_id: int, length: int | None = None) -> Blob | None:
-        """The local state at the sequence's end, or at an earlier `length` to which it can be rewound."""
+        """The local state at the sequence's end, or a window at a `length` inside the last chunk decoded."""
 
     def load_checkpoint(self, seq_id: int, data: Blob) -> bool:
         """For a sequence with just the cells up to the checkpoint. False means that it must be cleared."""

@@ -18,7 +18,7 @@ from worker.llama.model import Model, OutOfMemory, failure
 from worker.llama.picture_batch import decode_picture
 from worker.llama.resources import usable_cores, usable_memory
 from worker.llama.spinning import dismiss_team
-from worker.plan.capacity import generation_sizes
+from worker.plan.capacity import generation_sizes, with_window
 from worker.plan.facts import Machine
 from worker.plan.fit import plan_memory
 
@@ -34,7 +34,7 @@ class Context(Memory):
         planned = capacity or plan_memory(model.facts, Machine(usable_memory()), settings).capacity
         assert isinstance(planned, Capacity)
         # The plan had only the header to go by. What the engine may do with a sequence must be certain.
-        self.capacity = replace(planned, window=model.window, recurrent=model.has_recurrent_state)
+        self.capacity = with_window(replace(planned, recurrent=model.has_recurrent_state), model.window)
         self._model = model
         self.threads = settings.threads or usable_cores()
         with log.transcript() as said:

@@ -34,7 +34,7 @@ class Offloader:
         """Take the checkpoints that the last chunk, from `start` on, has passed."""
         if self._has_local_state and self._may_save(kv):
             for mark in kv.marks:
-                if start < mark < len(kv.tokens) and self._backend.can_rewind(kv.id, kv.tiles.position(mark)):
+                if start < mark < len(kv.tokens):
                     self._checkpoint(kv, mark)
 
     def after_step(self, kv: KvSequence, tokens_per_s: float) -> None:
