@@ -40,7 +40,6 @@ class DiskTier:
         self._writes: _Jobs = SimpleQueue()
         self._reading_since: dict[int, float] = {}
         self._is_failing = False
-        self._may_mend_at = 0.0
         for work in (self._run_writes, *[self._run_reads] * _READERS):
             threading.Thread(target=work, name="cache-disk", daemon=True).start()
 
@@ -93,12 +92,12 @@ class DiskTier:
         now_ns = time.time_ns()
 
         def touch_all() -> None:
-            may_mend = time.monotonic() >= self._may_mend_at
+            now = time.monotonic()
             for n, (key, entry) in enumerate(pieces):
                 is_gone = not self.directory.touch(key, now_ns + n) and not self._backlog.get(key)
-                if is_gone and may_mend and entry and entry.on_disk:
+                if is_gone and entry and entry.on_disk and now >= entry.may_mend_at:
                     entry.on_disk = False
-                    self._may_mend_at = time.monotonic() + _MEND_EVERY_S
+                    entry.may_mend_at = now + _MEND_EVERY_S
                     if mends and self.write(entry):
                         self._write(key)  # Now, since a flush may be next in the queue.
 

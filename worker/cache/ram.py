@@ -18,6 +18,8 @@ class Entry:
     may_persist: bool
     """Whether a request that wrote or used it allows it on disk."""
     on_disk: bool = False
+    may_mend_at: float = 0.0
+    """When its file may next be written again, should a sweep have deleted it."""
     anchor: Anchor | None = None
     used_ns: int = field(default_factory=time.time_ns)
 

@@ -57,6 +57,27 @@ def test_a_prompt_that_stays_in_ram_gets_back_the_files_that_a_sweep_has_deleted
     stepper.engine.close()
 
 
+def test_each_swept_prompt_is_mended_but_not_again_and_again(tmp_path):
+    store = store_in(tmp_path, write_through=True)
+    stepper = Stepper(store=store)
+    prompts = [text(1000, 0), text(1000, 5)]
+
+    def cached_after_a_sweep_and_a_use(seed):
+        store.disk.flush(10)
+        for path in files_in(tmp_path):
+            path.unlink()
+        for prompt in prompts:
+            stepper.run(chat(prompt, text(300, seed)))
+            store.disk.flush(10)
+        return [run(tmp_path, job=chat(prompt, "Go."))[1] >= 768 for prompt in prompts]
+
+    for prompt in prompts:
+        stepper.run(chat(prompt, "Go."))
+    assert cached_after_a_sweep_and_a_use(1) == [True, True]
+    assert cached_after_a_sweep_and_a_use(2) == [False, False]
+    stepper.engine.close()
+
+
 def test_files_are_private_and_their_names_say_nothing(tmp_path):
     run(tmp_path, job=chat(text(1000, 0), "Go.", tenant="../secret"))
     paths = list(tmp_path.rglob("*"))
