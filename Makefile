@@ -7,7 +7,10 @@ VENV ?= .venv
 # Under PYTHONDONTWRITEBYTECODE every process that the tests start would compile the source anew.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -q -rfE
 # Many tests wait on a timer, so more run at once than a small machine has cores.
-PARALLEL = --numprocesses 3 --dist worksteal
+PARALLEL = --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# Ignored, where a mark would still have them imported.
+NOT_QUICK = api/batches api/monitor/test_page.py api/relay/test_client_failures.py \
+	worker/llama worker/loading worker/models
 
 .PHONY: run quick test agents check lock settings install install-dev
 
@@ -19,10 +22,10 @@ run: install
 	if [ -e "$$model" ] || [ -e "$$path" ]; then set -- "$$model"; else set -- $$model; fi; \
 	exec $(VENV)/bin/llamarelay serve "$$@"
 
-# Requests from HTTP to the engine and back, in process. Batches, model files and the release wait for `test`.
+# Requests from HTTP to the engine and back, in process and on the scripted model.
 quick: install-dev
 	$(PYTEST) $(PARALLEL) -m "not model and not slow" tests/api tests/shared tests/worker \
-		--ignore tests/api/batches --ignore tests/worker/models
+		$(addprefix --ignore tests/,$(NOT_QUICK))
 
 # The two runs share the machine, so that real models compute while scripted tests wait.
 # The scripted run leaves tests/e2e unread, as its clients take long to import.

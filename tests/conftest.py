@@ -42,8 +42,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.model)
         if fixtures & {"cluster", "reference", "page"} or is_hypothesis_test(item.obj):
             item.add_marker(pytest.mark.slow)
-    # Each process that runs one of these derives all formats anew, so they stand together, and first.
-    items.sort(key=lambda item: "source_formats" not in item.fixturenames)
+    # Files that start programs mostly wait, so they go first, while the real models keep the cores busy.
+    waiting = {item.path for item in items if "cluster" in item.fixturenames}
+    items.sort(key=lambda item: item.path not in waiting)
 
 
 @pytest.fixture(scope="session", autouse=True)

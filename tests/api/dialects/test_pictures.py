@@ -17,6 +17,8 @@ from tests.support.chat import PATH, SCRIPTED, as_format, as_tool, ask, midway, 
 from tests.support.dialects import MESSAGES, RESPONSES, text_of
 from tests.support.seeing import asks, base64_of, data_url, file_of, noise, part, said, write_seeing_model
 
+pytestmark = pytest.mark.slow
+
 NAME, QUESTION = "seeing", "What is it?"
 A, B = noise(1), Image.new("RGB", (96, 64), "red")
 IGNORED = "x-llamarelay-ignored"

@@ -12,6 +12,8 @@ from tests.worker.formats.driving import NAMES, WORDS, Run, make_job, own_format
 from worker.formats.output.parser import Kind, Parser
 from worker.formats.reply_format import delimiters_of
 
+pytestmark = pytest.mark.slow
+
 SHORT = {"type": "string", "maxLength": 4}
 NODE = {
     "type": "object",
@@ -178,30 +180,3 @@ def test_chunking_changes_nothing_even_where_no_mask_was_applied(name, data):
     assert fold(reply_format, [bytes([byte]) for byte in output]) == whole
     for kind, text in whole:
         assert kind is not Kind.TEXT or not reply_format.text_delimiters.search(text)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(400)  # The first run fetches the templates.
-@pytest.mark.parametrize("part", range(4))
-def test_the_derived_families_have_the_same_properties(source_formats, part):
-    """One template stands for all whose replies have the same syntax."""
-    derived = {
-        (family.calls, family.channels, family.closing): chat_format
-        for chat_format in source_formats.values()
-        if (family := chat_format.family).name == "derived"
-    }
-    assert len(derived) > 20
-    for seed, chat_format in list(enumerate(derived.values()))[part::4]:
-        check_any_reply(chat_format, [seed])
-        run = Run(chat_format, make_job(**REQUESTS["one call"]))
-        check_replay(run.fresh(), seed)
-        # A jump picks one of several end tokens, and a draw may pick another.
-        jumped, stepped = (run.fresh().babble(seed, 80, jump=jump) for jump in (True, False))
-        assert (jumped.deltas[:-1], jumped.finish) == (stepped.deltas[:-1], stepped.finish)
-        reply = next(
-            r for seed in range(99) if (r := run.fresh().babble(seed, 400, jump=True)).finish != "length"
-        )
-        check(reply, chat_format.family, REQUESTS["one call"])
-        output = b"".join(run.token_table.pieces[token] for token in reply.tokens[:-1])
-        reply_format = run.prepared.grammar.reply_format
-        assert fold(reply_format, [bytes([byte]) for byte in output]) == fold(reply_format, [output])

@@ -7,6 +7,7 @@ import pytest
 
 from shared.protocol.job import Grammar, Message, Picture, ToolCall
 from tests.worker.formats.driving import Barred, Run, make_job, tool
+from tests.worker.formats.test_properties import REQUESTS, check, check_any_reply, check_replay, fold
 from tests.worker.formats.test_reference import HISTORIES, TOOLS
 from worker.formats.prompt.instructions import write_calls
 from worker.formats.reply_format import Phase
@@ -112,3 +113,28 @@ def test_pictures_pass_through_each_template_in_their_order(source_formats):
         places = [index for index, token in enumerate(tokens) if token < 0]
         assert [tokens[index] for index in places] == [-1, -2, -1], name
         assert {chat_format.vocabulary.pieces[tokens[index - 1]][-1:] for index in places} == {b"a"}, name
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_the_derived_families_have_the_same_properties(source_formats, part):
+    """One template stands for all whose replies have the same syntax."""
+    derived = {
+        (family.calls, family.channels, family.closing): chat_format
+        for chat_format in source_formats.values()
+        if (family := chat_format.family).name == "derived"
+    }
+    assert len(derived) > 20
+    for seed, chat_format in list(enumerate(derived.values()))[part::4]:
+        check_any_reply(chat_format, [seed])
+        run = Run(chat_format, make_job(**REQUESTS["one call"]))
+        check_replay(run.fresh(), seed)
+        # A jump picks one of several end tokens, and a draw may pick another.
+        jumped, stepped = (run.fresh().babble(seed, 80, jump=jump) for jump in (True, False))
+        assert (jumped.deltas[:-1], jumped.finish) == (stepped.deltas[:-1], stepped.finish)
+        reply = next(
+            r for seed in range(99) if (r := run.fresh().babble(seed, 400, jump=True)).finish != "length"
+        )
+        check(reply, chat_format.family, REQUESTS["one call"])
+        output = b"".join(run.token_table.pieces[token] for token in reply.tokens[:-1])
+        reply_format = run.prepared.grammar.reply_format
+        assert fold(reply_format, [bytes([byte]) for byte in output]) == fold(reply_format, [output])

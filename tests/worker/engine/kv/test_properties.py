@@ -12,6 +12,8 @@ from tests.support.engine import tokens_of
 from tests.support.scripted import MEMORIES
 from tests.support.stepper import Stepper
 
+pytestmark = pytest.mark.slow
+
 CONTEXT = 1400
 
 
