@@ -40,9 +40,10 @@ class Compose:
     def __init__(self, cluster, dotenv):
         self.cluster, self.services = cluster, read_services(cluster.folder, dotenv=dotenv)
         self.pods, self.workers = [], []
+        self.starting = []  # The addresses of containers that do not listen yet.
         self.haproxy, self.pod_port = program("haproxy"), free_port()
         self.dns = socketserver.UDPServer(("127.0.0.1", 0), Names)
-        self.dns.addresses = lambda: [pod.host for pod in self.pods if pod.alive]
+        self.dns.addresses = lambda: [pod.host for pod in self.pods if pod.alive] + self.starting
 
     def __enter__(self):
         threading.Thread(target=self.dns.serve_forever, args=[0.05], daemon=True).start()

@@ -148,6 +148,22 @@ async def test_the_embedder_answers_through_the_gateway(compose, client, embeddi
     await retire(embedder)
 
 
+async def test_no_request_is_lost_to_pods_that_are_named_before_they_listen(compose, client):
+    await scale(compose)
+    since, statuses = len(compose.gateway.log), set()
+
+    async def all_are_known_to_be_down():
+        statuses.add((await client.get("/v1/models")).status_code)
+        return compose.gateway.log[since:].count("is DOWN") >= len(compose.starting)
+
+    compose.starting += [f"127.0.1.{number}" for number in range(1, 17)]
+    try:
+        await until(all_are_known_to_be_down)
+    finally:
+        compose.starting.clear()
+    assert statuses == {200}
+
+
 async def test_a_rolling_restart_under_load_loses_no_request(compose, client):
     await scale(compose)
     old_pods, old_workers, outcomes, is_over = living(compose.pods), living(compose.workers), [], False
@@ -174,7 +190,8 @@ async def test_a_rolling_restart_under_load_loses_no_request(compose, client):
         finally:
             is_over = True
 
-    assert {(o.status, o.done, o.error, o.tokens[1]) for o in outcomes} == {(200, True, None, 12)}
+    assert [o.error for o in outcomes if o.error] == []
+    assert {(o.status, o.done, o.tokens[1]) for o in outcomes} == {(200, True, 12)}
     assert all(PATH in pod.log for pod in old_pods)
 
 
