@@ -156,11 +156,16 @@ async def test_no_request_is_lost_to_pods_that_are_named_before_they_listen(comp
         statuses.add((await client.get("/v1/models")).status_code)
         return compose.gateway.log[since:].count("is DOWN") >= len(compose.starting)
 
+    # A stream on each real pod makes the others look less busy, so the gateway prefers them.
+    streams = [(await midway(client, tokens(1500), chunks=2))[0] for _ in living(compose.pods)]
     compose.starting += [f"127.0.1.{number}" for number in range(1, 17)]
     try:
         await until(all_are_known_to_be_down)
     finally:
         compose.starting.clear()
+        for stream in streams:
+            stream.cancel()
+        await asyncio.wait(streams)
     assert statuses == {200}
 
 
