@@ -39,6 +39,7 @@ def _babble():
     rows = np.random.default_rng(0).normal(size=(1009, VOCABULARY.size)).astype(np.float32)
     rows[:, list(b"abcdefghijklmnopqrstuvwxyz ")] += 12
     rows[:, [*b'",]}', END]] += 11
+    rows.flags.writeable = False  # Every test in the process is handed these same rows.
     return rows
 
 

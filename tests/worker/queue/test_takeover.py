@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from api.dialects.common.render.fold import fold
 from shared.errors import RelayError
-from shared.protocol.events import Delta, Started
+from shared.protocol.events import Delta, Started, Usage
 from shared.protocol.job import Tool
 from tests.support.chat import LONG_SCHEMA
 from tests.support.engine import Bench, job_of, tokens_of
@@ -36,6 +36,7 @@ JOBS = st.builds(
 
 
 def summary(events):
+    assert isinstance(events[-1], Usage), events[-1]
     answer = fold(events)
     return answer.choices, answer.usage.completion_tokens, answer.usage.prompt_tokens
 
