@@ -77,12 +77,17 @@ async def send_small(session: aiohttp.ClientSession, url: str, findings: Finding
         await asyncio.sleep(0.1)
 
 
+def resident_bytes(process: psutil.Process) -> int:
+    """Until a child has started its own program it shows its parent's pages, which must count only once."""
+    started = [child for child in process.children() if child.cmdline() != process.cmdline()]
+    return sum(each.memory_info().rss for each in [process, *started])
+
+
 async def watch_memory(name: str, pid: int, findings: Findings) -> None:
     process = psutil.Process(pid)
     while True:
         with contextlib.suppress(psutil.NoSuchProcess):
-            size = sum(each.memory_info().rss for each in [process, *process.children()])
-            findings.peak_mb[name] = max(findings.peak_mb[name], size // 10**6)
+            findings.peak_mb[name] = max(findings.peak_mb[name], resident_bytes(process) // 10**6)
         await asyncio.sleep(0.05)
 
 
