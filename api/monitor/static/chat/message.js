@@ -73,13 +73,20 @@ function textView({ content, isJson, workers }) {
   const node = render(content);
   if (workers.length > 1) {
     // An offset in the source becomes one on the screen by rendering the text before it.
-    const shown = (at) => render(content.slice(0, at)).textContent.trimEnd().length;
+    const shown = (at) => sharedLength(render(content.slice(0, at)).textContent.trimEnd(), node.textContent);
     underline(
       node,
       workers.map(({ id, at }) => ({ id, at: shown(at) })),
     );
   }
   return node;
+}
+
+/** How much of the start of `text` is in `cut`, which also shows the markup that its end left open. */
+function sharedLength(cut, text) {
+  let length = 0;
+  for (const unit of cut.split("")) if (unit === text[length]) length += 1;
+  return length;
 }
 
 /** Wraps each worker's stretch of the text in spans of its colour. */
