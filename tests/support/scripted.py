@@ -216,6 +216,11 @@ def scripted_model(*, name=NAME, digest="scripted", template=CHATML, store=None,
     )
 
 
+def one_token_every(seconds):
+    """Options for a model that takes no drafts. They would copy a "say" from the prompt in a few steps."""
+    return {"step_s": seconds, "memory": "opaque"}
+
+
 async def main(timers=TIMERS):
     settings = WorkerSettings()
     configure_logging(settings)

@@ -6,6 +6,7 @@ from api.dialects.common import reply
 from shared.redis import keys
 from tests.support.chat import SCRIPTED, as_tool, ask, whole
 from tests.support.dialects import COMPLETIONS, add_up_completion, anonymous, first_events, stream, validator
+from tests.support.scripted import one_token_every
 
 
 def saying(text):
@@ -163,7 +164,7 @@ async def test_an_echo_cannot_multiply_a_huge_prompt(client):
 
 
 async def test_a_choice_that_has_finished_gives_its_slot_back(stack):
-    await stack.worker(slots=2, step_s=0.05)
+    await stack.worker(slots=2, **one_token_every(0.05))
     client = await stack.api()
     busy = asyncio.create_task(choices(client, [saying("a"), saying("xyz" * 500)], max_tokens=1500))
     await stack.until_jobs(waiting=0, running=1)

@@ -4,8 +4,6 @@ import asyncio
 import base64
 import io
 import json
-import random
-import string
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +20,7 @@ from tests.support.batches import sayings, submit
 from tests.support.chat import SCRIPTED, as_tool, ask, until, whole
 from tests.support.embedder import EMBEDDINGS, embed
 from tests.support.programs import program
-from tests.support.scripted import scripted_model
+from tests.support.scripted import one_token_every, scripted_model
 from tests.support.seeing import data_url, file_of, noise, write_seeing_model
 from tests.support.stack import Stack
 from tests.support.vocabulary import CHATML
@@ -123,11 +121,6 @@ async def answered(page, text):
     return body, answer
 
 
-def unguessable(length):
-    """A text that takes a step for each letter. Speculative decoding would race through a repetitive one."""
-    return "".join(random.Random(0).choices(string.ascii_letters, k=length))
-
-
 def texts(body):
     return [message["content"] for message in body["messages"]]
 
@@ -221,9 +214,9 @@ async def test_conversations_outlive_a_reload_and_can_be_edited_retried_and_dele
 
 
 async def test_the_model_is_sent_what_is_on_the_screen(stack, page):
-    await stack.worker(step_s=0.1)
+    await stack.worker(**one_token_every(0.1))
     await visit(page, await stack.api())
-    await page.locator("#message").fill(f"say aaa{unguessable(900)}")
+    await page.locator("#message").fill(f"say {'a' * 900}")
     await page.locator("#send").dblclick()
     await expect(page.locator(".text")).to_contain_text("aaa")
     await button(page, "Stop").click()
@@ -297,7 +290,7 @@ async def test_schemas_and_calls(stack, page):
 
 
 async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page):
-    first = await stack.worker(step_s=0.1)
+    first = await stack.worker(**one_token_every(0.1))
     await stack.worker_for(replace(scripted_model(name="z"), devices={"CPU": 2, "CUDA0": 31}))
     client = await stack.api(declare_model=["absent", SCRIPTED])
     await visit(page, client)
@@ -307,7 +300,7 @@ async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page
     await expect(page.locator(".model").last).to_contain_text("Layers: 2 on CPU, 31 on CUDA0")
     await expect(page.locator("#model")).to_have_value(SCRIPTED)
 
-    text = unguessable(300)
+    text = "abc" * 300
     _, answer = await say(page, f"say **{text}**")
     await expect(page.locator("#running")).to_have_text("1")
     await expect(page.locator("#output-rate")).not_to_have_text("0")
@@ -333,6 +326,18 @@ async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page
     await expect(page.locator("#model")).to_have_value("z")
     await page.route("**/status", lambda route: route.fulfill(json={"models": []}))
     await expect(page.locator("#model option")).to_have_text(["z (not served)"])
+
+
+async def test_a_takeover_inside_markup_is_marked_at_the_letter(stack, page):
+    await stack.worker()
+    await visit(page, await stack.api())
+    parts = {"a": "An **open bo", "b": "ld** and a [li", "c": "nk](http://far.test) end"}
+    chunks = {worker: {"choices": [{"delta": {"content": text}}]} for worker, text in parts.items()}
+    body = "".join(f": worker {worker}\ndata: {json.dumps(chunk)}\n\n" for worker, chunk in chunks.items())
+    await page.route(CHAT, lambda route: route.fulfill(body=f"{body}data: [DONE]\n\n"))
+    _, answer = await say(page, "Hello")
+    await expect(answer.locator("strong .stretch")).to_have_text(["open bo", "ld"])
+    await expect(answer.locator("a .stretch")).to_have_text(["li", "nk"])
 
 
 async def test_on_a_phone_the_chat_fits_and_the_fleet_shows_all_kinds_of_work(stack, page):
