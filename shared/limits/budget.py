@@ -1,12 +1,12 @@
 """The CPU time that one request may take before and beside the model."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from shared.errors import RelayError
+from shared.limits.cpu_clock import cpu_time
 
 POD_CPU_S = 3.0
 POD_CPU_S_PER_SCHEMA = 0.015
@@ -27,13 +27,13 @@ class Budget:
     @contextmanager
     def charged(self) -> Iterator[None]:
         """Count this thread's CPU time against the budget."""
-        started = time.thread_time()
+        started = cpu_time()
         token = _running.set((self, started))
         try:
             yield
         finally:
             _running.reset(token)
-            self.spent_s += time.thread_time() - started
+            self.spent_s += cpu_time() - started
 
 
 _running: ContextVar[tuple[Budget, float] | None] = ContextVar("budget", default=None)
@@ -66,7 +66,7 @@ def remaining_s() -> float:
     if not (running := _running.get()):
         return math.inf
     budget, started = running
-    return budget.limit_s - budget.spent_s - (time.thread_time() - started)
+    return budget.limit_s - budget.spent_s - (cpu_time() - started)
 
 
 def charge(seconds: float) -> None:

@@ -1,11 +1,14 @@
+import gc
 import itertools
+import weakref
 
 import pytest
 
 from shared.errors import RelayError
+from shared.limits.budget import Budget, OverBudget, checkpoint
 from shared.protocol.events import Delta
 from tests.worker.formats.driving import make_job, own_format
-from worker.serving.metered import PER_TOKEN_S, metered
+from worker.serving.metered import BURST_S, PER_TOKEN_S, metered
 
 
 def write(monkeypatch, schema, text, cpu_s_per_token=None):
@@ -34,3 +37,22 @@ def test_a_final_check_that_backtracks_is_stopped(monkeypatch):
     schema = {"anyOf": [slow, {"type": "string", "maxLength": 99}]}
     with pytest.raises(RelayError, match="over the limit"):
         write(monkeypatch, schema, f'"{"a" * 60}"')
+
+
+def test_a_full_garbage_collection_is_not_charged_to_the_request_that_sets_it_off(monkeypatch):
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+    spent = [0]
+    monkeypatch.setattr("time.thread_time", lambda: sum(spent))
+    with Budget(BURST_S).charged():
+        garbage = Cycle()
+        weakref.finalize(garbage, spent.append, 5 * BURST_S)
+        del garbage
+        gc.collect()
+        assert sum(spent) > BURST_S
+        checkpoint()
+        spent.append(2 * BURST_S)
+        with pytest.raises(OverBudget):
+            checkpoint()

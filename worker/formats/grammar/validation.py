@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from fractions import Fraction
@@ -12,6 +11,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 
 from shared.errors import RelayError
 from shared.limits.budget import checkpoint
+from shared.limits.cpu_clock import cpu_time
 from shared.protocol.job import JsonObject
 from shared.schemas.compiler import OWN_KEYWORD
 from shared.schemas.patterns.matching import may_match
@@ -26,7 +26,7 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 def _reference(validator: Any, reference: str, value: Any, schema: JsonObject) -> Errors:
     """Only references can make the work grow exponentially, so this is where the clock is read."""
     checkpoint()
-    if time.thread_time() > _deadline.get():
+    if cpu_time() > _deadline.get():
         raise TimeoutError
     yield from Draft202012Validator.VALIDATORS["$ref"](validator, reference, value, schema)
 
@@ -85,7 +85,7 @@ _Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
 
 
 def _first_error(value: Any, schema: JsonObject) -> ValidationError | None:
-    _deadline.set(time.thread_time() + TIME_LIMIT_S)
+    _deadline.set(cpu_time() + TIME_LIMIT_S)
     return next(_Validator(schema).iter_errors(value), None)
 
 

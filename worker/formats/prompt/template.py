@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -16,6 +15,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
 
 from shared.errors import RelayError, StartupError
+from shared.limits.cpu_clock import cpu_time
 from shared.protocol.job import JsonObject
 from worker.formats.vocabulary import ESCAPE, Vocabulary
 
@@ -45,12 +45,12 @@ class _Budget:
     """Bounds one rendering. Reading the clock costs more than a step, so it is read now and then."""
 
     def __init__(self) -> None:
-        self._deadline = time.thread_time() + TIME_LIMIT_S
+        self._deadline = cpu_time() + TIME_LIMIT_S
         self._steps = 0
 
     def step(self) -> None:
         self._steps += 1
-        if self._steps % 64 == 0 and time.thread_time() > self._deadline:
+        if self._steps % 64 == 0 and cpu_time() > self._deadline:
             raise TimeoutError
 
 
