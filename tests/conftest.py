@@ -2,8 +2,11 @@ import asyncio
 import gc
 import os
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import gguf
 import pytest
 from huggingface_hub import constants as hub
 from hypothesis import is_hypothesis_test, settings
@@ -32,6 +35,13 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_unconfigure():
+    """llama-cpp-python opens these on import, and Python would warn of them after the last test."""
+    if utils := sys.modules.get("llama_cpp._utils"):
+        utils.outnull_file.close()
+        utils.errnull_file.close()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -78,6 +88,24 @@ def _finish_closing_connections():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _keep_pods_in_this_process_light():
+    """A pod would tune the allocator for all later tests, and uvicorn would sleep 0.2 s at each one's end."""
+    brisk = SimpleNamespace(**vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 5)})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("shared.process.tuning._GLIBC", None)
+        patch.setattr("uvicorn.server.asyncio", brisk)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _keep_collections_short():
+    """What a file leaves behind, such as an SDK that it has imported, is not walked again."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of other people's templates and of the contract check, which lies beside the checkout."""
@@ -92,6 +120,12 @@ def reference():
 @pytest.fixture(scope="session")
 def model_path():
     return _fetch(MODEL)
+
+
+@pytest.fixture(scope="session")
+def donor(model_path):
+    """The real model, whose tokenizer and template a stand-in borrows. Reading it takes seconds."""
+    return gguf.GGUFReader(model_path)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ The stand-ins are narrow here, but have their full windows and the real tokenize
 """
 
 import aiohttp
-import gguf
 import pytest
 
 from benchmarks.client import drive
@@ -15,11 +14,6 @@ from worker.loading.load import load
 from worker.models import fetch
 
 MOST_COMPUTED = {"agent": 2400, "team": 4000, "returning": 600}
-
-
-@pytest.fixture(scope="module")
-def donor(model_path):
-    return gguf.GGUFReader(model_path)
 
 
 @pytest.fixture(params=BENCHMARKED)

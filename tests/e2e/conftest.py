@@ -1,6 +1,5 @@
 import shutil
 
-import gguf
 import openai
 import pytest
 
@@ -23,11 +22,11 @@ def server(model_path, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def stand_in_server(model_path, tmp_path_factory):
+def stand_in_server(donor, tmp_path_factory):
     """The real model's tokenizer and template on tiny random weights, where only a reply's shape counts."""
     with ForkingCluster(tmp_path_factory.mktemp("stand-in")) as cluster:
         path = cluster.folder / "llama.gguf"
-        write_stand_in(path, "llama", Size(64, layers=2), gguf.GGUFReader(model_path))
+        write_stand_in(path, "llama", Size(64, layers=2), donor)
         yield serve(cluster, path, name=MODEL, context=8192)
 
 

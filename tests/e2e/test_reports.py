@@ -1,14 +1,17 @@
 """Each request in the reference folder's reports/cases.jsonl gets what is due, on real models."""
 
 import json
+from functools import partial
 
-import gguf
 import httpx
 import pytest
 
 from benchmarks.stand_ins import Size, write_stand_in
 from tests.support.needs import EMBEDDING_MODEL, MODEL
 from tests.support.processes import ForkingCluster
+
+# `verify` would load every root certificate for each request.
+send = partial(httpx.request, timeout=120, verify=False)
 
 
 def arguments(reply):
@@ -96,7 +99,7 @@ def test_every_kind_has_its_check(cases):
 
 
 @pytest.mark.parametrize("kind", RIGHT)
-def test_a_reported_request_gets_what_is_due(kind, cases, server, reference, model_path, tmp_path):
+def test_a_reported_request_gets_what_is_due(kind, cases, server, reference, model_path, donor, tmp_path):
     for case in (case for case in cases if case["kind"] == kind):
         name, url = case.get("model", MODEL), server.url
         with ForkingCluster(tmp_path) as cluster:
@@ -105,22 +108,20 @@ def test_a_reported_request_gets_what_is_due(kind, cases, server, reference, mod
             elif kind == "model_alias":
                 url = cluster.serve(MODEL, alias="claude-*", context=1024).url
             elif "template" in case:
-                path = stand_in(case["stand_in"], model_path, tmp_path) if "stand_in" in case else model_path
+                path = stand_in(case["stand_in"], donor, tmp_path) if "stand_in" in case else model_path
                 template = reference / "families/templates" / case["template"]
                 url = cluster.serve(
                     path, name=name, chat_template=template, context=1024, cache_disk_mb=0
                 ).url
             for body in [*case.get("before", []), case["body"]]:
                 data = body and json.dumps({"model": name, "seed": 1, **body})
-                response = httpx.request(
-                    case["method"], url + case["path"], headers=case.get("headers"), content=data, timeout=120
-                )
+                response = send(case["method"], url + case["path"], headers=case.get("headers"), content=data)
         assert response.status_code == case["status"], response.text
         assert RIGHT[kind](response.json()), f"{case['right']} {response.text[:2000]}"
         assert response.headers.get("x-llamarelay-ignored") == IGNORED.get(kind)
 
 
-def stand_in(architecture, model_path, folder):
+def stand_in(architecture, donor, folder):
     path = folder / f"{architecture}.gguf"
-    write_stand_in(path, architecture, Size(64, layers=6), gguf.GGUFReader(model_path))
+    write_stand_in(path, architecture, Size(64, layers=6), donor)
     return path

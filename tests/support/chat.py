@@ -130,10 +130,12 @@ async def midway(client, body, chunks=10):
 
 async def until(condition, timeout_s=30):
     """The timeout only turns a hang into a failure. It is no claim about speed."""
-    deadline = time.monotonic() + timeout_s
+    began = time.monotonic()
     while True:
         value = condition()
         if value := await value if asyncio.iscoroutine(value) else value:
             return value
-        assert time.monotonic() < deadline, "the condition never came true"
-        await asyncio.sleep(0.01)
+        waited_s = time.monotonic() - began
+        assert waited_s < timeout_s, "the condition never came true"
+        # A long wait asks less often, as asking takes CPU from what it waits for.
+        await asyncio.sleep(min(0.01 + waited_s / 20, 0.1))

@@ -4,6 +4,7 @@ import gc
 import sys
 from functools import partial
 
+import anyio._backends._asyncio  # noqa: F401  A pod imports it for its first request.
 import pytest  # noqa: F401  multiprocessing imports the parent's main script, and so pytest, in each child.
 import uvloop
 

@@ -46,7 +46,7 @@ def _babble():
 BABBLE = _babble()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Cell:
     token: int
     state: int

@@ -1,6 +1,7 @@
 """Pods and scripted workers inside the test's own event loop, on a Redis or else on fakeredis."""
 
 import asyncio
+import socket
 
 import httpx
 from arq.connections import ArqRedis
@@ -37,6 +38,8 @@ class Stack:
         """Returns an httpx client for a new pod."""
         settings = ApiSettings(port=0, **options)
         listener = bind(settings)
+        # uvloop sets this for a real pod. Without it each reply waits 40 ms for a delayed ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         shutdown = Shutdown()
         self._start(run_api(self._connect(), settings, listener, shutdown, self.timers), shutdown)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

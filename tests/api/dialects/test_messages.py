@@ -1,6 +1,5 @@
 import json
 
-import anthropic
 import jsonschema
 import pytest
 
@@ -86,7 +85,7 @@ def prompt_tokens(usage):
     return usage["input_tokens"] + usage["cache_read_input_tokens"]
 
 
-async def test_the_stream_adds_up_to_the_whole_reply(client):
+async def test_the_stream_adds_up_to_the_whole_reply(client, anthropic):
     for name, (body, kinds, reason) in REQUESTS.items():
         whole = await answer(client, name)
         anthropic.types.Message.model_validate(whole)
@@ -171,7 +170,7 @@ REFUSALS = [
 ]
 
 
-async def test_refusals_have_anthropics_shape(stack, client):
+async def test_refusals_have_anthropics_shape(stack, client, anthropic):
     for fields, status, word in REFUSALS:
         response = await client.post(MESSAGES, json=message() | fields)
         error = anthropic.types.ErrorResponse.model_validate(response.json()).error
@@ -188,7 +187,7 @@ async def test_a_waiting_stream_gets_pings(stack, monkeypatch):
     )
 
 
-async def test_anthropics_sdk_lists_the_models(client):
+async def test_anthropics_sdk_lists_the_models(client, anthropic):
     async with anthropic.AsyncAnthropic(base_url=str(client.base_url), api_key="unused") as sdk:
         (model,) = [model async for model in sdk.models.list()]
         assert (model.id, model.type, model.max_input_tokens) == (SCRIPTED, "model", 4096)

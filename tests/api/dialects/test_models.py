@@ -1,8 +1,6 @@
 import asyncio
 import re
 
-from anthropic.types import ModelInfo
-
 from tests.support.chat import SCRIPTED, ask, whole
 
 
@@ -45,8 +43,9 @@ async def test_health_and_docs(client):
     assert references <= response.json()["components"]["schemas"].keys()
 
 
-async def test_anthropics_shape_has_every_field_of_its_sdk(client):
+async def test_anthropics_shape_has_every_field_of_its_sdk(client, anthropic):
     page = (await client.get("/v1/models", headers={"anthropic-version": "2023-06-01"})).json()
     (model,) = page["data"]
-    assert model.keys() == ModelInfo.model_fields.keys() and page["first_id"] == page["last_id"] == SCRIPTED
-    assert ModelInfo.model_validate(model).capabilities.thinking.types.between_tools.supported
+    shape = anthropic.types.ModelInfo
+    assert model.keys() == shape.model_fields.keys() and page["first_id"] == page["last_id"] == SCRIPTED
+    assert shape.model_validate(model).capabilities.thinking.types.between_tools.supported

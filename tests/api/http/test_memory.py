@@ -17,13 +17,13 @@ LARGE = {"padding": "x" * 100_000}
 @contextlib.contextmanager
 def without_the_collector():
     """`gc.get_objects` then lists only what is made inside the block."""
+    gc.collect()
     gc.freeze()
     gc.disable()
     try:
         yield
     finally:
         gc.enable()
-        gc.unfreeze()
 
 
 async def until_none_left(*kinds):

@@ -1,12 +1,9 @@
-"""A stream that fails after its first words must raise in each client, and never pass for a short answer."""
+"""A stream that fails after its first words must raise in each client, and never pass for a short answer.
 
-import agents
-import anthropic
-import openai
-import pydantic_ai
+The clients take seconds to import, so only the process that runs this file imports them.
+"""
+
 import pytest
-from pydantic_ai.models.openai import OpenAIResponsesModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from shared.errors import RelayError
 from tests.support.chat import SCRIPTED
@@ -35,6 +32,8 @@ async def openai_completions(sdk):
 
 
 async def anthropic_helper(sdk):
+    import anthropic
+
     request = {"model": SCRIPTED, "max_tokens": 99, "messages": [{"role": "user", "content": SAY}]}
     url = str(sdk.base_url).removesuffix("v1/")
     async with (
@@ -46,6 +45,10 @@ async def anthropic_helper(sdk):
 
 
 async def pydantic_ai_agent(sdk):
+    import pydantic_ai
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
     agent = pydantic_ai.Agent(OpenAIResponsesModel(SCRIPTED, provider=OpenAIProvider(openai_client=sdk)))
     async with agent.run_stream(SAY) as run:
         async for text in run.stream_text(delta=True, debounce_by=None):
@@ -53,6 +56,8 @@ async def pydantic_ai_agent(sdk):
 
 
 async def agents_sdk(sdk):
+    import agents
+
     agent = agents.Agent(name="Sayer", model=agents.OpenAIResponsesModel(SCRIPTED, sdk))
     run = agents.Runner.run_streamed(agent, SAY, run_config=agents.RunConfig(tracing_disabled=True))
     async for event in run.stream_events():
@@ -64,6 +69,8 @@ async def agents_sdk(sdk):
     "read", [openai_raw, openai_helper, openai_completions, anthropic_helper, pydantic_ai_agent, agents_sdk]
 )
 async def test_a_failure_in_mid_stream_raises_with_its_message(client, monkeypatch, read):
+    import openai
+
     add = Detokenizer.add
 
     def break_at_the_mark(text, data, *arguments, **options):

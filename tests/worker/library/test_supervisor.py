@@ -28,13 +28,6 @@ async def says(client, model):
     return reply.text if reply.status == 200 else reply.error["message"]
 
 
-async def eventually(condition):
-    async def holds():
-        return condition()
-
-    await until(holds)
-
-
 async def names(client):
     return [model["id"] for model in (await client.get("/v1/models")).json()["data"]]
 
@@ -71,7 +64,7 @@ async def test_a_busy_model_neither_starves_another_nor_has_an_answer_cut(stack,
             lengths.append((await whole(client, exactly(60, model="a"))).tokens[1])
 
     clients = [asyncio.create_task(keep_busy()) for _ in range(3)]
-    await eventually(lambda: lengths)
+    await until(lambda: lengths)
     other = asyncio.create_task(says(client, "b"))
     await asyncio.gather(*clients)
     assert (other.result(), set(lengths), host.most_at_once) == ("hi", {60}, 1)
@@ -93,11 +86,11 @@ async def test_idle_models_unload_unless_a_client_keeps_them_alive(stack, config
     client = await stack.api()
     await client.post("/api/generate", json={"model": "a", "keep_alive": -1})
     await says(client, "b")
-    await eventually(lambda: host.loaded == ["a"])
+    await until(lambda: host.loaded == ["a"])
     (loaded,) = (await client.get("/api/ps")).json()["models"]
     assert loaded["name"] == "a:latest" and loaded["expires_at"] > "2100" and loaded["size"] > 10**8
     await client.post("/api/generate", json={"model": "a", "keep_alive": 0})
-    await eventually(lambda: not host.loaded)
+    await until(lambda: not host.loaded)
 
 
 async def test_a_model_that_cannot_load_fails_its_requests_and_is_tried_again(
@@ -116,7 +109,7 @@ async def test_a_model_that_cannot_load_fails_its_requests_and_is_tried_again(
     assert host.loads == ["a"]
     host.unloadable.clear()
     monkeypatch.setattr("worker.library.model.RETRY_S", 0)
-    await eventually(lambda: not host.library.models["a"].failure)
+    await until(lambda: not host.library.models["a"].failure)
     assert await says(client, "a") == "hi"
 
 
@@ -136,7 +129,7 @@ async def test_an_edit_reloads_only_what_it_must_and_a_removed_model_is_a_404(st
     assert [await says(client, name) for name in ("new", "b")] == ["hi", "hi"]
     assert (host.loads, host.children[-1].settings.slots) == (["a", "b", "c", "b"], 2)
     assert (await running).tokens[1] == 200
-    await eventually(lambda: "c" not in host.library.models)
+    await until(lambda: "c" not in host.library.models)
     assert await names(client) == ["a", "b", "new"]
 
 
