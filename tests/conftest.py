@@ -52,9 +52,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.model)
         if fixtures & {"cluster", "reference", "page"} or is_hypothesis_test(item.obj):
             item.add_marker(pytest.mark.slow)
-    # Files that start programs mostly wait, so they go first, while the real models keep the cores busy.
-    waiting = {item.path for item in items if "cluster" in item.fixturenames}
-    items.sort(key=lambda item: item.path not in waiting)
+    # Files that wait go first, so that others compute meanwhile. Those that start programs wait the most.
+    for fixture in ("stack", "cluster"):
+        waiting = {item.path for item in items if fixture in item.fixturenames}
+        items.sort(key=lambda item: item.path not in waiting)
 
 
 @pytest.fixture(scope="session", autouse=True)
