@@ -63,6 +63,7 @@ def test_a_token_costs_only_the_layers_that_attend_to_everything(model, numbers)
     assert kv_bytes_per_token(MODELS[model], "q8_0") == numbers * 2 * 34 // 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_has_a_sound_plan_on_every_machine(model, machine):

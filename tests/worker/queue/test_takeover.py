@@ -50,6 +50,7 @@ def test_an_answer_cut_after_any_event_ends_as_the_uncut_one(job, data):
     assert summary(logged + rest) == summary(uncut)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chat", CHATS)
 def test_an_answer_cut_at_any_token_goes_on_with_the_same_tokens(chat):
     """Also inside a run of forced tokens, where no event ends."""

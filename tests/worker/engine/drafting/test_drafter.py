@@ -198,6 +198,7 @@ def test_a_batch_line_gets_no_draft_beside_a_stream():
     assert 45 < len(tokens_of(line)) <= 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("costs", [Q8, Q4, GPU], ids=["Q8", "Q4", "GPU"])
 @pytest.mark.parametrize("memory", ["plain", "recurrent"])
 @pytest.mark.parametrize("run", [2, 3, 5, 9, 17, 60])

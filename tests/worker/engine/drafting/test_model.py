@@ -18,6 +18,7 @@ def speedup(job, costs, *draft):
     return plain.seconds / drafting.seconds
 
 
+@pytest.mark.slow
 @each_memory
 @pytest.mark.parametrize("own_memory", ["plain", "window", "recurrent"])
 def test_any_memory_drafts_for_any_other(memory, own_memory):

@@ -33,6 +33,7 @@ def scaled(weights):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampling", "weights"),
     [
