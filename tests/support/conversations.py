@@ -1,6 +1,8 @@
 """Conversations as agents send them, and stores for their prompts."""
 
+import os
 import random
+from pathlib import Path
 
 from shared.protocol.job import Message
 from tests.support.engine import job_of
@@ -27,4 +29,5 @@ def store_in(folder=None, *, ram=10**8, disk=10**9, write_through=False, identit
 
 
 def files_in(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    """Unlike `rglob`, `walk` passes over a folder that a disk tier's thread has just removed."""
+    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]

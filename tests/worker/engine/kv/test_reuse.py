@@ -139,6 +139,7 @@ def test_a_takeover_restores_the_prompt_and_most_of_the_answer(memory, hands_ove
     (rest,) = second.run(job, history=log)
     assert tokens_of(log + rest) == tokens_of(*Stepper().run(job))
     assert second.decoded - len(tokens_of(rest)) <= (0 if hands_over else 48)
+    second.model.store.disk.flush(30)
     assert len(files_in(tmp_path)) < 20  # Each progress has replaced the last.
 
 
