@@ -6,6 +6,7 @@ modification time is its last use.
 """
 
 import contextlib
+import glob
 import os
 import shutil
 import tempfile
@@ -109,7 +110,9 @@ class Directory:
         self._swept_at, self._written_bytes = time.monotonic(), 0
         now = time.time()
         kept: list[tuple[int, int, Path]] = []
-        for path in self._root.glob("*/*/*"):
+        # Path.glob would raise at a folder that another worker has just removed.
+        for name in glob.iglob("*/*/*", root_dir=self._root):
+            path = self._root / name
             with contextlib.suppress(OSError):  # Another worker has just deleted it.
                 status = path.stat()
                 if path.suffix == _PARTIAL:

@@ -125,6 +125,23 @@ def test_workers_keep_one_directory_within_its_size_by_dropping_the_least_recent
     assert [workers[0].has(key_of(number)) for number in (0, 1, 59)] == [True, False, True]
 
 
+def test_a_sweep_passes_over_a_folder_that_another_worker_has_just_removed(tmp_path, monkeypatch):
+    directory, other = (Directory(tmp_path, 10_000, 3600) for _ in range(2))
+    scandir = os.scandir
+    gone, kept = key_of(0), Keys("other", [1]).at(1, "cells")
+    for key in (gone, kept):
+        directory.write(key, bytes(296), time.time_ns())
+
+    def remove_first(folder):
+        if os.fspath(folder).endswith(gone.parent):
+            other.remove(gone)
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", remove_first)
+    directory.sweep()
+    assert directory.size_bytes == 300 and directory.has(kept) and not directory.has(gone)
+
+
 def test_old_files_go_and_other_peoples_stay(tmp_path):
     directory = Directory(tmp_path, 10_000, 3600)
     (tmp_path / "notes.txt").write_text("mine")
