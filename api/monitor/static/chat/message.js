@@ -73,7 +73,7 @@ function textView({ content, isJson, workers }) {
   const node = render(content);
   if (workers.length > 1) {
     // An offset in the source becomes one on the screen by rendering the text before it.
-    const shown = (at) => sharedLength(render(content.slice(0, at)).textContent.trimEnd(), node.textContent);
+    const shown = (at) => sharedLength(render(content.slice(0, at)).textContent, node.textContent);
     underline(
       node,
       workers.map(({ id, at }) => ({ id, at: shown(at) })),
@@ -82,11 +82,15 @@ function textView({ content, isJson, workers }) {
   return node;
 }
 
-/** How much of the start of `text` is in `cut`, which also shows the markup that its end left open. */
+/**
+ * How much of the start of `text` is in `cut`, which also shows the markup that its end left open.
+ * White space is passed over, as a later blank line changes it all through a list.
+ */
 function sharedLength(cut, text) {
-  let length = 0;
-  for (const unit of cut.split("")) if (unit === text[length]) length += 1;
-  return length;
+  const ends = Array.from(text.matchAll(/\S/g), ({ index }) => index + 1);
+  let count = 0;
+  for (const unit of cut.split("")) if (unit === text[ends[count] - 1]) count += 1;
+  return ends[count - 1] ?? 0;
 }
 
 /** Wraps each worker's stretch of the text in spans of its colour. */
