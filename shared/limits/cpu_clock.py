@@ -31,7 +31,7 @@ def _time_collections() -> None:
 def _on_collection(phase: str, info: dict[str, int]) -> None:
     if info["generation"] != _OLDEST_GENERATION:
         return
-    if phase == "start":
-        _collections.began = time.thread_time()
-    else:
-        _collections.spent_s += time.thread_time() - _collections.began
+    now = time.thread_time()
+    if phase == "stop":
+        _collections.spent_s += now - _collections.began
+    _collections.began = now  # Also at the stop, as two threads can race to register this callback twice.
