@@ -53,7 +53,7 @@ async def test_an_answer_outlives_a_restart_that_lasts_longer_than_a_lease(clust
 @pytest.mark.parametrize("worker_lives", [True, False])
 async def test_when_redis_loses_its_last_moments_nothing_is_spliced(cluster, connect, worker_lives):
     server = cluster.redis()
-    worker = cluster.worker()
+    worker = cluster.worker(step_s=0.02)
     client = connect(cluster.api())
     stream, outcome = await midway(client, BODY)
     cluster.command("SAVE")

@@ -44,9 +44,10 @@ async def test_answers_outlive_their_worker(cluster, client, fault):
 
 
 async def test_the_last_worker_drains_before_it_leaves(cluster, client):
-    worker = cluster.worker()
+    worker = cluster.worker(step_s=0.04)
     stream, _ = await midway(client, exactly(100))
     worker.signal(signal.SIGTERM)
+    assert not stream.done()
     reply = await stream
     assert (reply.tokens[1], len(reply.workers)) == (100, 1)
     assert worker.popen.wait(30) == 0

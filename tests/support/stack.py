@@ -30,6 +30,7 @@ class Stack:
         self._clients = []
         self._services = []
         self._connections = []
+        self._backends = []
         self.timers = TIMERS
         self.redis = self._connect()
         self.scripts = Scripts(self.redis)
@@ -50,7 +51,16 @@ class Stack:
 
     async def worker(self, *, embeds=False, **options):
         """Returns the new worker's Shutdown. The options are `scripted_model`'s or `scripted_embedder`'s."""
-        return await self.worker_for(scripted_embedder(**options) if embeds else scripted_model(**options))
+        if embeds:
+            return await self.worker_for(scripted_embedder(**options))
+        model = scripted_model(**options)
+        self._backends.append(model.backend)
+        return await self.worker_for(model)
+
+    def hurry(self):
+        """Ends the `step_s` of those workers. A test can have them crawl until it has acted in mid-answer."""
+        for backend in self._backends:
+            backend.step_s = 0
 
     async def worker_for(self, model):
         return await self._registered(

@@ -7,6 +7,7 @@ from shared.protocol.timers import Timers
 from shared.redis import keys
 from tests.support.chat import SCRIPTED, until
 from tests.support.dialects import RESPONSES, add_up_response, events_in, first_events, respond, text_of
+from tests.support.scripted import one_token_every
 
 LONG = respond(background=True, max_output_tokens=4000, ignore_eos=True)
 
@@ -36,7 +37,7 @@ async def follow(client, path, after=-1):
 
 
 async def test_a_stream_is_resumed_from_another_pod_after_any_event(stack):
-    await stack.worker(step_s=0.01)
+    await stack.worker(**one_token_every(0.03))
     first, second = await stack.api(), await stack.api()
     body = respond("say " + "abc " * 8, background=True, stream=True)
     seen = await first_events(first, "POST", RESPONSES, 7, json=body)
@@ -112,15 +113,15 @@ async def test_it_waits_no_longer_than_any_request_though_nobody_watches(stack):
 
 
 async def test_the_timeout_spares_a_running_one(stack):
-    await stack.worker(step_s=0.02)
-    client = await stack.api(queue_timeout=0.3)
+    await stack.worker(**one_token_every(0.07))
+    client = await stack.api(queue_timeout=1.5)
     path = await begin(client, LONG | {"max_output_tokens": 40})
     assert (await poll(client, path))["usage"]["output_tokens"] == 40
 
 
 @pytest.mark.parametrize("ending", ["finishes", "is deleted"])
 async def test_its_tokens_are_charged_once(stack, ending):
-    await stack.worker(step_s=0.005)
+    await stack.worker(step_s=0.1)
     client, _ = await stack.api(tokens_per_minute=60), await stack.api(tokens_per_minute=60)
     path = await begin(
         client, LONG | {"input": "x" * 100, "max_output_tokens": 9 if ending == "finishes" else 999}
@@ -156,7 +157,7 @@ async def test_a_stream_in_the_foreground_is_kept_alive_with_real_events(stack):
 @pytest.mark.parametrize("entry", [b'1 0 [{"type":"from_the_future"}]', b"1 0 []", b"\xff"])
 async def test_an_event_that_cannot_be_decoded_fails_only_its_own_job(stack, entry):
     stack.timers = Timers(watchdog_s=0.05)
-    client = await stack.api(declare_model=[SCRIPTED], queue_timeout=0.3)
+    client = await stack.api(declare_model=[SCRIPTED], queue_timeout=2)
     path = await begin(client, LONG)
     await stack.redis.xadd(keys.LOG + path.rpartition("_")[2], {"entry": entry}, "1-0")
 

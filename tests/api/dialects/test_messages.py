@@ -77,6 +77,14 @@ async def client(stack):
     return await stack.api()
 
 
+@pytest.fixture
+def anthropic():
+    """The SDK takes seconds to import, so a process that only collects its tests does without."""
+    import anthropic
+
+    return anthropic
+
+
 async def answer(client, name):
     return (await client.post(MESSAGES, json=REQUESTS[name][0])).json()
 
@@ -192,3 +200,11 @@ async def test_anthropics_sdk_lists_the_models(client, anthropic):
         (model,) = [model async for model in sdk.models.list()]
         assert (model.id, model.type, model.max_input_tokens) == (SCRIPTED, "model", 4096)
         assert await sdk.models.retrieve(SCRIPTED) == model
+
+
+async def test_anthropics_shape_has_every_field_of_its_sdk(client, anthropic):
+    page = (await client.get("/v1/models", headers={"anthropic-version": "2023-06-01"})).json()
+    (model,) = page["data"]
+    shape = anthropic.types.ModelInfo
+    assert model.keys() == shape.model_fields.keys() and page["first_id"] == page["last_id"] == SCRIPTED
+    assert shape.model_validate(model).capabilities.thinking.types.between_tools.supported

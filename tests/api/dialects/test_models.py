@@ -41,11 +41,3 @@ async def test_health_and_docs(client):
     references = set(re.findall(r'"#/components/schemas/([^"]+)"', response.text))
     assert "ChatRequest.ChatMessage" in references
     assert references <= response.json()["components"]["schemas"].keys()
-
-
-async def test_anthropics_shape_has_every_field_of_its_sdk(client, anthropic):
-    page = (await client.get("/v1/models", headers={"anthropic-version": "2023-06-01"})).json()
-    (model,) = page["data"]
-    shape = anthropic.types.ModelInfo
-    assert model.keys() == shape.model_fields.keys() and page["first_id"] == page["last_id"] == SCRIPTED
-    assert shape.model_validate(model).capabilities.thinking.types.between_tools.supported

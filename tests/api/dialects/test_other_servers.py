@@ -147,7 +147,7 @@ async def test_an_adapter_is_refused_on_every_api(client):
 
 
 async def test_the_whole_chain_survives_a_takeover(stack):
-    first, client = await stack.worker(step_s=0.005), await stack.api()
+    first, client = await stack.worker(step_s=0.05), await stack.api()
     body = exactly(
         150, dry_multiplier=1, dry_allowed_length=1, xtc_probability=0.5, xtc_threshold=0.02, typical_p=0.9
     )

@@ -51,7 +51,7 @@ def attribute(span, key):
 async def test_one_trace_and_one_id_run_through_the_pod_and_both_workers(exported, cluster, monkeypatch):
     monkeypatch.setenv("LLAMARELAY_LOG_FORMAT", "json")
     cluster.redis()
-    pod, workers = cluster.api(api_key="PRIVATE-key", grace=0), [cluster.worker(), cluster.worker()]
+    pod, workers = cluster.api(api_key="PRIVATE-key", grace=0), [cluster.worker(step_s=0.1)]
     headers = {
         "x-api-key": "PRIVATE-key",
         "x-request-id": "mine",
@@ -59,7 +59,7 @@ async def test_one_trace_and_one_id_run_through_the_pod_and_both_workers(exporte
     }
     async with httpx.AsyncClient(base_url=pod.url, headers=headers, params={"q": "PRIVATE"}) as client:
         request, outcome = await midway(client, exactly(120, "PRIVATE"), chunks=2)
-        workers.sort(key=lambda worker: outcome.workers[0] not in worker.log)
+        workers.append(cluster.worker(step_s=0))
         workers[0].popen.terminate()
         assert (await request).done
         await until(lambda: "finished" in workers[1].log)

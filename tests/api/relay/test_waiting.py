@@ -36,11 +36,12 @@ async def test_with_no_worker_the_wait_ends_in_an_error_that_says_so(stack):
 
 
 async def test_the_timeout_spares_a_running_job_but_not_one_behind_it(stack):
-    await stack.worker(slots=1, step_s=1)
-    client = await stack.api(queue_timeout=0.3)
-    running = asyncio.create_task(whole(client, exactly(2)))
+    await stack.worker(slots=1, step_s=0.1)
+    client = await stack.api(queue_timeout=2)
+    running = asyncio.create_task(whole(client, exactly(300)))
     await stack.until_jobs(waiting=0, running=1)
     assert (await whole(client, ask())).error["code"] == "queue_timeout"
+    stack.hurry()
     assert (await running).status == 200
 
 

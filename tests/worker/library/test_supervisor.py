@@ -146,7 +146,7 @@ async def test_in_a_fleet_one_worker_loads_and_another_steps_in_for_one_that_can
 
 async def test_a_second_copy_loads_when_the_first_stays_full(stack, config, monkeypatch):
     monkeypatch.setattr("worker.library.supervisor._CROWDED_S", 0.1)
-    hosts = [await stack.library(config=config(), step_s=0.01) for _ in range(2)]
+    hosts = [await stack.library(config=config(), step_s=0.03) for _ in range(2)]
     client = await stack.api()
     replies = await asyncio.gather(*(whole(client, exactly(80, model="a")) for _ in range(6)))
     assert {reply.tokens[1] for reply in replies} == {80}

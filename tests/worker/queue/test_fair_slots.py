@@ -14,12 +14,13 @@ def start(client, body, key):
 
 
 async def test_a_key_that_holds_every_slot_gives_some_back_and_resumes_unharmed(stack):
-    await stack.worker(slots=4, step_s=0.005)
+    await stack.worker(slots=4, step_s=0.1)
     client = await stack.api(api_key=KEYS)
     greedy = start(client, exactly(120, n=4), ANN)
     await stack.until_jobs(waiting=0, running=1)
     assert (await whole(client, ask("say in"), headers=BOB)).text == "in"
     assert not greedy.done()
+    stack.hurry()
     assert await greedy == await whole(client, exactly(120, n=4), headers=ANN)
 
 
@@ -64,7 +65,7 @@ async def test_an_answer_far_past_the_token_limit_is_ended(stack):
 
 
 async def test_each_token_is_charged_once_also_after_a_takeover(stack):
-    first, client = await stack.worker(step_s=0.01), await stack.api(tokens_per_minute=60)
+    first, client = await stack.worker(step_s=0.1), await stack.api(tokens_per_minute=60)
     began_s, microseconds = await stack.redis.time()
     stream, _ = await midway(client, exactly(80), chunks=3)
     await stack.worker()

@@ -1,6 +1,7 @@
 """Workers of one model that differ in weights, template or context."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -30,10 +31,14 @@ async def until_workers(stack, count):
 
 @pytest.mark.parametrize("difference", UNLIKE)
 async def test_a_leaving_worker_keeps_what_no_peer_could_finish(stack, difference):
-    leaving, client = await stack.worker(step_s=0.01), await stack.api()
-    stream, _ = await midway(client, exactly(70), chunks=3)
+    leaving, client = await stack.worker(step_s=0.1), await stack.api()
+    stream, outcome = await midway(client, exactly(70), chunks=3)
     await stack.worker(**UNLIKE[difference])
     leaving.ask(30)
+    await until_workers(stack, 1)
+    seen = len(outcome.chunks)
+    await until(lambda: len(outcome.chunks) > seen + 5)  # It has had heartbeats in which to hand over.
+    stack.hurry()
     reply = await stream
     assert (reply.error, reply.tokens[1], len(reply.workers)) == (None, 70, 1)
     assert (await whole(client, ask("say new", max_tokens=9))).text == "new"
@@ -71,16 +76,18 @@ async def test_a_worker_declines_an_answer_that_the_first_release_began_elsewher
 
 
 async def test_the_last_like_worker_takes_an_answer_even_while_it_leaves(stack):
-    client, first = await stack.api(), await stack.worker(slots=1, step_s=0.02)
-    moved, _ = await midway(client, exactly(120, "a"), chunks=3)
+    client, first = await stack.api(), await stack.worker(slots=1, step_s=0.1)
+    moved, outcome = await midway(client, exactly(120, "a"), chunks=3)
     last = await stack.worker(slots=2, step_s=0.02)
     own, _ = await midway(client, exactly(4000, "b"), chunks=3)
     last.ask(30)
     await until_workers(stack, 1)
     await stack.worker(digest="new")
     first.ask(0)
-    reply = await moved
+    await until(lambda: len(outcome.workers) == 2 or moved.done())
     own.cancel()
+    stack.hurry()
+    reply = await moved
     assert (reply.tokens[1], len(reply.workers)) == (120, 2)
 
 
@@ -99,7 +106,7 @@ async def test_requests_go_to_a_worker_with_enough_context_and_the_largest_is_li
 
 
 async def test_a_long_prompt_waits_for_the_large_worker_to_restart_but_not_for_ever(stack):
-    stack.timers = TIMERS.scaled(0.1)
+    stack.timers = replace(TIMERS.scaled(0.2), lease_s=TIMERS.lease_s)
     large = await stack.worker(context=4096)
     await stack.worker(context=256)
     client = await stack.api()

@@ -16,6 +16,12 @@ async def stack():
     await stack.close()
 
 
+def stop_the_clock(monkeypatch):
+    """A job waits only a moment for its best worker. With Redis's clock stopped, no slow machine matters."""
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+
+
 @pytest.mark.parametrize("head_start", [0, 6])
 async def test_a_burst_evens_out_the_load_of_workers(stack, monkeypatch, head_start):
     """Idle workers take turns by chance too. Only routing lets one catch up with the other's head start."""
@@ -27,9 +33,7 @@ async def test_a_burst_evens_out_the_load_of_workers(stack, monkeypatch, head_st
     await stack.worker(slots=12, step_s=0.02)
     streams = await burst(range(head_start))
     await stack.worker(slots=12, step_s=0.02)
-    # A job waits only 25 ms for the less loaded worker. With Redis's clock stopped, no slow machine matters.
-    now = time.time()
-    monkeypatch.setattr(time, "time", lambda: now)
+    stop_the_clock(monkeypatch)
     streams += await burst(range(head_start, 12))
     for task, _ in streams:
         task.cancel()
@@ -38,10 +42,11 @@ async def test_a_burst_evens_out_the_load_of_workers(stack, monkeypatch, head_st
     assert sorted(shares.values()) in ([6, 6], [5, 7])
 
 
-async def test_a_conversation_returns_to_the_worker_that_has_it(stack):
+async def test_a_conversation_returns_to_the_worker_that_has_it(stack, monkeypatch):
     for _ in range(3):
         await stack.worker()
     client = await stack.api()
+    stop_the_clock(monkeypatch)
 
     async def converse(number):
         body, workers = ask(f"say {number}"), []
@@ -57,10 +62,11 @@ async def test_a_conversation_returns_to_the_worker_that_has_it(stack):
     assert [len(set(await converse(number))) for number in range(4)] == [1] * 4
 
 
-async def test_a_cache_key_picks_the_worker_unless_it_is_full(stack):
+async def test_a_cache_key_picks_the_worker_unless_it_is_full(stack, monkeypatch):
     for _ in range(3):
         await stack.worker(slots=1, step_s=0.005)
     client = await stack.api()
+    stop_the_clock(monkeypatch)
     workers = {(await streamed(client, ask(f"say {n}", prompt_cache_key="k"))).workers[0] for n in range(6)}
     assert len(workers) == 1
     long, _ = await midway(client, exactly(4000, prompt_cache_key="k"))
