@@ -10,7 +10,7 @@ PYTEST = PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -q -rfE
 PARALLEL = --numprocesses 3 --dist loadfile --no-loadscope-reorder
 # Ignored, where a mark would still have them imported.
 NOT_QUICK = api/batches api/monitor/test_page.py api/relay/test_client_failures.py \
-	worker/llama worker/loading worker/models
+	worker/library/test_supervisor.py worker/queue/test_mixed_fleet.py worker/llama worker/loading worker/models
 
 .PHONY: run quick test agents check lock settings install install-dev
 

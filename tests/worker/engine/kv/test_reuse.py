@@ -43,6 +43,7 @@ def test_a_team_computes_its_system_prompt_once(memory, at_once):
     assert computed(stepper) <= len(SYSTEM) + 18 * 140
 
 
+@pytest.mark.slow
 @each_memory
 @pytest.mark.parametrize("tier", ["ram", "disk"])
 @pytest.mark.parametrize("where", ["system", "user", "history"])
