@@ -1,9 +1,9 @@
 """Custom tools take free text. Models are trained on functions, so to them it is the one argument `input`."""
 
 import json
-import re
 from typing import Literal
 
+import regex
 from pydantic_core import from_json
 
 from api.dialects.common.request.fields import GrammarText
@@ -11,9 +11,10 @@ from api.http.body import without_lone_surrogates
 from api.http.request_model import Fields
 from shared.protocol.job import CUSTOM_TOOL_PARAMETERS, Grammar, Tool
 
-_OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
+_OPENING = regex.compile(r'\s*\{\s*"input"\s*:\s*"')
 # Up to the closing quote, an escape that is not whole yet, or a surrogate whose other half may still come.
-_WHOLE_CHARACTERS = re.compile(
+# Before Python 3.11.5, `re` gets a possessive repeat wrong if it holds a lookahead.
+_WHOLE_CHARACTERS = regex.compile(
     r'(?:[^"\\]|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}(?:\\u[dD][c-fC-F]\w{2}|(?=[^\\]|\\[^u]|\\u\w{4})))*+'
 )
 
