@@ -100,7 +100,8 @@ class Subscriber:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._write(connection))
             tasks.create_task(self._read(connection))
-            tasks.create_task(self._ping())
+            # Awaited here, as a TaskGroup that fails after its block leaves this task marked as cancelled.
+            await self._ping()
 
     async def _write(self, connection: AbstractConnection) -> None:
         while await self._has_commands.wait():

@@ -49,6 +49,9 @@ class Scripts:
         """When the connections were last closed because they led to a replica, on the monotonic clock."""
 
     async def run(self, name: str, *args: Argument) -> Any:
+        if (task := asyncio.current_task()) and task.cancelling():
+            # Before Python 3.11.3, the timeout in redis-py's check of a connection would end this task.
+            return await asyncio.create_task(self.run(name, *args))
         encoded = [int(arg) if isinstance(arg, int) else arg for arg in args]  # redis-py refuses a bool.
         async with self._connections:
             for _ in range(_RECONNECTS):

@@ -6,8 +6,9 @@ import signal
 import pytest
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from shared.process.shutdown import running
+from shared.process.shutdown import cancel_all, running
 from shared.redis.connection import connected
+from shared.redis.fleet import read_fleet
 from shared.redis.pubsub import Subscriber
 from shared.redis.scripts import Scripts
 from tests.support.chat import until
@@ -47,3 +48,33 @@ async def test_a_channel_is_left_with_the_next_command_or_ping(cluster):
             assert await redis.pubsub_channels() == [b"b"]
             subscriber.unsubscribe("b")
             await until(has_none)
+
+
+async def test_a_task_that_is_cancelled_can_still_run_a_script(cluster):
+    async with connected(cluster.redis().url) as redis:
+        replies = []
+
+        async def wait_and_clean_up():
+            try:
+                await asyncio.Future()
+            finally:
+                replies.append(await read_fleet(Scripts(redis)))
+
+        task = asyncio.create_task(wait_and_clean_up())
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        assert replies == [[]]
+
+
+async def test_a_broken_connection_leaves_the_subscriber_uncancelled(cluster):
+    """Before Python 3.11.3, the next timeout would end a task that is marked so, and no error would tell."""
+    async with connected(cluster.redis().url) as redis:
+        subscriber, heard = Subscriber(Scripts(redis, cluster.timers)), asyncio.Queue()
+        task = asyncio.create_task(subscriber.run())
+        assert await subscriber.subscribe("a", heard.put_nowait)
+        await redis.client_kill_filter(_type="pubsub")
+        assert await heard.get() is None
+        marks = task.cancelling()
+        await cancel_all([task])
+        assert marks == 0
