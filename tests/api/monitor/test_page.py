@@ -335,15 +335,17 @@ async def test_a_takeover_inside_markup_is_marked_at_the_letter(stack, page):
         "a": "An **open bo",
         "b": "ld** and a [li",
         "c": "nk](http://far.test)\n\n- one\n- two\n- th",
-        "d": "ree\n\n- four",
+        "d": "ree\n\n- four\n\nSee [docs](http://far.test/to/set",
+        "e": "up) to set it up.",
     }
     chunks = {worker: {"choices": [{"delta": {"content": text}}]} for worker, text in parts.items()}
     body = "".join(f": worker {worker}\ndata: {json.dumps(chunk)}\n\n" for worker, chunk in chunks.items())
     await page.route(CHAT, lambda route: route.fulfill(body=f"{body}data: [DONE]\n\n"))
     _, answer = await say(page, "Hello")
     await expect(answer.locator("strong .stretch")).to_have_text(["open bo", "ld"])
-    await expect(answer.locator("a .stretch")).to_have_text(["li", "nk"])
+    await expect(answer.locator("a .stretch")).to_have_text(["li", "nk", "docs"])
     await expect(answer.locator("li .stretch")).to_have_text(["one", "two", "th", "ree", "four"])
+    await expect(answer.locator(".stretch").last).to_have_text("to set it up.")
 
 
 async def test_on_a_phone_the_chat_fits_and_the_fleet_shows_all_kinds_of_work(stack, page):

@@ -73,7 +73,9 @@ function textView({ content, isJson, workers }) {
   const node = render(content);
   if (workers.length > 1) {
     // An offset in the source becomes one on the screen by rendering the text before it.
-    const shown = (at) => sharedLength(render(content.slice(0, at)).textContent, node.textContent);
+    // A link's open address is closed first, or its letters would pass for the words that follow.
+    const before = (at) => content.slice(0, at).replace(/\]\([^)\s]*$/, "$&)");
+    const shown = (at) => sharedLength(render(before(at)).textContent, node.textContent);
     underline(
       node,
       workers.map(({ id, at }) => ({ id, at: shown(at) })),
