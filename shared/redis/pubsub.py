@@ -100,7 +100,8 @@ class Subscriber:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._write(connection))
             tasks.create_task(self._read(connection))
-            # Awaited here, as a TaskGroup that fails after its block leaves this task marked as cancelled.
+            # The pings keep the block open. A child that fails while the group exits leaves this task
+            # marked as cancelled, and before Python 3.11.3 its next timeout would then end it.
             await self._ping()
 
     async def _write(self, connection: AbstractConnection) -> None:

@@ -50,7 +50,8 @@ class Scripts:
 
     async def run(self, name: str, *args: Argument) -> Any:
         if (task := asyncio.current_task()) and task.cancelling():
-            # Before Python 3.11.3, the timeout in redis-py's check of a connection would end this task.
+            # Before Python 3.11.3, the timeout in redis-py's check of a connection ends a task that is
+            # marked as cancelled. A new task has no such mark.
             return await asyncio.create_task(self.run(name, *args))
         encoded = [int(arg) if isinstance(arg, int) else arg for arg in args]  # redis-py refuses a bool.
         async with self._connections:

@@ -4,6 +4,7 @@ import asyncio
 import signal
 
 import pytest
+import uvloop
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from shared.process.shutdown import cancel_all, running
@@ -22,16 +23,22 @@ async def test_arguments_arrive_as_redis_py_would_send_them(cluster):
         assert await redis.lrange("list", 0, -1) == sent
 
 
-async def test_a_write_that_redis_does_not_take_times_out(cluster):
+def test_a_write_that_redis_does_not_take_times_out(cluster):
+    """On the product's loop. In some releases of Python, asyncio's own buffers a write without limit."""
     server = cluster.redis()
-    async with connected(f"{server.url}?socket_timeout=0.5") as redis:
-        server.signal(signal.SIGSTOP)
-        with pytest.raises(RedisTimeoutError, match="writing"):
-            await redis.set("large", bytes(32 * 2**20))
-        with pytest.raises(RedisTimeoutError, match="reading"):
-            await redis.ping()
-        server.signal(signal.SIGCONT)
-        assert await redis.echo("mine") == b"mine"
+
+    async def write():
+        async with connected(f"{server.url}?socket_timeout=0.5") as redis:
+            server.signal(signal.SIGSTOP)
+            with pytest.raises(RedisTimeoutError, match="writing"):
+                await redis.set("large", bytes(32 * 2**20))
+            with pytest.raises(RedisTimeoutError, match="reading"):
+                await redis.ping()
+            server.signal(signal.SIGCONT)
+            assert await redis.echo("mine") == b"mine"
+            await until(lambda: redis.exists("large"))  # The closed connection still sends what it holds.
+
+    uvloop.run(write())
 
 
 async def test_a_channel_is_left_with_the_next_command_or_ping(cluster):
@@ -51,6 +58,7 @@ async def test_a_channel_is_left_with_the_next_command_or_ping(cluster):
 
 
 async def test_a_task_that_is_cancelled_can_still_run_a_script(cluster):
+    """Only a Python before 3.11.3, such as Debian 12's, needs help with this."""
     async with connected(cluster.redis().url) as redis:
         replies = []
 
