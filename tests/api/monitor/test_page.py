@@ -328,6 +328,12 @@ async def test_an_answer_waits_for_a_worker_and_shows_who_wrote_what(stack, page
     await expect(page.locator("#model option")).to_have_text(["z (not served)"])
 
 
+async def reply_in_parts(page, parts):
+    chunks = {worker: {"choices": [{"delta": {"content": text}}]} for worker, text in parts.items()}
+    body = "".join(f": worker {worker}\ndata: {json.dumps(chunk)}\n\n" for worker, chunk in chunks.items())
+    await page.route(CHAT, lambda route: route.fulfill(body=f"{body}data: [DONE]\n\n"))
+
+
 async def test_a_takeover_inside_markup_is_marked_at_the_letter(stack, page):
     await stack.worker()
     await visit(page, await stack.api())
@@ -338,14 +344,27 @@ async def test_a_takeover_inside_markup_is_marked_at_the_letter(stack, page):
         "d": "ree\n\n- four\n\nSee [docs](http://far.test/to/set",
         "e": "up) to set it up.",
     }
-    chunks = {worker: {"choices": [{"delta": {"content": text}}]} for worker, text in parts.items()}
-    body = "".join(f": worker {worker}\ndata: {json.dumps(chunk)}\n\n" for worker, chunk in chunks.items())
-    await page.route(CHAT, lambda route: route.fulfill(body=f"{body}data: [DONE]\n\n"))
+    await reply_in_parts(page, parts)
     _, answer = await say(page, "Hello")
     await expect(answer.locator("strong .stretch")).to_have_text(["open bo", "ld"])
     await expect(answer.locator("a .stretch")).to_have_text(["li", "nk", "docs"])
     await expect(answer.locator("li .stretch")).to_have_text(["one", "two", "th", "ree", "four"])
     await expect(answer.locator(".stretch").last).to_have_text("to set it up.")
+
+
+async def test_a_takeover_in_a_url_is_marked_after_the_link_and_one_in_code_at_the_letter(stack, page):
+    await stack.worker()
+    await visit(page, await stack.api())
+    for first, second, marked in [
+        ('[docs](http://far.test/to/set "Ti', 'tle") to set it up.', "to set it up."),
+        ("[docs](http://far.test/to/set_(up", ")) to set it up.", "to set it up."),
+        ("[docs](http://far.test/to/set_(up)", ") to set it up.", "to set it up."),
+        ("[docs](<http://far.test/to/set", "up>) to set it up.", "to set it up."),
+        ("```\ncalls[i](a", ");\n```", ");"),
+    ]:
+        await reply_in_parts(page, {"a": first, "b": second})
+        _, answer = await say(page, "Hello")
+        await expect(answer.locator(".stretch").last).to_have_text(marked)
 
 
 async def test_on_a_phone_the_chat_fits_and_the_fleet_shows_all_kinds_of_work(stack, page):

@@ -68,13 +68,16 @@ function reasoningView({ reasoning, content }) {
   );
 }
 
+// A link's URL and title with no closing bracket. The scheme tells it from code such as `calls[i](`.
+const CUT_URL = /\]\(<?(?:https?|mailto):(?:[^()\n]|\([^()\n]*\))*(?:\([^()\n]*)?$/;
+
 function textView({ content, isJson, workers }) {
   const render = isJson ? (text) => element("div", "text", codeBlock(text, "json")) : renderMarkdown;
   const node = render(content);
   if (workers.length > 1) {
     // An offset in the source becomes one on the screen by rendering the text before it.
-    // A link's open address is closed first, or its letters would pass for the words that follow.
-    const before = (at) => content.slice(0, at).replace(/\]\([^)\s]*$/, "$&)");
+    // A link that is cut inside its URL is closed, or the URL would render as text and match later words.
+    const before = (at) => content.slice(0, at).replace(CUT_URL, "]()");
     const shown = (at) => sharedLength(render(before(at)).textContent, node.textContent);
     underline(
       node,
