@@ -36,7 +36,8 @@ def test_a_write_that_redis_does_not_take_times_out(cluster):
                 await redis.ping()
             server.signal(signal.SIGCONT)
             assert await redis.echo("mine") == b"mine"
-            await until(lambda: redis.exists("large"))  # The closed connection still sends what it holds.
+            # The closed connection still drains its buffer, and the loop would warn if it ended first.
+            await until(lambda: redis.exists("large"))
 
     uvloop.run(write())
 

@@ -13,7 +13,8 @@ from shared.protocol.job import CUSTOM_TOOL_PARAMETERS, Grammar, Tool
 
 _OPENING = regex.compile(r'\s*\{\s*"input"\s*:\s*"')
 # Up to the closing quote, an escape that is not whole yet, or a surrogate whose other half may still come.
-# Before Python 3.11.5, `re` can keep part of a failed round of a possessive group.
+# Possessive repeats save memory. They need `regex`, as `re` can keep part of a failed iteration
+# before Python 3.11.5.
 _WHOLE_CHARACTERS = regex.compile(
     r'(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])\w{4}'
     r"|\\u\w{4}(?:\\u[dD][c-fC-F]\w{2}|(?=[^\\]|\\[^u]|\\u\w{4})))*+"
